@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(oriel VERSION 0.1.0 LANGUAGES CXX)
+
+option(ORIEL_TESTS "Build the tests" OFF)
+option(ORIEL_WERROR "Treat compiler warnings as errors" OFF)
+option(ORIEL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+# Bottom layer first: a folder may use only those before it.
+set(ORIEL_LAYERS config step compute attention kvcache models scheduler text server cli)
+foreach(layer IN LISTS ORIEL_LAYERS)
+  add_subdirectory(${layer})
+endforeach()
+
+if(ORIEL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,34 @@
+// A device together with the attention that runs on it: all that a model needs of the hardware.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "attention/paged_attention.h"
+#include "compute/device.h"
+
+namespace oriel {
+
+struct Backend {
+  std::unique_ptr<Device> device;
+
+  // `pool` is layout.pool_bytes() of the device's memory, and outlives the result. Throws Error for
+  // a shape that this back end has no kernel for.
+  std::function<std::unique_ptr<PagedAttention>(const PoolLayout& layout, std::byte* pool,
+                                                const StepLimits& limits)>
+      make_attention;
+
+  // Prompt tokens in one step, unless the user says otherwise.
+  int default_prefill_length = 0;
+};
+
+// With no count given, uses as many threads as the affinity mask and the cgroup's quota allow.
+Backend open_cpu_backend(std::optional<int> threads);
+
+// Empty if the machine has no NVIDIA GPU. Throws Error if it has one that cannot be used: a GPU box
+// never falls back to the CPU silently. `weight_type` is the checkpoint's, and decides the
+// activation type.
+std::optional<Backend> open_cuda_backend(DType weight_type);
+
+}  // namespace oriel

@@ -1,0 +1,34 @@
+// Causal attention over paged keys and values. A slot that no query may see never reaches a result,
+// whatever it holds, and keys are blocked at fixed absolute positions, so that a row's result does
+// not depend on the batch, the chunking or the page size.
+#pragma once
+
+#include "attention/pool_layout.h"
+#include "compute/device.h"
+#include "step/plan.h"
+
+namespace oriel {
+
+struct AttentionLayer {
+  int index = 0;       // Into PoolLayout::layers.
+  float scale = 1;     // Multiplies q . k.
+  float soft_cap = 0;  // If set, a scaled score s becomes cap * tanh(s / cap).
+  Norm query_norm;     // RMS norms over each head, before the rotation. May be absent.
+  Norm key_norm;
+};
+
+class PagedAttention {
+ public:
+  virtual ~PagedAttention() = default;
+
+  // Applies the plan's mappings and copies, and takes in its chunks. The plan outlives the step.
+  virtual void begin_step(const StepPlan& plan) = 0;
+
+  // Norms and rotates q and k, writes k and v to their pages, then attends, reading them back as
+  // stored. `qkv` is [tokens, (heads + 2 * kv_heads) * head_size] and may be overwritten; `out` is
+  // [tokens, heads * head_size]. `rotary` comes from Device::rotary_table and pairs dimension j
+  // with j + rotary.cols / 2; with no columns, nothing is rotated.
+  virtual void attend(const AttentionLayer& layer, Tensor qkv, Tensor rotary, Tensor out) = 0;
+};
+
+}  // namespace oriel

@@ -1,0 +1,53 @@
+// Where each layer's keys and values lie in the cache's memory.
+//
+// The pool is one address range cut into equal blocks. A *slab* is one layer's keys and values for
+// one page; how it is arranged inside is the back end's choice. A page is the slabs of all its
+// group's layers, packed into blocks that need not be adjacent, so any free block serves any group.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "step/cache_shape.h"
+
+namespace oriel {
+
+// Keys and values are stored in 16 bits.
+inline constexpr std::size_t kKvElementBytes = 2;
+
+struct AttentionShape {
+  int heads = 0;
+  int kv_heads = 0;  // Query head h reads KV head h / (heads / kv_heads).
+  int head_size = 0;
+  Position window = 0;  // 0 for a full layer.
+
+  [[nodiscard]] std::size_t slab_bytes(int page_size) const {
+    return 2 * kKvElementBytes * kv_heads * head_size * page_size;
+  }
+};
+
+// A layer's slab is `offset` bytes into block number `block` of each page of its group.
+struct LayerPlace {
+  AttentionShape shape;
+  int group = 0;
+  int block = 0;
+  std::size_t offset = 0;
+};
+
+struct PoolLayout {
+  CacheShape cache;
+  std::size_t block_bytes = 0;
+  std::vector<LayerPlace> layers;
+
+  // With the null block.
+  [[nodiscard]] std::size_t pool_bytes() const {
+    return (static_cast<std::size_t>(cache.blocks) + 1) * block_bytes;
+  }
+};
+
+// Groups the layers by window, and picks the largest block with which padding wastes under 5% of
+// every group's page. `cache.blocks` is left at 0, for the caller to set.
+PoolLayout plan_pool_layout(std::span<const AttentionShape> layers, int page_size);
+
+}  // namespace oriel

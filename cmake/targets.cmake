@@ -1,0 +1,21 @@
+# oriel_library(NAME [SOURCES ...] [USES ...] [PRIVATE_USES ...])
+#
+# Defines oriel_NAME, header-only if it has no sources. USES are the libraries that its headers
+# need, and PRIVATE_USES those that only its sources need.
+function(oriel_library name)
+  cmake_parse_arguments(arg "" "" "SOURCES;USES;PRIVATE_USES" ${ARGN})
+  if(arg_SOURCES)
+    add_library(oriel_${name} STATIC ${arg_SOURCES})
+    target_include_directories(oriel_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+    target_link_libraries(oriel_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE_USES})
+    add_dependencies(oriel_${name} check_layers)
+  else()
+    add_library(oriel_${name} INTERFACE)
+    target_include_directories(oriel_${name} INTERFACE ${PROJECT_SOURCE_DIR})
+    target_link_libraries(oriel_${name} INTERFACE ${arg_USES})
+  endif()
+endfunction()
+
+add_custom_target(check_layers
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_LIST_DIR}/layers.cmake
+  COMMENT "Checking that each folder includes only what it may")

@@ -1,0 +1,3 @@
+oriel_library(compute USES oriel_step)
+add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,0 +1,1 @@
+oriel_library(config)

@@ -1,0 +1,38 @@
+// The options of `oriel serve`, after parsing and validation. An empty optional means that the
+// value comes from the model or the machine.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace oriel {
+
+enum class DeviceChoice { kAuto, kCuda, kCpu };
+enum class CacheType { kRadix, kNaive };
+enum class LogLevel { kDebug, kInfo, kWarning, kError };
+
+struct ServeOptions {
+  std::string model;  // A folder or a hub id.
+  std::string revision = "main";
+  std::optional<std::string> served_model_name;
+
+  std::string host = "127.0.0.1";
+  std::uint16_t port = 1919;
+
+  DeviceChoice device = DeviceChoice::kAuto;
+  std::optional<int> threads;
+
+  std::optional<int> max_seq_len;
+  int max_running_requests = 256;
+  std::optional<int> max_prefill_length;  // Prompt tokens in one step.
+
+  int page_size = 16;
+  std::optional<std::uint64_t> kv_cache_size;  // Bytes.
+  CacheType cache_type = CacheType::kRadix;
+  bool check_cache = false;  // Audit the cache after every step, and fill free memory with NaN.
+
+  LogLevel log_level = LogLevel::kInfo;
+};
+
+}  // namespace oriel

@@ -1,0 +1,54 @@
+// The engine thread, which alone touches the scheduler, the cache and the runner. Every method here
+// may be called from any thread, and none waits for a step.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scheduler/request.h"
+#include "scheduler/settings.h"
+#include "scheduler/status.h"
+#include "step/runner.h"
+
+namespace oriel {
+
+class Engine {
+ public:
+  // Called on the engine thread, so it must hand the event on and return.
+  using Sink = std::function<void(Event&&)>;
+
+  struct Submission {
+    Request request;
+    Sink sink;
+  };
+
+  // `runner` must outlive the engine.
+  Engine(const SchedulerSettings& settings, Runner& runner);
+  // Ends unfinished requests as aborted, then joins the thread.
+  ~Engine();
+
+  // The requests reach the scheduler together. Each sink gets exactly one event with `finish`.
+  std::vector<RequestId> submit(std::vector<Submission> submissions);
+
+  // Takes effect before the next step. Does nothing if the request has finished.
+  void abort(RequestId request);
+
+  // Forgets everything cached, then calls `done` on the engine thread. Running requests go on
+  // unharmed, and nothing that they computed is matched afterwards.
+  void flush_cache(std::function<void()> done);
+
+  // As of the last step, and current by the time that step's events reach their sinks.
+  [[nodiscard]] SchedulerStatus status() const;
+
+  // Why the runner failed, if it has. Every request then ends as kFailed.
+  [[nodiscard]] std::optional<std::string> failure() const;
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace oriel

@@ -1,0 +1,53 @@
+// The one internal request that every API dialect translates to, and the events that answer it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "step/constraint.h"
+#include "step/sampling.h"
+
+namespace oriel {
+
+enum class RequestId : std::uint64_t {};
+
+// One sequence to generate. Several choices for one prompt are several requests; the cache computes
+// their prompt once. Every token id must lie inside the model's vocabulary.
+struct Request {
+  std::vector<Token> prompt;  // Not empty.
+  SamplingParams sampling;
+  int max_tokens = 16;             // May be 0. Clamped to the room left in the context.
+  int min_tokens = 0;              // Stop tokens are banned until this many are generated.
+  std::vector<Token> stop_tokens;  // All of them, the model's own included.
+  std::unique_ptr<TokenConstraint> constraint;  // May be null.
+  bool score_prompt = false;                    // Needs sampling.top_logprobs.
+
+  std::string cache_salt;  // Nothing is reused across salts.
+  // Positions in the prompt that later requests are likely to resume from: message boundaries.
+  std::vector<Position> resume_points;
+};
+
+enum class FinishReason {
+  kStopToken,   // The event's token is one of stop_tokens.
+  kConstraint,  // The constraint stopped at the event's token.
+  kLength,
+  kAborted,
+  kRejected,  // It can never be served, and the fault is the request's.
+  kFailed,    // The fault is the server's.
+};
+
+// A request's events come in order. Exactly one has `finish`, and it is the last.
+struct Event {
+  RequestId request{};
+  // Scores of the prompt's tokens from the second on. They come whole, in the first event.
+  std::vector<ScoredToken> prompt_scores;
+  std::optional<ScoredToken> token;
+  std::optional<FinishReason> finish;
+  int cached_tokens = 0;  // Prompt tokens reused at the first admission.
+  std::string error;      // For kRejected and kFailed.
+};
+
+}  // namespace oriel

@@ -1,0 +1,26 @@
+// What a scheduler is built from.
+#pragma once
+
+#include "config/options.h"
+#include "step/cache_shape.h"
+#include "step/plan.h"
+
+namespace oriel {
+
+struct SchedulerSettings {
+  CacheShape cache;
+  CacheType cache_type = CacheType::kRadix;
+  Position max_seq_len = 0;  // Prompt and output together.
+  int max_running_requests = 256;
+  int max_prefill_length = 512;  // Prompt tokens in one step; decodes come on top.
+  bool check_cache = false;      // Audit after every step, and have freed blocks filled with NaN.
+
+  [[nodiscard]] StepLimits step_limits() const {
+    return {max_prefill_length + max_running_requests, max_running_requests, max_seq_len};
+  }
+};
+
+// The longest sequence, up to max_seq_len, that can run alone in an empty pool.
+Position longest_sequence(const SchedulerSettings& settings);
+
+}  // namespace oriel

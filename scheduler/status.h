@@ -1,0 +1,41 @@
+// A snapshot of the scheduler's and the cache's counters, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "step/cache_shape.h"
+
+namespace oriel {
+
+struct GroupStatus {
+  Group group;
+  std::int64_t used_pages = 0;    // Held by a running request, and perhaps by the tree too.
+  std::int64_t cached_pages = 0;  // Held by the tree alone, so evictable.
+  std::int64_t free_pages = 0;    // What the free blocks would make. All groups share those blocks.
+  std::int64_t peak_used_pages = 0;
+  std::int64_t evicted_pages = 0;
+};
+
+struct SchedulerStatus {
+  int running = 0;
+  int waiting = 0;
+
+  int page_size = 0;
+  std::int64_t total_blocks = 0;
+  std::int64_t free_blocks = 0;
+  std::vector<GroupStatus> groups;
+
+  // Totals since start-up. Each request counts once, at its first admission.
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;
+  std::int64_t unusable_tokens = 0;  // Matched in the tree, but past the last resume point.
+
+  std::int64_t computed_tokens = 0;  // Run through the model, in prefill or decode.
+  std::int64_t steps = 0;
+  std::int64_t preemptions = 0;
+  std::int64_t integrity_checks = 0;
+  std::int64_t integrity_failures = 0;
+};
+
+}  // namespace oriel

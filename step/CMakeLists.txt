@@ -1,0 +1,1 @@
+oriel_library(step USES oriel_config)

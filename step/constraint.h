@@ -1,0 +1,19 @@
+// A per-request rule over generated tokens that needs their text, such as stop strings. It runs on
+// the engine thread, so that a request ends on the very token that stops it.
+#pragma once
+
+#include "step/types.h"
+
+namespace oriel {
+
+class TokenConstraint {
+ public:
+  enum class Verdict { kContinue, kStop };
+
+  virtual ~TokenConstraint() = default;
+
+  // Sees each generated token once, in order.
+  virtual Verdict accept(Token token) = 0;
+};
+
+}  // namespace oriel

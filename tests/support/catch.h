@@ -1,0 +1,14 @@
+// Catch2, whichever of its two major versions is installed. Tests use only what both offer.
+#pragma once
+
+#if __has_include(<catch2/catch_test_macros.hpp>)
+#include <catch2/catch_approx.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+using Catch::Approx;                       // NOLINT(misc-unused-using-decls)
+using Catch::Matchers::ContainsSubstring;  // NOLINT(misc-unused-using-decls)
+#else
+#include <catch2/catch.hpp>
+inline auto ContainsSubstring(const std::string& part) { return Catch::Matchers::Contains(part); }
+#endif
