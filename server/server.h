@@ -1,0 +1,41 @@
+// The HTTP front end. It takes its port when constructed, so that a busy port is reported before a
+// model is loaded; clients that connect meanwhile wait until run() is called.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "scheduler/engine.h"
+#include "server/served_model.h"
+#include "text/tokenizer.h"
+
+namespace oriel {
+
+class Server {
+ public:
+  // `host` is an IPv4 or IPv6 address or a name. Port 0 takes any free port. Throws Error.
+  Server(const std::string& host, std::uint16_t port);
+  ~Server();
+
+  [[nodiscard]] std::uint16_t port() const;
+
+  // Where a client on this machine finds the server, such as "http://127.0.0.1:1919".
+  [[nodiscard]] std::string url() const;
+
+  // Serves on the calling thread until SIGINT, SIGTERM or stop(), then aborts unfinished requests
+  // and returns. Throws Error if the engine fails. `ready` is called first, once signals are being
+  // caught. `tokenizer` must outlive `engine`. May be called once.
+  void run(const ServedModel& model, const Tokenizer& tokenizer, Engine& engine,
+           const std::function<void()>& ready = {});
+
+  // May be called from any thread.
+  void stop();
+
+ private:
+  class Listener;
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace oriel
