@@ -1,0 +1,1 @@
+oriel_library(text SOURCES stop_strings.cpp)
