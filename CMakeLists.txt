@@ -8,6 +8,7 @@ option(ORIEL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitize
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+include(cmake/cuda.cmake)
 
 # Bottom layer first: a folder may use only those before it.
 set(ORIEL_LAYERS config step compute attention kvcache models scheduler text server cli)
