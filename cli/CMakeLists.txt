@@ -1,0 +1,19 @@
+oriel_library(command_line
+  SOURCES command_line.cpp config_file.cpp logging.cpp option_table.cpp option_values.cpp
+  USES oriel_config
+  PRIVATE_USES CLI11::CLI11 tomlplusplus::tomlplusplus spdlog::spdlog)
+# These run once, and the two parsers take far longer to optimise than to run.
+set_source_files_properties(command_line.cpp config_file.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(command_line.cpp
+  PROPERTIES COMPILE_DEFINITIONS ORIEL_VERSION="${PROJECT_VERSION}")
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/serve.cpp AND TARGET oriel_attention_cuda)
+  # The whole program but its CUDA back end. As objects, it precedes every archive in the link, so
+  # `add_executable(NAME)` and a link to this and to one back end make a server.
+  add_library(oriel_cli OBJECT main.cpp serve.cpp)
+  target_link_libraries(oriel_cli PRIVATE oriel_command_line spdlog::spdlog)
+
+  add_executable(oriel)
+  target_link_libraries(oriel PRIVATE oriel_cli oriel_attention_cuda)
+  set_target_properties(oriel PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

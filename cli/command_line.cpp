@@ -1,0 +1,152 @@
+#include "cli/command_line.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <cctype>
+#include <string_view>
+#include <utility>
+
+#include "cli/config_file.h"
+#include "cli/option_table.h"
+#include "config/error.h"
+
+namespace oriel {
+namespace {
+
+constexpr std::string_view kPrefix = "ORIEL_";
+constexpr const char* kConfigVariable = "ORIEL_CONFIG";
+constexpr const char* kVersion = "oriel " ORIEL_VERSION;
+
+std::string flag_name(std::string_view name) { return "--" + std::string(name); }
+
+std::string variable_name(std::string_view name) {
+  std::string variable(kPrefix);
+  for (const char c : name) variable += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  return variable;
+}
+
+CLI::App& add_serve_command(CLI::App& app) {
+  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over an OpenAI-compatible API");
+  serve.set_version_flag("--version", kVersion, "Print the version and exit");
+  serve.option_defaults()->take_last();
+  serve.add_option("--config", "A TOML file of options")->type_name("FILE");
+  for (const OptionSpec& option : option_table()) {
+    std::string names;
+    for (const std::string_view name : option.names)
+      names.append(names.empty() ? "" : ",").append(flag_name(name));
+    const std::string help(option.help);
+    if (option.value_name.empty())
+      serve.add_flag(names, help);
+    else
+      serve.add_option(names, help)->type_name(std::string(option.value_name));
+  }
+  serve.footer(
+      "Each option is also a key in the file (page-size = 16) and an environment variable\n"
+      "(ORIEL_PAGE_SIZE=16). A flag overrides the environment, which overrides the file.");
+  return serve;
+}
+
+std::optional<std::string> flag_value(const CLI::App& serve, const std::string& flag) {
+  const std::vector<std::string>& values = serve.get_option(flag)->results();
+  if (values.empty()) return std::nullopt;
+  if (values.back().starts_with("--"))
+    throw Error(flag + " needs a value, but " + values.back() + " follows it");
+  return values.back();
+}
+
+std::vector<Setting> flag_settings(const CLI::App& serve) {
+  std::vector<Setting> settings;
+  for (const OptionSpec& option : option_table()) {
+    const std::string flag = flag_name(option.names.front());
+    if (auto text = flag_value(serve, flag)) settings.push_back({&option, std::move(*text), flag});
+  }
+  return settings;
+}
+
+void refuse_leftovers(const std::vector<std::string>& leftovers) {
+  if (leftovers.empty()) return;
+  const std::string& argument = leftovers.front();
+  if (!argument.starts_with('-'))
+    throw Error("unexpected argument '" + argument +
+                "'; a value follows its flag, as in --model MODEL");
+  const std::string flag = argument.substr(0, argument.find('='));
+  const std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
+  throw Error("unknown flag " + flag + "; the nearest is " +
+              (name.starts_with("conf") ? "--config" : flag_name(nearest_option(name).name)) +
+              " (see oriel serve --help)");
+}
+
+// For a Service named oriel, Kubernetes gives every pod ORIEL_PORT=tcp://10.0.0.1:1919.
+bool is_service_link(std::string_view name, std::string_view value) {
+  return name == "ORIEL_PORT" && value.starts_with("tcp://");
+}
+
+// Other programs may own a variable with our prefix, so an unknown one is no error. One that is
+// nearly ours gets a warning.
+std::vector<Setting> environment_settings(const Environment& environment,
+                                          std::vector<std::string>& warnings) {
+  constexpr std::size_t kTypoEdits = 2;
+  std::vector<Setting> settings;
+  for (const auto& [variable, value] : environment) {
+    if (!variable.starts_with(kPrefix) || value.empty() || is_service_link(variable, value))
+      continue;
+    const std::string_view name = std::string_view(variable).substr(kPrefix.size());
+    if (const OptionSpec* option = find_option(name))
+      add_unordered(settings, {option, value, variable});
+    else if (const NearestName nearest = nearest_option(name); nearest.edits <= kTypoEdits)
+      warnings.push_back(variable + " is ignored; did you mean " + variable_name(nearest.name) +
+                         "?");
+  }
+  return settings;
+}
+
+std::vector<Setting> file_settings(const CLI::App& serve, const Environment& environment) {
+  if (const auto path = flag_value(serve, "--config")) return read_config_file(*path);
+  const auto variable = environment.find(kConfigVariable);
+  if (variable == environment.end() || variable->second.empty()) return {};
+  return read_config_file(variable->second);
+}
+
+Command serve_command(const CLI::App& serve, const Environment& environment) {
+  const std::vector<Setting> flags = flag_settings(serve);
+  refuse_leftovers(serve.get_parent()->remaining(true));
+
+  Command command;
+  ServeOptions& options = command.serve.emplace();
+  for (const auto& source : {file_settings(serve, environment),
+                             environment_settings(environment, command.warnings), flags})
+    for (const Setting& setting : source) apply(setting, options);
+  if (options.model.empty())
+    throw Error(
+        "--model is required: give a checkpoint folder, or a Hugging Face id such as "
+        "HuggingFaceTB/SmolLM2-135M-Instruct");
+  return command;
+}
+
+}  // namespace
+
+Command parse_command_line(const std::vector<std::string>& arguments,
+                           const Environment& environment) {
+  CLI::App app("Oriel, an inference server for language models.", "oriel");
+  app.allow_extras();  // Reported here instead, with the nearest right name.
+  app.get_formatter()->column_width(32);
+  app.set_version_flag("--version", kVersion, "Print the version and exit");
+  const CLI::App& serve = add_serve_command(app);
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    return {.output = app.help()};
+  } catch (const CLI::CallForVersion&) {
+    return {.output = std::string(kVersion) + "\n"};
+  } catch (const CLI::ParseError& error) {
+    throw Error(std::string(error.what()) + " (see oriel serve --help)");
+  }
+  if (arguments.empty() || arguments.front() != serve.get_name())
+    throw Error((arguments.empty() ? "no command" : "unknown command '" + arguments[0] + "'") +
+                "; try: oriel serve --model MODEL");
+  return serve_command(serve, environment);
+}
+
+}  // namespace oriel

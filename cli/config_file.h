@@ -1,0 +1,14 @@
+// Reads the TOML file of --config: top-level keys that are named as the flags are.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/option_table.h"
+
+namespace oriel {
+
+// Throws Error, naming the file and the line, for bad syntax or an unknown key.
+std::vector<Setting> read_config_file(const std::string& path);
+
+}  // namespace oriel

@@ -1,0 +1,60 @@
+// The entry point. Whatever goes wrong ends here, in one line and a non-zero status.
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <new>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/command_line.h"
+#include "cli/logging.h"
+#include "cli/serve.h"
+
+namespace oriel {
+namespace {
+
+Environment process_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text(*entry);
+    if (const std::size_t equals = text.find('='); equals != std::string_view::npos)
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return environment;
+}
+
+int run(const std::vector<std::string>& arguments) {
+  const Command command = parse_command_line(arguments, process_environment());
+  if (!command.serve) {
+    std::fputs(command.output.c_str(), stdout);
+    return 0;
+  }
+  // A reader that goes away, of a socket or of the log, must not take the server with it.
+  std::signal(SIGPIPE, SIG_IGN);
+  start_logging(command.serve->log_level);
+  for (const std::string& warning : command.warnings) spdlog::warn("{}", warning);
+  return serve(*command.serve);
+}
+
+int fail(std::string_view message) {
+  std::fprintf(stderr, "oriel: error: %s\n", one_line(message).c_str());
+  return 1;
+}
+
+}  // namespace
+}  // namespace oriel
+
+int main(int argc, char** argv) {
+  try {
+    return oriel::run({argv + 1, argv + argc});
+  } catch (const std::bad_alloc&) {
+    return oriel::fail("out of memory; try a smaller --kv-cache-size or a smaller model");
+  } catch (const std::exception& error) {
+    return oriel::fail(error.what());
+  }
+}

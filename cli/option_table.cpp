@@ -1,0 +1,167 @@
+#include "cli/option_table.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "cli/option_values.h"
+#include "config/error.h"
+
+namespace oriel {
+namespace {
+
+using Text = std::string_view;
+
+constexpr int kMostTokens = 1 << 24;
+
+std::string canonical(std::string_view name) {
+  std::string spelling = folded(name);
+  std::ranges::replace(spelling, '_', '-');
+  return spelling;
+}
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::span<const OptionSpec> option_table() {
+  static const std::vector<OptionSpec> table = {
+      {{"model"},
+       "MODEL",
+       "A checkpoint folder or a Hugging Face id (required)",
+       [](ServeOptions& o, Text text) { o.model = parse_text(text); }},
+      {{"revision"},
+       "REVISION",
+       "Branch, tag or commit of a hub model (default: main)",
+       [](ServeOptions& o, Text text) { o.revision = parse_text(text); }},
+      {{"served-model-name"},
+       "NAME",
+       "The model's name in the API (default: --model)",
+       [](ServeOptions& o, Text text) { o.served_model_name = parse_text(text); }},
+      {{"host"},
+       "ADDRESS",
+       "Address to listen on (default: 127.0.0.1)",
+       [](ServeOptions& o, Text text) { o.host = parse_text(text); }},
+      {{"port"},
+       "N",
+       "Port to listen on; 0 takes a free one (default: 1919)",
+       [](ServeOptions& o, Text text) {
+         o.port = static_cast<std::uint16_t>(parse_integer(text, 0, 65535));
+       }},
+      {{"device"},
+       "auto|cuda|cpu",
+       "Where the model runs (default: auto, a GPU if there is one)",
+       [](ServeOptions& o, Text text) {
+         using enum DeviceChoice;
+         o.device =
+             parse_choice<DeviceChoice>(text, {{"auto", kAuto}, {"cuda", kCuda}, {"cpu", kCpu}});
+       }},
+      {{"threads"},
+       "N",
+       "CPU compute threads (default: all that the process may use)",
+       [](ServeOptions& o, Text text) { o.threads = parse_integer(text, 1, 1024); }},
+      {{"max-seq-len", "max-seq-len-override", "max-model-len"},
+       "N",
+       "Most tokens of prompt and output together (default: the model's)",
+       [](ServeOptions& o, Text text) { o.max_seq_len = parse_integer(text, 1, kMostTokens); }},
+      {{"max-running-requests"},
+       "N",
+       "Most sequences in one batch; the rest wait (default: 256)",
+       [](ServeOptions& o, Text text) { o.max_running_requests = parse_integer(text, 1, 16384); }},
+      {{"max-prefill-length"},
+       "N",
+       "Most prompt tokens in one step (default: set by the device)",
+       [](ServeOptions& o, Text text) { o.max_prefill_length = parse_integer(text, 1, 1 << 20); }},
+      {{"page-size"},
+       "N",
+       "Tokens in a cache page, 1 to 256 (default: 16)",
+       [](ServeOptions& o, Text text) { o.page_size = parse_integer(text, 1, 256); }},
+      {{"kv-cache-size"},
+       "SIZE",
+       "Cache memory, such as 512MiB (default: from free memory)",
+       [](ServeOptions& o, Text text) { o.kv_cache_size = parse_size(text); }},
+      {{"cache-type"},
+       "radix|naive",
+       "radix reuses prefixes and naive does not (default: radix)",
+       [](ServeOptions& o, Text text) {
+         using enum CacheType;
+         o.cache_type = parse_choice<CacheType>(text, {{"radix", kRadix}, {"naive", kNaive}});
+       }},
+      {{"check-cache"},
+       "",
+       "Audit the cache after every step and poison free pages (slow)",
+       [](ServeOptions& o, Text text) { o.check_cache = parse_switch(text); }},
+      {{"log-level"},
+       "LEVEL",
+       "debug, info, warning or error (default: info)",
+       [](ServeOptions& o, Text text) {
+         using enum LogLevel;
+         o.log_level = parse_choice<LogLevel>(text, {{"debug", kDebug},
+                                                     {"info", kInfo},
+                                                     {"warning", kWarning},
+                                                     {"warn", kWarning},
+                                                     {"error", kError}});
+       }},
+  };
+  return table;
+}
+
+const OptionSpec* find_option(std::string_view name) {
+  const std::string wanted = canonical(name);
+  for (const OptionSpec& option : option_table())
+    if (std::ranges::count(option.names, wanted) > 0) return &option;
+  return nullptr;
+}
+
+NearestName nearest_option(std::string_view name) {
+  const std::string given = canonical(name);
+  NearestName nearest{{}, std::numeric_limits<std::size_t>::max()};
+  bool nearest_overlaps = false;
+  for (const OptionSpec& option : option_table()) {
+    for (const std::string_view known : option.names) {
+      // A shortened or lengthened name ("kv-cache", "model-path") is many edits from the right one.
+      const bool overlaps = known.starts_with(given) || given.starts_with(known);
+      const std::size_t edits = edit_distance(given, known);
+      if (std::tuple(!overlaps, edits) < std::tuple(!nearest_overlaps, nearest.edits)) {
+        nearest = {known, edits};
+        nearest_overlaps = overlaps;
+      }
+    }
+  }
+  return nearest;
+}
+
+void apply(const Setting& setting, ServeOptions& options) {
+  constexpr std::size_t kLongestQuote = 80;
+  try {
+    setting.option->set(options, setting.text);
+  } catch (const Error& expectation) {
+    // A NUL would end the message early.
+    const std::string_view quote(setting.text.c_str());
+    throw Error(setting.origin + " " + expectation.what() + ", not '" +
+                std::string(quote.substr(0, kLongestQuote)) + "'");
+  }
+}
+
+void add_unordered(std::vector<Setting>& settings, Setting setting) {
+  const auto earlier = std::ranges::find(settings, setting.option, &Setting::option);
+  if (earlier != settings.end() && earlier->text != setting.text)
+    throw Error(earlier->origin + " and " + setting.origin +
+                " set the same option to different values; keep one");
+  settings.push_back(std::move(setting));
+}
+
+}  // namespace oriel

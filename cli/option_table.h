@@ -1,0 +1,50 @@
+// The one table of `oriel serve`'s options. Flags, environment variables, configuration keys and
+// --help all come from it, so a new option is one row here and one field in ServeOptions.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/options.h"
+
+namespace oriel {
+
+struct OptionSpec {
+  std::vector<std::string_view>
+      names;                    // Without the leading dashes; all but the first are aliases.
+  std::string_view value_name;  // Empty for a switch.
+  std::string_view help;
+  void (*set)(ServeOptions&, std::string_view text);
+};
+
+// One value for one option, as the user gave it.
+struct Setting {
+  const OptionSpec* option = nullptr;
+  std::string text;
+  std::string origin;  // For messages: "--port", "ORIEL_PORT" or "oriel.toml:3: port".
+};
+
+std::span<const OptionSpec> option_table();
+
+// Ignores case, and takes underscores for dashes. Null if there is no such option.
+const OptionSpec* find_option(std::string_view name);
+
+struct NearestName {
+  std::string_view name;
+  std::size_t edits = 0;
+};
+
+// The option's name or alias that `name` was most likely meant to be.
+NearestName nearest_option(std::string_view name);
+
+// Throws Error, naming the origin and the value, if the value is not valid for the option.
+void apply(const Setting& setting, ServeOptions& options);
+
+// Adds to the settings from one source, where order says nothing about which should win: throws
+// Error if another spelling of the same option already gave a different value.
+void add_unordered(std::vector<Setting>& settings, Setting setting);
+
+}  // namespace oriel

@@ -1,0 +1,82 @@
+#include "cli/option_values.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+namespace oriel {
+namespace {
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kBlank = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlank), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlank) + 1);
+}
+
+std::optional<double> bytes_in_unit(std::string_view unit) {
+  if (unit.empty() || unit == "b") return 1;
+  const std::size_t prefix = std::string_view("kmgt").find(unit.front());
+  if (prefix == std::string_view::npos) return std::nullopt;
+  const auto power = static_cast<double>(prefix + 1);
+  unit.remove_prefix(1);
+  if (unit.empty() || unit == "i" || unit == "ib") return std::pow(1024.0, power);
+  if (unit == "b") return std::pow(1000.0, power);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string folded(std::string_view text) {
+  std::string lower(trimmed(text));
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+std::string parse_text(std::string_view text) {
+  constexpr std::size_t kLongest = 4096;
+  text = trimmed(text);
+  if (text.empty() || text.size() > kLongest) throw Error("must be 1 to 4096 bytes long");
+  if (std::ranges::any_of(text, [](unsigned char c) { return std::iscntrl(c) != 0; }))
+    throw Error("must hold no control characters");
+  return std::string(text);
+}
+
+int parse_integer(std::string_view text, int lowest, int highest) {
+  text = trimmed(text);
+  int value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, failure] = std::from_chars(text.data(), end, value);
+  if (failure != std::errc() || stop != end || value < lowest || value > highest)
+    throw Error("must be a whole number from " + std::to_string(lowest) + " to " +
+                std::to_string(highest));
+  return value;
+}
+
+bool parse_switch(std::string_view text) {
+  return parse_choice<bool>(text, {{"true", true},
+                                   {"false", false},
+                                   {"1", true},
+                                   {"0", false},
+                                   {"yes", true},
+                                   {"no", false},
+                                   {"on", true},
+                                   {"off", false}});
+}
+
+std::uint64_t parse_size(std::string_view text) {
+  constexpr double kSmallest = 0x1p10;
+  constexpr double kLargest = 0x1p46;
+  text = trimmed(text);
+  double count = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, failure] = std::from_chars(text.data(), end, count, std::chars_format::fixed);
+  const std::optional<double> unit = bytes_in_unit(folded({stop, end}));
+  const double bytes = failure == std::errc() && unit ? count * *unit : 0;
+  if (std::isnan(bytes) || bytes < kSmallest || bytes > kLargest)
+    throw Error("must be a size from 1KiB to 64TiB, such as 512MiB, 2GB or 1.5G");
+  return static_cast<std::uint64_t>(std::llround(bytes));
+}
+
+}  // namespace oriel

@@ -1,0 +1,37 @@
+// Reads an option's value from text. Each function takes the whole text or throws an Error that
+// says what it expected; the caller adds which option it was, and where it was set.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "config/error.h"
+
+namespace oriel {
+
+// In lower case, and without blanks at its ends.
+std::string folded(std::string_view text);
+
+std::string parse_text(std::string_view text);
+int parse_integer(std::string_view text, int lowest, int highest);
+bool parse_switch(std::string_view text);
+
+// Bytes. As in GNU coreutils, KiB and K are powers of 1024, and KB is a power of 1000.
+std::uint64_t parse_size(std::string_view text);
+
+template <typename Choice>
+Choice parse_choice(std::string_view text,
+                    std::initializer_list<std::pair<std::string_view, Choice>> choices) {
+  const std::string wanted = folded(text);
+  std::string names;
+  for (const auto& [name, choice] : choices) {
+    if (name == wanted) return choice;
+    names.append(names.empty() ? "" : ", ").append(name);
+  }
+  throw Error("must be one of " + names);
+}
+
+}  // namespace oriel

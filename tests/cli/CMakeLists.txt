@@ -1,0 +1,2 @@
+oriel_test(command_line SOURCES command_line_test.cpp USES oriel_command_line)
+set_tests_properties(command_line PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,210 @@
+// Runs in the repository's root, where it reads the example configuration and the manual.
+
+#include "cli/command_line.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <string>
+#include <vector>
+
+#include "cli/config_file.h"
+#include "cli/logging.h"
+#include "cli/option_table.h"
+#include "cli/option_values.h"
+#include "tests/support/catch.h"
+
+namespace oriel {
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+class ConfigFile {
+ public:
+  explicit ConfigFile(const std::string& bytes) { std::ofstream(path, std::ios::binary) << bytes; }
+  ~ConfigFile() { unlink(path.c_str()); }
+
+  const std::string path =
+      std::filesystem::temp_directory_path() / ("oriel-" + std::to_string(getpid()) + ".toml");
+};
+
+ServeOptions serve_with(Arguments flags, const Environment& environment = {}) {
+  flags.insert(flags.begin(), {"serve", "--model", "m"});
+  return parse_command_line(flags, environment).serve.value();
+}
+
+ServeOptions from_file(const std::string& bytes) {
+  return serve_with({"--config", ConfigFile(bytes).path});
+}
+
+TEST_CASE("only the model is required") {
+  const ServeOptions options = serve_with({});
+  CHECK(options.model == "m");
+  CHECK(options.host == "127.0.0.1");
+  CHECK(options.port == 1919);
+  CHECK(!options.kv_cache_size);
+  CHECK(!options.check_cache);
+  CHECK_THROWS_WITH(parse_command_line({"serve"}, {}), ContainsSubstring("--model is required"));
+}
+
+TEST_CASE("every option reaches its field from a flag, a variable and a key") {
+  const Environment values = {{"revision", "v2"},
+                              {"served-model-name", "name"},
+                              {"host", "::1"},
+                              {"port", "0"},
+                              {"device", "CPU"},
+                              {"threads", "3"},
+                              {"max-seq-len", "99"},
+                              {"max-running-requests", "7"},
+                              {"max-prefill-length", "5"},
+                              {"page-size", "256"},
+                              {"kv-cache-size", "2MiB"},
+                              {"cache-type", "naive"},
+                              {"check-cache", "true"},
+                              {"log-level", "warning"}};
+  REQUIRE(values.size() + 1 == option_table().size());
+  Arguments flags;
+  Environment variables;
+  std::string file;
+  for (const auto& [name, value] : values) {
+    flags.push_back(std::string("--").append(name).append("=").append(value));
+    std::string variable = "ORIEL_";
+    for (const char c : name) variable += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+    variables[variable] = value;
+    file.append(name).append(" = '").append(value).append("'\n");
+  }
+  for (const ServeOptions& got : {serve_with(flags), serve_with({}, variables), from_file(file)}) {
+    CHECK(got.revision == "v2");
+    CHECK(got.served_model_name == "name");
+    CHECK(got.host == "::1");
+    CHECK(got.port == 0);
+    CHECK(got.device == DeviceChoice::kCpu);
+    CHECK(got.threads == 3);
+    CHECK(got.max_seq_len == 99);
+    CHECK(got.max_running_requests == 7);
+    CHECK(got.max_prefill_length == 5);
+    CHECK(got.page_size == 256);
+    CHECK(got.kv_cache_size == 2U << 20);
+    CHECK(got.cache_type == CacheType::kNaive);
+    CHECK(got.check_cache);
+    CHECK(got.log_level == LogLevel::kWarning);
+  }
+}
+
+TEST_CASE("a flag overrides the environment, which overrides the file") {
+  const ConfigFile file("port = 1\nthreads = 1\npage-size = 1\ncheck-cache = true");
+  const ServeOptions options =
+      serve_with({"--port", "9", "--port", "3", "--check-cache=false"},
+                 {{"ORIEL_CONFIG", file.path}, {"ORIEL_PORT", "2"}, {"ORIEL_THREADS", "2"}});
+  CHECK(options.port == 3);
+  CHECK(options.threads == 2);
+  CHECK(options.page_size == 1);
+  CHECK(!options.check_cache);
+  CHECK(serve_with({"--check-cache", "--port", "1"}).check_cache);
+}
+
+TEST_CASE("aliases work everywhere, and may not disagree") {
+  CHECK(serve_with({"--max-model-len", "10"}).max_seq_len == 10);
+  CHECK(serve_with({"--max-seq-len-override", "11"}).max_seq_len == 11);
+  CHECK(serve_with({}, {{"ORIEL_MAX_MODEL_LEN", "12"}}).max_seq_len == 12);
+  CHECK(from_file("max_model_len = 13").max_seq_len == 13);
+  CHECK_THROWS_WITH(from_file("max_model_len = 1\nmax-seq-len = 2"),
+                    ContainsSubstring("different values"));
+}
+
+TEST_CASE("the variables that Kubernetes injects for a service named oriel are ignored") {
+  const Command command = parse_command_line({"serve"}, {{"ORIEL_MODEL", "m"},
+                                                         {"ORIEL_THREADS", ""},
+                                                         {"ORIEL_PORT", "tcp://10.0.0.1:80"},
+                                                         {"ORIEL_PORT_80_TCP_PORT", "80"},
+                                                         {"ORIEL_SERVICE_HOST", "10.0.0.1"},
+                                                         {"ORIEL_SERVICE_PORT", "80"}});
+  CHECK(command.serve->port == 1919);
+  CHECK(command.warnings.empty());
+}
+
+TEST_CASE("an unknown name is reported with the nearest right one") {
+  CHECK_THROWS_WITH(serve_with({"--prot", "1"}),
+                    ContainsSubstring("--prot; the nearest is --port"));
+  CHECK_THROWS_WITH(serve_with({"--page_size=1"}), ContainsSubstring("nearest is --page-size"));
+  CHECK_THROWS_WITH(serve_with({"--model-path", "m"}), ContainsSubstring("nearest is --model "));
+  CHECK_THROWS_WITH(serve_with({"--kv", "1"}), ContainsSubstring("nearest is --kv-cache-size"));
+  CHECK_THROWS_WITH(serve_with({"--confg", "x"}), ContainsSubstring("nearest is --config"));
+  CHECK_THROWS_WITH(from_file("\nthraeds = 1"),
+                    ContainsSubstring(":2: thraeds is not an option; the nearest is threads"));
+  CHECK(parse_command_line({"serve", "--model", "m"}, {{"ORIEL_PAGESIZE", "1"}}).warnings ==
+        Arguments{"ORIEL_PAGESIZE is ignored; did you mean ORIEL_PAGE_SIZE?"});
+}
+
+TEST_CASE("a malformed command line is refused") {
+  CHECK_THROWS_WITH(parse_command_line({}, {}), ContainsSubstring("no command"));
+  CHECK_THROWS_WITH(parse_command_line({"srve"}, {}), ContainsSubstring("unknown command 'srve'"));
+  CHECK_THROWS_WITH(serve_with({"extra"}), ContainsSubstring("unexpected argument 'extra'"));
+  CHECK_THROWS_WITH(serve_with({"--port"}), ContainsSubstring("--port"));
+  CHECK_THROWS_WITH(serve_with({"--host", "--port", "1"}), ContainsSubstring("--host needs a"));
+}
+
+TEST_CASE("a bad value is reported with its origin and what is allowed") {
+  CHECK_THROWS_WITH(serve_with({"--page-size", "257"}),
+                    "--page-size must be a whole number from 1 to 256, not '257'");
+  CHECK_THROWS_WITH(serve_with({}, {{"ORIEL_DEVICE", "tpu"}}),
+                    "ORIEL_DEVICE must be one of auto, cuda, cpu, not 'tpu'");
+  CHECK_THROWS_WITH(from_file("port = 65536"), ContainsSubstring(":1: port must be a whole"));
+  for (const char* port : {"-1", "65536", "80x", "8.0", "", "99999999999999999999"})
+    CHECK_THROWS_WITH(serve_with({"--port", port}), ContainsSubstring("from 0 to 65535"));
+  CHECK_THROWS_WITH(serve_with({"--host", "a\nb"}), ContainsSubstring("control characters"));
+}
+
+TEST_CASE("sizes take binary and decimal units") {
+  CHECK(parse_size("512MiB") == 536'870'912);
+  CHECK(parse_size("2GB") == 2'000'000'000);
+  CHECK(parse_size("1.5G") == 1'610'612'736);
+  CHECK(parse_size("4Gi") == 4'294'967'296);
+  CHECK(parse_size(" 1.1 gb") == 1'100'000'000);
+  CHECK(parse_size("4096") == 4096);
+  for (const char* size : {"", "8", "G", "-1G", "1,5G", "1e9", "nan", "inf", "65T", "2GBs", "50%"})
+    CHECK_THROWS_WITH(parse_size(size), ContainsSubstring("such as 512MiB"));
+}
+
+TEST_CASE("a file means the same however it was saved") {
+  CHECK(from_file("\xEF\xBB\xBFpage_size = 4\r\nport = 1\r\n").page_size == 4);
+  CHECK(from_file("Page-Size=4").page_size == 4);
+  std::string utf16 = "\xFF\xFE";
+  for (const char c : std::string("page-size = 4\r\n")) utf16 += {c, '\0'};
+  CHECK(from_file(utf16).page_size == 4);
+  CHECK(from_file("").page_size == 16);
+}
+
+TEST_CASE("a file that cannot be used is reported with its line") {
+  CHECK_THROWS_WITH(from_file("\nkv-cache-size = 512MiB"), ContainsSubstring(".toml:2: "));
+  CHECK_THROWS_WITH(from_file("[serve]\nport = 1"), ContainsSubstring("top level"));
+  CHECK_THROWS_WITH(from_file("revision = 1.10"), ContainsSubstring("in quotes"));
+  CHECK_THROWS_WITH(from_file(std::string(70'000, '#')), ContainsSubstring("64 KiB"));
+  CHECK_THROWS_WITH(serve_with({"--config", "absent.toml"}), ContainsSubstring("No such file"));
+  CHECK_THROWS_WITH(serve_with({"--config", "config"}), ContainsSubstring("Is a directory"));
+}
+
+TEST_CASE("the example file is valid and sets every option") {
+  const std::string path = "config/oriel.example.toml";
+  CHECK(read_config_file(path).size() == option_table().size());
+  CHECK(parse_command_line({"serve", "--config", path}, {}).serve->kv_cache_size == 1U << 30);
+}
+
+TEST_CASE("help lists every flag, and needs no model") {
+  const std::string help = parse_command_line({"serve", "--help"}, {}).output;
+  for (const OptionSpec& option : option_table())
+    for (const std::string_view name : option.names)
+      CHECK_THAT(help, ContainsSubstring("--" + std::string(name)));
+  CHECK_THAT(parse_command_line({"--help"}, {}).output, ContainsSubstring("serve"));
+  CHECK(parse_command_line({"--version"}, {}).output.starts_with("oriel 0."));
+  CHECK(parse_command_line({"serve", "--version"}, {}).output.starts_with("oriel 0."));
+}
+
+TEST_CASE("a message stays on one line whatever it quotes") {
+  CHECK(one_line("a\r\nb\x1b[2Jé") == "a\\x0d\\x0ab\\x1b[2Jé");
+}
+
+}  // namespace
+}  // namespace oriel
