@@ -1,1 +1,19 @@
-oriel_library(text SOURCES stop_strings.cpp)
+oriel_library(text
+  SOURCES
+    detokenizer.cpp
+    stop_strings.cpp
+    tokenizer.cpp
+    tokenizer/added_tokens.cpp
+    tokenizer/bpe.cpp
+    tokenizer/components.cpp
+    tokenizer/decoder.cpp
+    tokenizer/description.cpp
+    tokenizer/json_file.cpp
+    tokenizer/normalizer.cpp
+    tokenizer/pattern.cpp
+    tokenizer/pre_tokenizer.cpp
+    tokenizer/regex_dialect.cpp
+    tokenizer/unicode_versions.cpp
+    tokenizer/vocabulary.cpp
+    utf8.cpp
+  PRIVATE_USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)

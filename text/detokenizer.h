@@ -26,7 +26,8 @@ class Detokenizer {
   const Tokenizer* tokenizer_;
   bool at_start_;
   bool skip_special_tokens_;
-  std::string held_;
+  int spaces_to_drop_;
+  std::string held_;  // The start of a character.
 };
 
 }  // namespace oriel

@@ -28,7 +28,7 @@ class Tokenizer {
   Tokenizer& operator=(Tokenizer&&) noexcept;
   ~Tokenizer();
 
-  // `text` must be valid UTF-8, or this throws Error.
+  // `text` must be valid UTF-8 and at most 64 MiB, or this throws Error.
   [[nodiscard]] std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
 
   // Always valid UTF-8: a byte that is not becomes U+FFFD.
@@ -44,6 +44,9 @@ class Tokenizer {
   friend class Detokenizer;
   struct Parts;
   explicit Tokenizer(std::unique_ptr<const Parts> parts);
+  [[nodiscard]] std::string_view bytes_as_first(Token token) const;
+  [[nodiscard]] int opening_spaces() const;
+
   std::unique_ptr<const Parts> parts_;
 };
 

@@ -1,0 +1,2 @@
+add_executable(tokenizer_probe tokenizer_probe.cpp)
+target_link_libraries(tokenizer_probe PRIVATE oriel_text)

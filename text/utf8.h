@@ -1,0 +1,59 @@
+// Reading, writing and checking UTF-8. Only `measure_char` and `valid_length` take any bytes; the
+// rest expect valid text.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace oriel::utf8 {
+
+inline constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+
+struct Measure {
+  enum class Kind { kWhole, kCutOff, kInvalid };
+  Kind kind;
+  std::size_t length;  // If not whole, the bytes that one U+FFFD replaces: the maximal subpart.
+};
+
+// Measures the character that `bytes`, which is not empty, begins with.
+Measure measure_char(std::string_view bytes);
+
+// The length of the longest prefix that is whole characters.
+std::size_t valid_length(std::string_view bytes);
+
+void append(char32_t code, std::string& text);
+
+// Reads the character at `at`, and moves `at` past it.
+inline char32_t next(std::string_view text, std::size_t& at) {
+  const auto lead = static_cast<unsigned char>(text[at++]);
+  if (lead < 0x80) return lead;
+  int rest = lead < 0xE0 ? 1 : (lead < 0xF0 ? 2 : 3);
+  char32_t code = lead & (0x3FU >> rest);
+  for (; rest > 0; --rest) code = code << 6 | (static_cast<unsigned char>(text[at++]) & 0x3FU);
+  return code;
+}
+
+// Reads the character before `at`, and moves `at` to its start.
+inline char32_t previous(std::string_view text, std::size_t& at) {
+  --at;
+  while ((static_cast<unsigned char>(text[at]) & 0xC0) == 0x80) --at;
+  std::size_t start = at;
+  return next(text, start);
+}
+
+inline char32_t first(std::string_view text) {
+  std::size_t at = 0;
+  return next(text, at);
+}
+
+inline char32_t last(std::string_view text) {
+  std::size_t at = text.size();
+  return previous(text, at);
+}
+
+// The length of the white space, in Unicode's sense, at either end of `text`.
+std::size_t leading_space(std::string_view text);
+std::size_t trailing_space(std::string_view text);
+
+}  // namespace oriel::utf8
