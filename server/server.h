@@ -8,6 +8,7 @@
 #include <string>
 
 #include "scheduler/engine.h"
+#include "server/limits.h"
 #include "server/served_model.h"
 #include "text/tokenizer.h"
 
@@ -16,7 +17,7 @@ namespace oriel {
 class Server {
  public:
   // `host` is an IPv4 or IPv6 address or a name. Port 0 takes any free port. Throws Error.
-  Server(const std::string& host, std::uint16_t port);
+  Server(const std::string& host, std::uint16_t port, const Timeouts& timeouts = {});
   ~Server();
 
   [[nodiscard]] std::uint16_t port() const;

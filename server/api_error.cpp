@@ -1,0 +1,37 @@
+#include "server/api_error.h"
+
+#include <fmt/core.h>
+
+#include "server/json_writer.h"
+
+namespace oriel {
+
+std::string openai_error(const ApiError& error) {
+  std::string body;
+  JsonWriter json(body);
+  const auto text_or_null = [&json](std::string_view key, std::string_view text) {
+    text.empty() ? json.key(key).null() : json.field(key, text);
+  };
+  json.begin_object().key("error").begin_object().field("message", error.what());
+  json.field("type", error.status >= 500 ? "server_error" : "invalid_request_error");
+  text_or_null("param", error.param);
+  text_or_null("code", error.code);
+  json.end_object().end_object();
+  return body;
+}
+
+std::string excerpt(std::string_view text) {
+  constexpr std::size_t kLength = 160;
+  std::string shown;
+  for (const char byte : text.substr(0, kLength)) {
+    if (byte >= ' ' && byte <= '~') {
+      shown += byte;
+    } else {
+      shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+    }
+  }
+  if (text.size() > kLength) shown += "...";
+  return shown;
+}
+
+}  // namespace oriel

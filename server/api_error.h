@@ -1,0 +1,34 @@
+// A refusal or a failure, as the client is told of it. Each dialect gives it a shape.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "config/error.h"
+
+namespace oriel {
+
+class ApiError : public Error {
+ public:
+  ApiError(int http_status, const std::string& message, std::string field = {},
+           std::string reason = {})
+      : Error(message), status(http_status), param(std::move(field)), code(std::move(reason)) {}
+
+  int status;
+  std::string param;  // The field at fault, if one is.
+  std::string code;   // For programs to tell errors apart, if they need to.
+};
+
+inline ApiError bad_request(std::string param, const std::string& message) {
+  return {400, message, std::move(param)};
+}
+
+using ErrorFormat = std::string (*)(const ApiError&);
+
+std::string openai_error(const ApiError& error);
+
+// The start of a client's text, as printable ASCII, fit for a log line or a message.
+std::string excerpt(std::string_view text);
+
+}  // namespace oriel

@@ -1,0 +1,25 @@
+// What answers each route. A handler fills in the response or leaves it a Pending; it refuses a
+// request by throwing ApiError.
+#pragma once
+
+#include "server/exchange.h"
+
+namespace oriel {
+
+using Handler = void(const Service& service, const HttpRequest& request, Response& response);
+
+// completions.cpp
+Handler create_completion;
+
+// tokenization.cpp
+Handler tokenize;
+Handler detokenize;
+
+// operations.cpp
+Handler list_models;
+Handler show_model;
+Handler check_health;
+Handler show_cache_status;
+Handler flush_cache;
+
+}  // namespace oriel

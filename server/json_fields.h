@@ -1,0 +1,72 @@
+// A request's JSON body, read field by field. Null is the same as absent, and a field of the wrong
+// type or size throws a 400 that names it.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "step/types.h"
+
+namespace oriel {
+
+// Valid for as long as its JsonBody. A getter with no fallback requires the field.
+class Field {
+ public:
+  static constexpr std::int64_t kUnbounded = std::numeric_limits<std::int64_t>::max();
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] bool present() const;
+  [[nodiscard]] bool is_set() const;  // Present, and neither false nor empty.
+  [[nodiscard]] bool is_string() const;
+  [[nodiscard]] bool is_list() const;
+  [[nodiscard]] bool starts_with_number() const;  // Is a list whose first item is a number.
+
+  // A member of an object. Those of an absent object are absent.
+  Field operator[](std::string_view key) const;
+  [[nodiscard]] std::vector<std::pair<std::string_view, Field>> members(std::size_t most) const;
+  [[nodiscard]] std::vector<Field> items(std::size_t most) const;
+
+  [[nodiscard]] bool boolean(bool fallback) const;
+  [[nodiscard]] std::string_view string(std::size_t most_bytes = kUnbounded) const;
+  [[nodiscard]] float number(float least, float most) const;
+  [[nodiscard]] float number(float least, float most, float fallback) const;
+  [[nodiscard]] std::int64_t integer(std::int64_t least, std::int64_t most) const;
+  // For counts, where all that are too large for an int mean the same.
+  [[nodiscard]] int integer(int least, std::int64_t most, int fallback) const;
+  [[nodiscard]] std::uint64_t bits() const;  // Of a signed or unsigned 64-bit integer.
+  [[nodiscard]] std::vector<Token> tokens(int vocab_size, std::size_t most = kUnbounded) const;
+
+  // Throws "'name' must be `expected`, but it is ...".
+  [[noreturn]] void reject(std::string_view expected) const;
+
+ private:
+  friend class JsonBody;
+  Field(const nlohmann::json* value, std::string name) : value_(value), name_(std::move(name)) {}
+  void limit_size(std::size_t most) const;
+
+  const nlohmann::json* value_;
+  std::string name_;
+};
+
+class JsonBody {
+ public:
+  // Throws a 400 unless `text` is a JSON object within the limits.
+  explicit JsonBody(std::string_view text);
+  ~JsonBody();
+
+  Field operator[](std::string_view key) const;
+
+ private:
+  std::unique_ptr<nlohmann::json> root_;
+};
+
+// Throws a 400 that names the id, unless the vocabulary has it.
+Token checked_token(std::int64_t id, int vocab_size, const std::string& param);
+
+}  // namespace oriel

@@ -1,0 +1,43 @@
+// Every bound on what a client may ask. Together they bound the memory that one request can take.
+// docs/api.md lists them.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+namespace oriel {
+
+inline constexpr std::size_t kMaxHeaderBytes = 32 << 10;
+inline constexpr std::size_t kMaxBodyBytes = 16 << 20;
+inline constexpr std::size_t kMaxJsonDepth = 64;
+inline constexpr std::size_t kMaxJsonValues = 1 << 21;
+
+inline constexpr std::size_t kMaxPrompts = 1024;
+inline constexpr std::size_t kMaxChoicesPerPrompt = 128;
+inline constexpr std::size_t kMaxChoices = 1024;
+inline constexpr std::size_t kMaxStopStrings = 64;
+inline constexpr std::size_t kMaxStopStringBytes = 1024;
+inline constexpr std::size_t kMaxStopTokens = 256;
+inline constexpr std::size_t kMaxLogitBiases = 8192;
+inline constexpr std::size_t kMaxSaltBytes = 1024;
+
+// Over all of a request's choices.
+inline constexpr std::size_t kMaxPromptTokens = 1 << 23;
+inline constexpr std::size_t kMaxDecodedBytes = 64 << 20;  // Echoed or detokenized.
+inline constexpr std::size_t kMaxScoredTokens = 1 << 20;
+inline constexpr std::size_t kMaxLogprobs = 1 << 23;  // A token's own, and the likeliest beside it.
+
+// How far a stream's reader may fall behind the engine.
+inline constexpr std::size_t kMaxUnreadTokens = 1 << 16;
+
+struct Timeouts {
+  using Duration = std::chrono::milliseconds;
+
+  // Longer than common proxies keep an idle connection, so that they are the ones to close it.
+  Duration idle = std::chrono::seconds(120);
+  Duration header = std::chrono::seconds(30);  // From a request's first byte.
+  Duration body = std::chrono::seconds(300);   // From the end of its header.
+  Duration stall = std::chrono::seconds(60);   // With no byte of a body moving, either way.
+};
+
+}  // namespace oriel

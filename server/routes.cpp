@@ -1,0 +1,108 @@
+#include "server/routes.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <charconv>
+
+#include "server/handlers.h"
+
+namespace oriel {
+namespace {
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  // One that ends in a slash takes every path under it.
+  Handler* handler;
+  ErrorFormat error_format = openai_error;
+
+  [[nodiscard]] bool covers(std::string_view asked) const {
+    return path.ends_with('/') ? asked.starts_with(path) : asked == path;
+  }
+};
+
+constexpr std::array kRoutes{
+    Route{"POST", "/v1/completions", create_completion},
+    Route{"GET", "/v1/models", list_models},
+    Route{"GET", "/v1/models/", show_model},
+    Route{"POST", "/tokenize", tokenize},
+    Route{"POST", "/detokenize", detokenize},
+    Route{"GET", "/health", check_health},
+    Route{"GET", "/v1/cache/status", show_cache_status},
+    Route{"POST", "/flush_cache", flush_cache},
+};
+
+void dispatch(const Service& service, const HttpRequest& request, Response& response) {
+  std::string allowed;
+  for (const Route& route : kRoutes) {
+    if (!route.covers(request.path)) continue;
+    response.error_format = route.error_format;
+    if (route.method == request.method || (route.method == "GET" && request.method == "HEAD")) {
+      return route.handler(service, request, response);
+    }
+    if (!allowed.empty()) allowed += ", ";
+    allowed += route.method == "GET" ? "GET, HEAD" : route.method;
+  }
+  const std::string path = excerpt(request.path);
+  if (allowed.empty()) {
+    throw ApiError(404, fmt::format("There is no route {}.", path), "", "not_found");
+  }
+  response.allow = allowed;
+  throw ApiError(405, fmt::format("{} takes {}, not {}.", path, allowed, excerpt(request.method)),
+                 "", "method_not_allowed");
+}
+
+// Returns what `step` does, or true once its failure has been made the response.
+template <typename Step>
+bool guarded(Response& response, const Step& step) {
+  try {
+    return step();
+  } catch (const ApiError& error) {
+    response.fail(error);
+  } catch (const Error& error) {
+    response.fail(ApiError(400, error.what()));
+  } catch (const std::exception& error) {
+    if (response.event_stream) throw;  // Too late for a status: the connection is dropped.
+    response.fail(ApiError(500, fmt::format("Internal error: {}", excerpt(error.what()))));
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string path_of(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  // Proxies send the whole URL.
+  if (const std::size_t scheme = target.find("://");
+      !target.starts_with('/') && scheme != std::string_view::npos) {
+    target.remove_prefix(std::min(target.find('/', scheme + 3), target.size()));
+  }
+  if (target.size() > 1 && target.ends_with('/')) target.remove_suffix(1);
+
+  std::string path;
+  for (std::size_t i = 0; i < target.size(); ++i) {
+    unsigned char byte = 0;
+    const char* digits = target.data() + i + 1;
+    if (target[i] == '%' && i + 2 < target.size() &&
+        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
+      path += static_cast<char>(byte);
+      i += 2;
+    } else {
+      path += target[i];
+    }
+  }
+  return path;
+}
+
+void respond(const Service& service, const HttpRequest& request, Response& response) {
+  guarded(response, [&] {
+    dispatch(service, request, response);
+    return true;
+  });
+}
+
+bool advance(Response& response) {
+  return guarded(response, [&] { return response.pending->advance(response); });
+}
+
+}  // namespace oriel

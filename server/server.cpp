@@ -1,0 +1,170 @@
+#include "server/server.h"
+
+#include <fmt/core.h>
+
+#include <boost/asio/ip/v6_only.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <csignal>
+#include <ctime>
+#include <optional>
+#include <vector>
+
+#include "server/connection.h"
+#include "server/log.h"
+
+namespace oriel {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+constexpr std::chrono::milliseconds kTick{100};
+
+tcp::endpoint find_endpoint(asio::io_context& io, const std::string& host, std::uint16_t port) {
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  const std::string bare = bracketed ? host.substr(1, host.size() - 2) : host;
+  error_code error;
+  const asio::ip::address address = asio::ip::make_address(bare, error);
+  if (!error) return {address, port};
+
+  const auto found = tcp::resolver(io).resolve(bare, "0", tcp::resolver::passive, error);
+  if (error || found.empty()) {
+    throw Error(
+        fmt::format("cannot find the host '{}': {}; check --host", excerpt(host), error.message()));
+  }
+  // Clients that know both families fall back to IPv4, but the others cannot do the reverse.
+  for (const auto& entry : found) {
+    if (entry.endpoint().address().is_v4()) return {entry.endpoint().address(), port};
+  }
+  return {found.begin()->endpoint().address(), port};
+}
+
+std::string authority(const asio::ip::address& address, std::uint16_t port) {
+  const std::string host = address.to_string();
+  return address.is_v6() ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
+}
+
+}  // namespace
+
+class Server::Listener {
+ public:
+  Listener(const std::string& host, std::uint16_t port, const Timeouts& timeouts)
+      : timeouts_(timeouts), endpoint_(find_endpoint(io_, host, port)) {
+    try {
+      acceptor_.open(endpoint_.protocol());
+      acceptor_.set_option(tcp::acceptor::reuse_address(true));
+      if (endpoint_.address().is_v6()) acceptor_.set_option(asio::ip::v6_only(false));
+      acceptor_.bind(endpoint_);
+      acceptor_.listen();
+      endpoint_ = acceptor_.local_endpoint();
+    } catch (const boost::system::system_error& error) {
+      const bool port_at_fault =
+          error.code() == asio::error::address_in_use || error.code() == asio::error::access_denied;
+      throw Error(fmt::format("cannot listen on {}: {}; choose another {}",
+                              authority(endpoint_.address(), port), error.code().message(),
+                              port_at_fault ? "--port" : "--host"));
+    }
+  }
+
+  [[nodiscard]] const tcp::endpoint& endpoint() const { return endpoint_; }
+
+  void run(const Service& service, const std::function<void()>& ready) {
+    Workers workers;
+    service_ = &service;
+    workers_ = &workers;
+    signals_.add(SIGINT);
+    signals_.add(SIGTERM);
+    signals_.async_wait([this](error_code error, int /*signal*/) {
+      if (!error) shut_down();
+    });
+    accept();
+    tick();
+    if (ready) ready();
+    io_.run();  // Until the last connection has gone.
+    if (const auto failure = service.engine.failure()) {
+      throw Error("the engine has failed: " + *failure);
+    }
+  }
+
+  void stop() {
+    asio::post(io_, [this] { shut_down(); });
+  }
+
+ private:
+  void accept() {
+    accepting_ = true;
+    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
+      accepting_ = false;
+      if (!acceptor_.is_open()) return;
+      // Out of descriptors, most likely. Trying again at once would spin, so tick() does.
+      if (error && error != last_accept_error_) log_accept_failure(error.message());
+      last_accept_error_ = error;
+      if (error) return;
+      connections_.push_back(Connection::start(std::move(socket), *service_, *workers_, timeouts_));
+      accept();
+    });
+  }
+
+  void tick() {
+    if (service_->engine.failure()) shut_down();
+    std::erase_if(connections_, [](const auto& connection) { return connection.expired(); });
+    const auto now = Connection::Clock::now();
+    for (const auto& weak : connections_) {
+      if (const auto connection = weak.lock()) connection->tick(now);
+    }
+    if (!acceptor_.is_open() && connections_.empty()) return;
+    if (acceptor_.is_open() && !accepting_) accept();
+    clock_.expires_after(acceptor_.is_open() ? kTick : kTick / 10);
+    clock_.async_wait([this](error_code /*cancelled*/) { tick(); });
+  }
+
+  void shut_down() {
+    if (!acceptor_.is_open()) return;
+    acceptor_.close();
+    signals_.cancel();
+    signals_.clear();  // A second signal ends the process at once.
+    clock_.cancel();
+    const auto failure = service_->engine.failure();
+    const ApiError reason = failure ? ApiError(500, "The engine has failed: " + *failure)
+                                    : ApiError(503, "The server is shutting down.");
+    for (const auto& weak : connections_) {
+      if (const auto connection = weak.lock()) connection->shut_down(reason);
+    }
+  }
+
+  const Timeouts timeouts_;
+  asio::io_context io_{1};
+  tcp::endpoint endpoint_;
+  tcp::acceptor acceptor_{io_};
+  asio::signal_set signals_{io_};
+  asio::steady_timer clock_{io_};
+  std::vector<std::weak_ptr<Connection>> connections_;
+  bool accepting_ = false;
+  error_code last_accept_error_;
+  const Service* service_ = nullptr;  // These two are set while running.
+  Workers* workers_ = nullptr;
+};
+
+Server::Server(const std::string& host, std::uint16_t port, const Timeouts& timeouts)
+    : listener_(std::make_unique<Listener>(host, port, timeouts)) {}
+
+Server::~Server() = default;
+
+std::uint16_t Server::port() const { return listener_->endpoint().port(); }
+
+std::string Server::url() const {
+  asio::ip::address address = listener_->endpoint().address();
+  if (address.is_unspecified()) address = asio::ip::address_v4::loopback();
+  return "http://" + authority(address, port());
+}
+
+void Server::run(const ServedModel& model, const Tokenizer& tokenizer, Engine& engine,
+                 const std::function<void()>& ready) {
+  listener_->run({model, tokenizer, engine, std::time(nullptr)}, ready);
+}
+
+void Server::stop() { listener_->stop(); }
+
+}  // namespace oriel

@@ -1,0 +1,100 @@
+#include "server/token_text.h"
+
+#include <fmt/core.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+
+#include "server/api_error.h"
+#include "server/limits.h"
+
+namespace oriel {
+namespace {
+
+bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
+
+bool is_utf8(std::string_view bytes) {
+  while (!bytes.empty()) {
+    utf8proc_int32_t character = 0;
+    const utf8proc_ssize_t length = utf8proc_iterate(
+        reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()), std::ssize(bytes), &character);
+    if (length < 0) return false;
+    bytes.remove_prefix(length);
+  }
+  return true;
+}
+
+// The bytes of the first `count` characters.
+std::size_t span_of(std::string_view utf8, std::size_t count) {
+  std::size_t end = 0;
+  while (end < utf8.size() && (continues_character(utf8[end]) || count-- > 0)) ++end;
+  return end;
+}
+
+// A token's piece may open with the U+FFFD of earlier tokens that never became a character.
+std::size_t characters_before(std::string_view own_bytes, std::string_view piece) {
+  if (own_bytes.empty() || continues_character(own_bytes.front()) || !piece.ends_with(own_bytes)) {
+    return 0;
+  }
+  return count_characters(piece.substr(0, piece.size() - own_bytes.size()));
+}
+
+}  // namespace
+
+std::string token_label(const Tokenizer& tokenizer, Token token) {
+  const std::string_view bytes = tokenizer.bytes(token);
+  if (is_utf8(bytes)) return std::string(bytes);
+  std::string label = "bytes:";
+  for (const char byte : bytes) label += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+  return label;
+}
+
+std::string token_id_label(Token token) { return fmt::format("token_id:{}", raw(token)); }
+
+std::size_t decoded_size(const Tokenizer& tokenizer, std::span<const Token> tokens) {
+  std::size_t bytes = 0;
+  for (const Token token : tokens) bytes += tokenizer.bytes(token).size();
+  return bytes;
+}
+
+void check_decoded_size(std::size_t bytes, const std::string& param) {
+  if (bytes <= kMaxDecodedBytes) return;
+  throw bad_request(param, fmt::format("'{}' asks for {} bytes of text, but the limit is {}.",
+                                       param, bytes, kMaxDecodedBytes));
+}
+
+std::size_t count_characters(std::string_view utf8) {
+  return utf8.size() - std::ranges::count_if(utf8, continues_character);
+}
+
+std::vector<std::size_t> align(const Tokenizer& tokenizer, std::span<const Token> tokens,
+                               std::string_view text) {
+  Detokenizer detokenizer(tokenizer, Detokenizer::Start::kAfterText, false);
+  std::vector<std::size_t> offsets;
+  offsets.reserve(tokens.size());
+  std::size_t characters = 0;
+  for (const Token token : tokens) {
+    const std::string decoded = detokenizer.push(token);
+    std::string_view piece = decoded;
+    // The tokenizer added a special token or a leading space that the text lacks. Any other
+    // difference is a normalizer's, which mostly keeps the number of characters.
+    if (!text.starts_with(piece)) {
+      if (tokenizer.is_special(token)) piece = {};
+      if (piece.starts_with(' ') && !text.starts_with(' ')) piece.remove_prefix(1);
+    }
+    const std::string_view covered = text.substr(0, span_of(text, count_characters(piece)));
+    offsets.push_back(characters + characters_before(tokenizer.bytes(token), covered));
+    characters += count_characters(covered);
+    text.remove_prefix(covered.size());
+  }
+  return offsets;
+}
+
+std::size_t OffsetCounter::next(Token token) {
+  const std::string piece = detokenizer_.push(token);
+  const std::size_t offset = characters_ + characters_before(tokenizer_->bytes(token), piece);
+  characters_ += count_characters(piece);
+  return offset;
+}
+
+}  // namespace oriel
