@@ -1,0 +1,247 @@
+#include "config/model_config.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <cmath>
+#include <fstream>
+#include <iterator>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "config/error.h"
+
+namespace oriel {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::uintmax_t kMaxFileBytes = 100U << 20;
+
+// JSON has other characters than ASCII only inside strings, where an escape says the same.
+std::string utf16_to_ascii(std::string_view bytes, bool little_endian) {
+  std::string ascii;
+  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
+    const auto first = static_cast<unsigned char>(bytes[i]);
+    const auto second = static_cast<unsigned char>(bytes[i + 1]);
+    const int unit = little_endian ? second << 8 | first : first << 8 | second;
+    ascii += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
+  }
+  return ascii;
+}
+
+// Python writes NaN and Infinity bare, which is not JSON. As strings they are harmless under a key
+// that nobody reads, and are refused by name where a number is needed.
+std::string quote_non_finite(std::string_view text) {
+  std::string out;
+  out.reserve(text.size());
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size();) {
+    const std::string_view rest = text.substr(i);
+    std::size_t length = in_string && rest[0] == '\\' ? 2 : 1;
+    bool bare = false;
+    if (rest[0] == '"') in_string = !in_string;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !rest.starts_with(word)) continue;
+      length = word.size();
+      bare = true;
+    }
+    if (bare) out += '"';
+    out += rest.substr(0, length);
+    if (bare) out += '"';
+    i += length;
+  }
+  return out;
+}
+
+// What the parser says, without its error code and its quotation of the input.
+std::string_view syntax_problem(std::string_view what) {
+  if (const auto code = what.find("] "); code != std::string_view::npos)
+    what = what.substr(code + 2);
+  return what.substr(0, std::min<std::size_t>(what.find("; last read"), 200));
+}
+
+std::string describe(const json& value) {
+  if (value.is_string()) return printable(value.get_ref<const std::string&>());
+  if (value.is_structured()) return value.is_array() ? "a list" : "an object";
+  return value.dump();
+}
+
+bool is_whole(const json& value, double min, double max) {
+  if (!value.is_number()) return false;
+  const auto number = value.get<double>();
+  return number >= min && number <= max && number == std::floor(number);
+}
+
+const json* member(const json* object, std::string_view key) {
+  if (object == nullptr) return nullptr;
+  const auto found = object->find(key);
+  return found == object->end() ? nullptr : &*found;
+}
+
+std::vector<const json*> elements(const json* value) {
+  if (value == nullptr) return {};
+  if (!value->is_array()) return {value};
+  std::vector<const json*> all;
+  for (const json& element : *value) all.push_back(&element);
+  return all;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  constexpr std::size_t kLongest = 160;
+  return json(text.substr(0, kLongest)).dump(-1, ' ', true, json::error_handler_t::replace) +
+         (text.size() > kLongest ? "..." : "");
+}
+
+void reject_lfs_pointer(std::string_view contents, const std::string& file_name) {
+  if (contents.starts_with("version https://git-lfs")) {
+    throw Error(file_name + " is a Git LFS pointer, not the file itself; run `git lfs pull` there");
+  }
+}
+
+ModelConfig::ModelConfig(std::shared_ptr<const json> values, std::string place)
+    : values_(std::move(values)), place_(std::move(place)) {}
+
+ModelConfig ModelConfig::read(const std::filesystem::path& file) {
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(file, error);
+  if (!error && size > kMaxFileBytes) {
+    throw Error(fmt::format("{} is {} bytes long; the limit is {} MiB", file.string(), size,
+                            kMaxFileBytes >> 20));
+  }
+  std::string text(error ? 0 : size, '\0');
+  if (!error && !std::ifstream(file, std::ios::binary).read(text.data(), std::ssize(text))) {
+    error.assign(errno, std::generic_category());
+  }
+  if (error) throw Error(fmt::format("cannot read {}: {}", file.string(), error.message()));
+  return parse(text, file.string());
+}
+
+ModelConfig ModelConfig::parse(std::string_view text, const std::string& file_name) {
+  reject_lfs_pointer(text, file_name);
+  const bool little_endian = text.starts_with("\xff\xfe");
+  const std::string standard = little_endian || text.starts_with("\xfe\xff")
+                                   ? quote_non_finite(utf16_to_ascii(text, little_endian))
+                                   : quote_non_finite(text);
+  auto values = std::make_shared<json>();
+  try {
+    *values = json::parse(standard);
+  } catch (const json::exception& error) {
+    throw Error(fmt::format("{} is not valid JSON: {}", file_name, syntax_problem(error.what())));
+  }
+  if (!values->is_object()) {
+    throw Error(fmt::format("{} must hold a JSON object, not {}", file_name, describe(*values)));
+  }
+  return {std::move(values), file_name + ": "};
+}
+
+ModelConfig ModelConfig::with_defaults(std::string_view text) const {
+  ModelConfig result = *this;
+  result.defaults_ = parse(text, "built-in defaults").values_;
+  return result;
+}
+
+const json* ModelConfig::find(std::string_view key) const {
+  const json* value = member(values_.get(), key);
+  if (value == nullptr) value = member(defaults_.get(), key);
+  return value == nullptr || value->is_null() ? nullptr : value;
+}
+
+const json& ModelConfig::require(std::string_view key) const {
+  const json* value = find(key);
+  if (value == nullptr) value = member(defaults_.get(), key);
+  if (value == nullptr) reject(key, "is missing");
+  return *value;
+}
+
+void ModelConfig::reject(std::string_view key, std::string_view problem) const {
+  const std::string name = printable(key);
+  const bool plain = name.size() == key.size() + 2;
+  throw Error(fmt::format("{}{} {}", place_, plain ? key : std::string_view(name), problem));
+}
+
+bool ModelConfig::has(std::string_view key) const { return find(key) != nullptr; }
+
+bool ModelConfig::has_object(std::string_view key) const {
+  return has(key) && require(key).is_object();
+}
+
+bool ModelConfig::flag(std::string_view key) const {
+  if (!has(key)) return false;
+  const json& value = require(key);
+  if (is_whole(value, 0, 1)) return value.get<double>() == 1;
+  if (!value.is_boolean()) reject(key, "must be true or false, not " + describe(value));
+  return value.get<bool>();
+}
+
+int ModelConfig::integer(std::string_view key, int min, int max) const {
+  const json& value = require(key);
+  if (!is_whole(value, min, max)) {
+    reject(key,
+           fmt::format("must be a whole number from {} to {}, not {}", min, max, describe(value)));
+  }
+  return static_cast<int>(value.get<double>());
+}
+
+double ModelConfig::number(std::string_view key, double min, double max) const {
+  const json& value = require(key);
+  if (!value.is_number() || value.get<double>() < min || value.get<double>() > max) {
+    reject(key,
+           fmt::format("must be a number from {:g} to {:g}, not {}", min, max, describe(value)));
+  }
+  return value.get<double>();
+}
+
+std::string ModelConfig::text(std::string_view key) const {
+  const json& value = require(key);
+  if (!value.is_string()) reject(key, "must be a string, not " + describe(value));
+  return value.get<std::string>();
+}
+
+std::optional<int> ModelConfig::optional_integer(std::string_view key, int min, int max) const {
+  return has(key) ? std::optional(integer(key, min, max)) : std::nullopt;
+}
+
+std::optional<double> ModelConfig::optional_number(std::string_view key, double min,
+                                                   double max) const {
+  return has(key) ? std::optional(number(key, min, max)) : std::nullopt;
+}
+
+std::optional<ModelConfig> ModelConfig::object(std::string_view key) const {
+  const json* value = member(values_.get(), key);
+  if (value == nullptr || value->is_null()) return std::nullopt;
+  if (!value->is_object()) reject(key, "must be an object, not " + describe(*value));
+  const std::string name = printable(key);
+  return ModelConfig({values_, value}, place_ + name.substr(1, name.rfind('"') - 1) + ".");
+}
+
+std::vector<std::int64_t> ModelConfig::integers(std::string_view key) const {
+  constexpr double kLargestExact = 0x1p53;
+  std::vector<std::int64_t> all;
+  for (const json* value : elements(find(key))) {
+    if (!is_whole(*value, -kLargestExact, kLargestExact)) {
+      reject(key, "must hold whole numbers below 2^53, not " + describe(*value));
+    }
+    all.push_back(static_cast<std::int64_t>(value->get<double>()));
+  }
+  return all;
+}
+
+std::vector<std::string> ModelConfig::texts(std::string_view key) const {
+  std::vector<std::string> all;
+  for (const json* value : elements(find(key))) {
+    if (!value->is_string()) reject(key, "must hold strings, not " + describe(*value));
+    all.push_back(value->get<std::string>());
+  }
+  return all;
+}
+
+std::vector<std::string> ModelConfig::keys() const {
+  std::vector<std::string> all;
+  for (auto item = values_->begin(); item != values_->end(); ++item) all.push_back(item.key());
+  return all;
+}
+
+}  // namespace oriel

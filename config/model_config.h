@@ -1,0 +1,63 @@
+// One object of a checkpoint's JSON files, such as config.json. Every value is checked as it is
+// read, and a wrong one throws an Error that names the file, the key and the value.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace oriel {
+
+class ModelConfig {
+ public:
+  // Both take what Python and editors write: NaN, Infinity, a byte-order mark, UTF-16.
+  static ModelConfig read(const std::filesystem::path& file);
+  static ModelConfig parse(std::string_view json, const std::string& file_name);
+
+  // The same object, with the values of `json` standing in for the keys that it lacks.
+  [[nodiscard]] ModelConfig with_defaults(std::string_view json) const;
+
+  // A key whose value is null is switched off: these are then false or empty, despite a default.
+  [[nodiscard]] bool has(std::string_view key) const;
+  [[nodiscard]] bool has_object(std::string_view key) const;
+  [[nodiscard]] bool flag(std::string_view key) const;
+  [[nodiscard]] std::optional<int> optional_integer(std::string_view key, int min, int max) const;
+  [[nodiscard]] std::optional<double> optional_number(std::string_view key, double min,
+                                                      double max) const;
+  [[nodiscard]] std::optional<ModelConfig> object(std::string_view key) const;
+  // One value counts as a list of one.
+  [[nodiscard]] std::vector<std::int64_t> integers(std::string_view key) const;
+  [[nodiscard]] std::vector<std::string> texts(std::string_view key) const;
+
+  // These need a value, so null means the default.
+  [[nodiscard]] int integer(std::string_view key, int min, int max) const;
+  [[nodiscard]] double number(std::string_view key, double min, double max) const;
+  [[nodiscard]] std::string text(std::string_view key) const;
+
+  [[nodiscard]] std::vector<std::string> keys() const;
+
+  // Throws "<file>: <key> <problem>".
+  [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
+
+ private:
+  ModelConfig(std::shared_ptr<const nlohmann::json> values, std::string place);
+  [[nodiscard]] const nlohmann::json* find(std::string_view key) const;
+  [[nodiscard]] const nlohmann::json& require(std::string_view key) const;
+
+  std::shared_ptr<const nlohmann::json> values_;
+  std::shared_ptr<const nlohmann::json> defaults_;
+  std::string place_;  // What precedes a key in a message: "config.json: text_config.".
+};
+
+// Text from a file, quoted, escaped and cut short, so that a message stays one line.
+std::string printable(std::string_view text);
+
+// Throws Error if `contents` is the stub that git leaves in place of a large file.
+void reject_lfs_pointer(std::string_view contents, const std::string& file_name);
+
+}  // namespace oriel

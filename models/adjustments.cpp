@@ -1,0 +1,52 @@
+#include "models/adjustments.h"
+
+#include <limits>
+
+#include "config/error.h"
+
+namespace oriel {
+
+Adjustments::Adjustments(int vocab_size, int max_rows) : seen_(vocab_size) {
+  entries_.reserve(seen_.size() * max_rows);
+}
+
+LogitAdjustment& Adjustments::entry_for(Token token) {
+  expect(static_cast<std::size_t>(raw(token)) < seen_.size(), "a token is in the vocabulary");
+  Seen& seen = seen_[raw(token)];
+  if (seen.entry < 0) {
+    seen.entry = static_cast<int>(entries_.size());
+    entries_.push_back({token});
+  }
+  return entries_[seen.entry];
+}
+
+std::span<const LogitAdjustment> Adjustments::add_row(const Chunk& chunk) {
+  expect(entries_.size() + seen_.size() <= entries_.capacity(), "earlier rows stay where they are");
+  const SamplingParams& params = *chunk.sampling;
+  const std::size_t first = entries_.size();
+
+  const bool repetition = params.repetition_penalty != 1;
+  if (repetition || params.presence_penalty != 0 || params.frequency_penalty != 0) {
+    for (Position p = repetition ? 0 : chunk.prompt_length; p < chunk.end; ++p) {
+      entry_for(chunk.tokens[p]).repetition = params.repetition_penalty;
+      if (p >= chunk.prompt_length) ++seen_[raw(chunk.tokens[p])].generated;
+    }
+  }
+  for (const LogitBias& bias : params.logit_bias) entry_for(bias.token).add += bias.bias;
+  for (const Token token : chunk.banned) {
+    entry_for(token).add = -std::numeric_limits<float>::infinity();
+  }
+
+  const std::span<LogitAdjustment> row = std::span(entries_).subspan(first);
+  for (LogitAdjustment& entry : row) {
+    Seen& seen = seen_[raw(entry.token)];
+    if (seen.generated > 0) {
+      entry.add -=
+          params.presence_penalty + params.frequency_penalty * static_cast<float>(seen.generated);
+    }
+    seen = {};
+  }
+  return row;
+}
+
+}  // namespace oriel

@@ -1,0 +1,51 @@
+// A checkpoint's weights, in one safetensors file or in shards. A tensor is handed out only with
+// the shape that the caller expects, as a view that lasts as long as the checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compute/tensor.h"
+#include "config/model_config.h"
+#include "models/safetensors.h"
+
+namespace oriel {
+
+// Reads config.json, and refuses a quantised checkpoint. Throws Error.
+ModelConfig read_model_config(const std::filesystem::path& folder);
+
+class Checkpoint {
+ public:
+  // Throws Error, which says what the folder holds if it is not safetensors.
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
+
+  // The first prefix that some tensor's name continues with `next`; failing that, the very first.
+  [[nodiscard]] std::string find_prefix(std::initializer_list<std::string_view> prefixes,
+                                        std::string_view next) const;
+
+  // Both throw Error for a tensor that is missing, misshapen or of a type that we cannot use.
+  [[nodiscard]] HostTensor matrix(const std::string& name, std::int64_t rows,
+                                  std::int64_t cols) const;
+  [[nodiscard]] HostTensor vector(const std::string& name, std::int64_t size) const;
+
+ private:
+  void open_shards(const std::filesystem::path& index);
+  [[nodiscard]] HostTensor tensor(const std::string& name,
+                                  const std::vector<std::int64_t>& shape) const;
+
+  std::filesystem::path folder_;
+  std::vector<SafetensorsFile> files_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+// Whether two tensors of a checkpoint are copies of each other. It leaves neither resident.
+bool same_contents(const HostTensor& a, const HostTensor& b);
+
+}  // namespace oriel

@@ -1,0 +1,24 @@
+// The model families. Each is one function that describes a checkpoint's model from its
+// config.json; the table in families.cpp says which one serves which model_type.
+#pragma once
+
+#include "config/model_config.h"
+#include "models/checkpoint.h"
+#include "models/description.h"
+
+namespace oriel {
+
+using DescribeModel = ModelDescription(const ModelConfig& file, const Checkpoint& checkpoint);
+
+// Throws Error, listing the supported ones, if the config's architecture is not among them.
+DescribeModel& find_family(const ModelConfig& config);
+
+DescribeModel describe_gemma2;
+DescribeModel describe_gemma3;
+DescribeModel describe_gpt2;
+DescribeModel describe_llama;
+DescribeModel describe_mistral;
+DescribeModel describe_qwen2;
+DescribeModel describe_qwen3;
+
+}  // namespace oriel

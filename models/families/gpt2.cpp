@@ -1,0 +1,65 @@
+// GPT-2: learned positions, layer norms, biases everywhere, and matrices stored transposed.
+#include <fmt/format.h>
+
+#include <cmath>
+#include <string>
+
+#include "models/families/decoder.h"
+#include "models/families/families.h"
+
+namespace oriel {
+
+ModelDescription describe_gpt2(const ModelConfig& file, const Checkpoint& checkpoint) {
+  const ModelConfig config = file.with_defaults(R"({
+    "vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
+    "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "scale_attn_weights": true,
+    "tie_word_embeddings": true
+  })");
+  const auto size = [&](const char* key, const char* alias, int max) {
+    return config.integer(config.has(alias) ? alias : key, 1, max);
+  };
+  const int hidden = size("n_embd", "hidden_size", kMaxWidth / 4);
+  const int heads = size("n_head", "num_attention_heads", kMaxHeads);
+  const int layers = size("n_layer", "num_hidden_layers", kMaxLayers);
+  const int positions = size("n_positions", "max_position_embeddings", kMaxContextLength);
+  const int inner = config.optional_integer("n_inner", 1, kMaxWidth).value_or(4 * hidden);
+  if (hidden % heads != 0) {
+    config.reject("n_head", fmt::format("is {}, which does not divide n_embd, {}", heads, hidden));
+  }
+  const int head_size = hidden / heads;
+  const double scale = config.flag("scale_attn_weights") ? 1 / std::sqrt(head_size) : 1;
+  const bool scale_by_layer = config.flag("scale_attn_by_inverse_layer_idx");
+  const auto epsilon = static_cast<float>(config.number("layer_norm_epsilon", 0, 1));
+
+  const auto norm = [&](const std::string& name) {
+    return NormWeights{NormKind::kLayer, epsilon, checkpoint.vector(name + ".weight", hidden),
+                       checkpoint.vector(name + ".bias", hidden)};
+  };
+  const auto linear = [&](const std::string& name, int inputs, int outputs) {
+    return LinearWeights{.parts = {checkpoint.matrix(name + ".weight", inputs, outputs)},
+                         .biases = {checkpoint.vector(name + ".bias", outputs)},
+                         .transposed = true};
+  };
+
+  const std::string root = checkpoint.find_prefix({"transformer.", ""}, "h.");
+  ModelDescription model{.family = "GPT-2", .context_length = positions};
+  for (int layer = 0; layer < layers; ++layer) {
+    const std::string at = fmt::format("{}h.{}.", root, layer);
+    BlockDescription& block = model.blocks.emplace_back();
+    block.before_attention = norm(at + "ln_1");
+    block.attention.shape = {heads, heads, head_size};
+    block.attention.qkv = linear(at + "attn.c_attn", hidden, 3 * hidden);
+    block.attention.output = linear(at + "attn.c_proj", hidden, hidden);
+    block.attention.scale = static_cast<float>(scale_by_layer ? scale / (layer + 1) : scale);
+    block.before_mlp = norm(at + "ln_2");
+    block.mlp.up = linear(at + "mlp.c_fc", hidden, inner);
+    block.mlp.down = linear(at + "mlp.c_proj", inner, hidden);
+    block.mlp.activation = read_activation(config, "activation_function");
+  }
+  model.final_norm = norm(root + "ln_f");
+  model.position_embedding = checkpoint.matrix(root + "wpe.weight", positions, hidden);
+  describe_vocabulary(config, checkpoint, root + "wte.weight", hidden, model);
+  return model;
+}
+
+}  // namespace oriel

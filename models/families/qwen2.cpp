@@ -1,0 +1,18 @@
+// Qwen2 and Qwen2.5: Llama with biases on Q, K and V, and optionally a window on the upper layers.
+#include "models/families/decoder.h"
+#include "models/families/families.h"
+
+namespace oriel {
+
+ModelDescription describe_qwen2(const ModelConfig& file, const Checkpoint& checkpoint) {
+  const ModelConfig config = file.with_defaults(R"({
+    "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
+    "num_attention_heads": 32, "num_key_value_heads": 32, "hidden_act": "silu",
+    "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+    "sliding_window": 4096, "max_window_layers": 28
+  })");
+  return describe_decoder("Qwen2", config, checkpoint,
+                          {.qkv_bias = true, .slides = upper_layers_slide(config)});
+}
+
+}  // namespace oriel

@@ -1,0 +1,24 @@
+// Reads a checkpoint's stop tokens and sampling defaults. Every stop token is in the vocabulary.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "config/generation_defaults.h"
+#include "config/model_config.h"
+#include "step/types.h"
+
+namespace oriel {
+
+// The one token that has this spelling, if there is one.
+using FindToken = std::function<std::optional<Token>(const std::string& spelling)>;
+
+// The stop tokens are those of generation_config.json, or else of config.json, together with the
+// eos_token of tokenizer_config.json. Throws Error.
+GenerationDefaults read_generation_defaults(const std::filesystem::path& folder,
+                                            const ModelConfig& config, int vocab_size,
+                                            const FindToken& find_token);
+
+}  // namespace oriel

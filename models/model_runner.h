@@ -1,0 +1,52 @@
+// Runs step plans through a model. It owns the cache's memory, makes one upload a step, allocates
+// nothing in one, and computes logits only for the rows that are sampled or scored.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "attention/backend.h"
+#include "models/adjustments.h"
+#include "models/model.h"
+#include "step/runner.h"
+
+namespace oriel {
+
+// What the cache's memory holds at first. Poison is NaN, so that reading an unwritten slot shows.
+enum class PoolContents { kUntouched, kPoison };
+
+class ModelRunner final : public Runner {
+ public:
+  // The model, which is on the back end's device, and the back end must outlive the runner.
+  ModelRunner(Model& model, const Backend& backend, PoolLayout layout, const StepLimits& limits,
+              PoolContents contents);
+
+  void run(const StepPlan& plan, StepResult& result) override;
+
+ private:
+  // A row whose logits are wanted.
+  struct Output {
+    const Chunk* chunk;
+    Position position;
+    bool sampled;  // Otherwise the sequence's next token is scored.
+  };
+
+  Batch upload_batch(const StepPlan& plan);
+  SampleRow sample_row(const Output& output);
+
+  Model& model_;
+  Device& device_;
+  PoolLayout layout_;
+  StepLimits limits_;
+  Buffer pool_;
+  std::unique_ptr<PagedAttention> attention_;
+
+  std::vector<std::int32_t> host_batch_;
+  Buffer device_batch_;
+  std::vector<Output> outputs_;
+  std::vector<SampleRow> sample_rows_;
+  Adjustments adjustments_;
+};
+
+}  // namespace oriel

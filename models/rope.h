@@ -1,0 +1,45 @@
+// Rotary position embeddings: their settings in config.json, and the frequencies that follow.
+// The frequencies never change while a server runs, since cached keys were rotated with them.
+#pragma once
+
+#include <vector>
+
+#include "config/model_config.h"
+#include "step/types.h"
+
+namespace oriel {
+
+enum class RopeScaling { kNone, kLinear, kDynamic, kLlama3, kYarn };
+
+struct Rope {
+  int dimensions = 0;  // Rotated in each head. With none, the model has no RoPE.
+  double theta = 0;
+  RopeScaling scaling = RopeScaling::kNone;
+  double factor = 1;
+  int original_length = 0;  // The context before scaling.
+  float amplitude = 1;      // Multiplies every cosine and sine.
+
+  // Llama 3 and YaRN divide by `factor` the frequencies that turn fewer than `slow_turns` times
+  // over the original context, keep those that turn more than `fast_turns` times, and blend the
+  // rest.
+  double slow_turns = 0;
+  double fast_turns = 0;
+  bool whole_ramp = true;  // YaRN: the blend starts and ends on whole dimensions.
+
+  bool operator==(const Rope&) const = default;
+};
+
+// Where a config keeps one kind of layer's settings.
+struct RopeKeys {
+  const char* layer_type;            // Inside rope_parameters, if that is split by layer type.
+  const char* theta = "rope_theta";  // The old spelling's key for the base.
+  bool scaled = true;                // Whether settings that are not so split apply.
+};
+
+Rope read_rope(const ModelConfig& config, const RopeKeys& keys, int head_size);
+
+// Radians per position, one for each pair of dimensions. Dynamic scaling is fixed at what a
+// sequence of `max_seq_len` tokens calls for.
+std::vector<float> rope_frequencies(const Rope& rope, Position max_seq_len);
+
+}  // namespace oriel
