@@ -7,11 +7,12 @@ set_source_files_properties(command_line.cpp config_file.cpp PROPERTIES COMPILE_
 set_source_files_properties(command_line.cpp
   PROPERTIES COMPILE_DEFINITIONS ORIEL_VERSION="${PROJECT_VERSION}")
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/serve.cpp AND TARGET oriel_attention_cuda)
+if(TARGET oriel_attention_cpu AND TARGET oriel_scheduler AND TARGET oriel_hub)
   # The whole program but its CUDA back end. As objects, it precedes every archive in the link, so
   # `add_executable(NAME)` and a link to this and to one back end make a server.
   add_library(oriel_cli OBJECT main.cpp serve.cpp)
-  target_link_libraries(oriel_cli PRIVATE oriel_command_line spdlog::spdlog)
+  target_link_libraries(oriel_cli PRIVATE oriel_command_line oriel_attention_cpu oriel_hub
+                        oriel_models oriel_scheduler oriel_server oriel_text spdlog::spdlog)
 
   add_executable(oriel)
   target_link_libraries(oriel PRIVATE oriel_cli oriel_attention_cuda)
