@@ -1,0 +1,39 @@
+"""Fixtures for tests that drive the real binary. The tools behind them are in support/."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.e2e.support import real
+from tests.e2e.support.server import Server
+
+
+@pytest.fixture
+def serve() -> Iterator[Callable[..., Server]]:
+    """Starts servers, with Server's arguments, that stop when the test ends."""
+    with contextlib.ExitStack() as stack:
+
+        def start(model: str | Path, *flags: object, **options: Any) -> Server:
+            return stack.enter_context(Server(model, *flags, **options))
+
+        yield start
+
+
+def _real_or_skip(hub_id: str) -> Path:
+    try:
+        return real.real_checkpoint(hub_id)
+    except real.Unavailable as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def smollm2() -> Path:
+    return _real_or_skip(real.SMOLLM2)
+
+
+@pytest.fixture(scope="session")
+def gpt2() -> Path:
+    return _real_or_skip(real.GPT2)

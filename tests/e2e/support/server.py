@@ -1,0 +1,105 @@
+"""Starts `oriel serve` on a free loopback port, on the standard library alone."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from .client import Client
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+
+
+def build_dir() -> Path:
+    return REPOSITORY / os.environ.get("ORIEL_BUILD_DIR", "build")
+
+
+class ServerExited(Exception):
+    """The server ended by itself, or with a failure when it was asked to stop."""
+
+    def __init__(self, status: int, output: str) -> None:
+        super().__init__(f"the server exited with status {status}:\n{output[-4000:]}")
+        self.status = status
+        self.output = output
+
+
+class Server(Client):
+    """A running server, and a client for it.
+
+        with Server(folder, "--page-size", 4) as server:
+            server.complete([1, 2, 3], max_tokens=8)
+
+    It raises ServerExited if it cannot start. The caller's own ORIEL_* variables do not reach it.
+    The default binary runs on the CPU unless the flags or `env` say otherwise.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        *flags: object,
+        binary: str | Path | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 300,
+    ) -> None:
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("ORIEL_")}
+        environment["ORIEL_PORT"] = "0"
+        if binary is None:
+            binary = build_dir() / "oriel"
+            environment["ORIEL_DEVICE"] = "cpu"
+        # A file, unlike a pipe, never fills up and stalls the server.
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._final_output: str | None = None
+        self.process = subprocess.Popen(
+            [str(part) for part in (binary, "serve", "--model", model, *flags)],
+            env={**environment, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+        )
+        try:
+            super().__init__(self._wait_until_ready(timeout), timeout)
+        except BaseException:
+            self.process.kill()
+            self.stop()
+            raise
+
+    def output(self) -> str:
+        """All that the server has written so far, to either stream."""
+        if self._final_output is not None:
+            return self._final_output
+        file = self._log.fileno()
+        return os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
+
+    def stop(self) -> int:
+        """Sends SIGTERM, waits, and returns the exit status."""
+        self.process.terminate()
+        try:
+            self.process.wait(60)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+        self._final_output = self.output()
+        self._log.close()
+        return self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """A crash or a sanitizer's report fails the block, even after every answer was right."""
+        if status := self.stop():
+            raise ServerExited(status, self.output())
+
+    def _wait_until_ready(self, timeout: float) -> str:
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            status = self.process.poll()
+            if status is not None:
+                raise ServerExited(status, self.output())
+            if ready := re.search(r"^Ready at (\S+)\n", self.output(), re.MULTILINE):
+                return ready[1]
+            time.sleep(0.005)
+        raise TimeoutError(f"the server was not ready after {timeout} s:\n{self.output()}")
