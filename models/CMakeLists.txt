@@ -7,3 +7,4 @@ oriel_library(models
     families/mistral.cpp families/qwen2.cpp families/qwen3.cpp
   USES oriel_attention oriel_model_config
   PRIVATE_USES fmt::fmt)
+add_subdirectory(hub)

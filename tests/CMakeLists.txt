@@ -21,7 +21,7 @@ function(oriel_test name)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
 
-foreach(folder IN ITEMS support emulator ${ORIEL_LAYERS})
+foreach(folder IN ITEMS support emulator ${ORIEL_LAYERS} models/hub)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

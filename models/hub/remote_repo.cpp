@@ -1,0 +1,181 @@
+#include "models/hub/remote_repo.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <charconv>
+#include <thread>
+#include <utility>
+
+#include "models/hub/names.h"
+
+namespace oriel::hub {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMostRedirects = 10;
+constexpr int kMostTries = 5;
+constexpr std::uint64_t kLongestWaitSeconds = 60;
+
+std::optional<std::uint64_t> number(std::string_view text) {
+  std::uint64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, failure] = std::from_chars(text.data(), end, value);
+  if (failure != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
+
+std::string bare_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+// Sends `request` to `url`, then to each redirect, until it returns a response that has none.
+Response follow(std::string& url, const std::function<Response()>& request) {
+  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+    Response response = request();
+    if (response.redirect.empty()) return response;
+    const std::string from = origin_of(url);
+    const std::string to = origin_of(response.redirect);
+    if (!to.starts_with("https:") && !(to.starts_with("http:") && from.starts_with("http:")))
+      throw Error(fmt::format("{} redirects to {}, which is not https", from, to));
+    url = response.redirect;
+  }
+  throw Error(fmt::format("{} redirects more than {} times", origin_of(url), kMostRedirects));
+}
+
+// What the responses along a chain of redirects say about a file. The hub describes a large file in
+// its redirect to a storage server, whose own etag is not the file's hash.
+struct Description {
+  std::string commit;
+  std::string etag;
+  std::optional<std::uint64_t> size;
+
+  void learn(const Response& response) {
+    const bool last = response.redirect.empty();
+    if (commit.empty()) commit = response.header("x-repo-commit");
+    if (etag.empty()) etag = bare_etag(response.header("x-linked-etag"));
+    if (etag.empty() && last) etag = bare_etag(response.header("etag"));
+    if (!size) size = number(response.header("x-linked-size"));
+    if (!size && last) size = number(response.header("content-length"));
+  }
+
+  [[nodiscard]] bool complete() const {
+    return is_sha1(commit) && (is_sha1(etag) || is_sha256(etag)) && size;
+  }
+};
+
+}  // namespace
+
+RemoteRepo::RemoteRepo(const Settings& settings, std::string repo_id)
+    : settings_(settings), repo_id_(std::move(repo_id)), http_(settings) {}
+
+Lookup RemoteRepo::look_up(const std::string& revision, const std::string& name,
+                           std::chrono::milliseconds timeout) {
+  const Clock::time_point deadline = Clock::now() + timeout;
+  std::string url = url_of(revision, name);
+  Description about;
+  const Response response = follow(url, [&] {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    Response hop = http_.head(url, std::max(left, 1ms));
+    if (hop.status < 400) about.learn(hop);
+    if (about.complete()) hop.redirect.clear();
+    return hop;
+  });
+
+  const std::string code = response.header("x-error-code");
+  if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
+    return {.surely_absent = !code.empty()};
+  if (response.status >= 400) refuse(response, url, revision);
+  if (!about.complete())
+    throw Error(
+        fmt::format("{} gave no valid commit, hash and size for {}; is HF_ENDPOINT a model hub?",
+                    origin_of(url), name));
+  if (is_sha1(revision) && about.commit != revision)
+    throw Error(fmt::format("{} offers {} from commit {}, not from {}", origin_of(url), name,
+                            about.commit, revision));
+  return {RemoteFile{name, about.commit, about.etag, *about.size}};
+}
+
+void RemoteRepo::read(const RemoteFile& file, std::uint64_t first_byte,
+                      const std::function<void(std::uint64_t, std::string_view)>& write) {
+  std::string url = url_of(file.commit, file.name);
+  std::optional<std::uint64_t> offset;
+  const BodySink sink = [&](const Response& response, std::string_view bytes) {
+    if (!offset) {
+      offset = response.status == 206 ? first_byte : 0;
+      if (response.status == 206 &&
+          !response.header("content-range").starts_with(fmt::format("bytes {}-", first_byte)))
+        throw Error(fmt::format("{} sent the wrong part of {}", origin_of(url), file.name));
+    }
+    if (bytes.size() > file.size - *offset)
+      throw Error(fmt::format("{} sent more than the {} bytes that {} should have", origin_of(url),
+                              file.size, file.name));
+    write(*offset, bytes);
+    *offset += bytes.size();
+  };
+  const Response response = follow(url, [&] { return http_.get(url, first_byte, sink); });
+  if (response.status / 100 != 2) refuse(response, url, file.commit);
+  if (offset != file.size)
+    throw TransientError(fmt::format("{} sent only part of {}", origin_of(url), file.name));
+}
+
+std::string RemoteRepo::url_of(const std::string& revision, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repo_id_,
+                     url_escape(revision, false), url_escape(name, true));
+}
+
+void RemoteRepo::refuse(const Response& response, const std::string& url,
+                        const std::string& revision) const {
+  const std::string origin = origin_of(url);
+  const std::string code = response.header("x-error-code");
+  const char* token_advice =
+      settings_.token.empty() ? "set HF_TOKEN" : "check that your token is valid and has access";
+  if (code == "GatedRepo")
+    throw Error(fmt::format("the model is gated: accept its terms at {}/{}, and {}", origin,
+                            repo_id_, token_advice));
+  if (code == "RevisionNotFound")
+    throw Error(fmt::format("it has no branch, tag or commit '{}'; check --revision", revision));
+  // The hub answers 401 for a model that does not exist, so as not to reveal private ones.
+  if (code == "RepoNotFound" || response.status == 401)
+    throw Error(fmt::format(
+        "there is no such folder, and {} shows no such model; check the spelling or, if it is "
+        "private, {}",
+        origin, token_advice));
+
+  const std::string reason = response.header("x-error-message").substr(0, 200);
+  const std::string message = fmt::format("{} answered with status {}{}{}", origin, response.status,
+                                          reason.empty() ? "" : ": ", reason);
+  if (response.status == 408 || response.status == 429 || response.status >= 500) {
+    const std::uint64_t wait = number(response.header("retry-after")).value_or(0);
+    throw TransientError(message, std::chrono::seconds(std::min(wait, kLongestWaitSeconds)));
+  }
+  if (response.status == 403)
+    throw Error(fmt::format("{}; if the model is private, {}", message, token_advice));
+  throw Error(message);
+}
+
+void with_retries(const std::function<void()>& attempt,
+                  const std::function<std::uint64_t()>& progress) {
+  std::uint64_t furthest = progress();
+  for (int failures = 1;; ++failures) {
+    try {
+      attempt();
+      return;
+    } catch (const TransientError& error) {
+      if (const std::uint64_t reached = progress(); reached > furthest) {
+        furthest = reached;
+        failures = 1;
+      }
+      if (failures == kMostTries) throw;
+      const auto wait = std::max<Clock::duration>(100ms * (1 << failures), error.retry_after);
+      spdlog::warn("{}; trying again in {:.1f} s", error.what(), wait / 1.0s);
+      std::this_thread::sleep_for(wait);
+    }
+  }
+}
+
+}  // namespace oriel::hub

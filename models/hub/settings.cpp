@@ -1,0 +1,102 @@
+#include "models/hub/settings.h"
+
+#include <pwd.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include <initializer_list>
+
+#include "config/error.h"
+
+namespace oriel::hub {
+namespace {
+
+// The value of the first variable that has one.
+std::string variable(std::initializer_list<const char*> names, const std::string& otherwise = "") {
+  for (const char* name : names)
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+  return otherwise;
+}
+
+bool is_true(const std::string& value) {
+  return std::ranges::any_of(std::initializer_list<const char*>{"1", "true", "yes", "on"},
+                             [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
+}
+
+std::string trimmed(const std::string& text) {
+  constexpr const char* kBlank = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kBlank);
+  if (first == std::string::npos) return "";
+  return text.substr(first, text.find_last_not_of(kBlank) + 1 - first);
+}
+
+std::chrono::milliseconds timeout(const char* name, const char* default_seconds) {
+  constexpr double kLongest = 3600;
+  const std::string text = trimmed(variable({name}, default_seconds));
+  char* end = nullptr;
+  const double seconds = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || std::isnan(seconds) || seconds <= 0)
+    throw Error(std::string(name) + " must be a number of seconds above 0, not '" + text + "'");
+  return std::chrono::milliseconds(std::lround(std::ceil(1000 * std::min(seconds, kLongest))));
+}
+
+std::string endpoint() {
+  std::string url = trimmed(variable({"HF_ENDPOINT"}, "https://huggingface.co"));
+  url.erase(url.find_last_not_of('/') + 1);
+  if (!url.starts_with("https://") && !url.starts_with("http://"))
+    throw Error("HF_ENDPOINT must start with https:// or http://");
+  return url;
+}
+
+std::string token(const std::filesystem::path& hf_home) {
+  if (is_true(variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))) return "";
+  std::string secret = trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}));
+  std::string source = "HF_TOKEN";
+  if (secret.empty()) {
+    source = expand_home(variable({"HF_TOKEN_PATH"}, hf_home / "token"));
+    secret = read_word(source);
+  }
+  if (!std::ranges::all_of(secret, [](unsigned char c) { return std::isgraph(c) != 0; }))
+    throw Error("the token in " + source + " must be one word of printable ASCII");
+  return secret;
+}
+
+}  // namespace
+
+Settings settings_from_environment() {
+  const std::filesystem::path hf_home =
+      expand_home(variable({"HF_HOME"}, variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface"));
+  return {
+      .cache = expand_home(variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hf_home / "hub")),
+      .endpoint = endpoint(),
+      .token = token(hf_home),
+      .offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
+      .ca_file = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}),
+      .ca_folder = variable({"SSL_CERT_DIR"}),
+      .http_proxy = variable({"http_proxy", "HTTP_PROXY"}),
+      .metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT", "10"),
+      .stall_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT", "30"),
+  };
+}
+
+std::filesystem::path expand_home(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  std::string home = variable({"HOME"});
+  if (const passwd* user = home.empty() ? getpwuid(getuid()) : nullptr) home = user->pw_dir;
+  return home + path.substr(1);
+}
+
+std::string read_word(const std::filesystem::path& file) {
+  std::string text(8192, '\0');
+  std::ifstream stream(file, std::ios::binary);
+  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
+  text.resize(static_cast<std::size_t>(stream.gcount()));
+  return trimmed(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);
+}
+
+}  // namespace oriel::hub

@@ -1,0 +1,2 @@
+add_executable(locate_checkpoint locate_checkpoint.cpp)
+target_link_libraries(locate_checkpoint PRIVATE oriel_hub oriel_command_line)
