@@ -1,0 +1,56 @@
+// The pool and the tree together. Requests use them through a Lease. Eviction and flushing drop
+// only the tree's handles, so neither can take a page that anyone reads.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "config/options.h"
+#include "kvcache/page_pool.h"
+#include "kvcache/radix_tree.h"
+
+namespace oriel {
+
+class Cache {
+ public:
+  // A naive cache shares nothing: its tree stays empty.
+  Cache(CacheShape shape, CacheType type, bool poison);
+
+  [[nodiscard]] Match match(const std::string& salt, std::span<const Token> tokens) const {
+    return tree_.match(salt, tokens);
+  }
+
+  // Blocks that no request holds. Eviction can free them all, but for the odd page that the tree
+  // has for the first tokens of a page on a pinned path (see Lease::reclaim).
+  [[nodiscard]] int available_blocks() const { return shape().blocks - pool_.used_blocks(); }
+
+  // Evicts until `blocks` are free. Evicts nothing if that many are not available.
+  [[nodiscard]] bool make_room(std::int64_t blocks) {
+    return blocks <= pool_.free_blocks() || (blocks <= available_blocks() && evict(blocks));
+  }
+
+  // Empties the tree. Present leases keep their pages, and commit no more.
+  void flush();
+
+  void hand_over_freed_blocks(StepPlan& plan) { pool_.hand_over_freed_blocks(plan); }
+
+  [[nodiscard]] const CacheShape& shape() const { return pool_.shape(); }
+  [[nodiscard]] const PagePool& pool() const { return pool_; }
+  [[nodiscard]] const RadixTree& tree() const { return tree_; }
+  [[nodiscard]] std::int64_t evicted_pages(int group) const { return evicted_pages_[group]; }
+
+ private:
+  friend class Lease;
+
+  bool evict(std::int64_t blocks);
+
+  CacheType type_;
+  PagePool pool_;
+  RadixTree tree_;
+  std::uint64_t flushes_ = 0;
+  std::array<std::int64_t, kMaxGroups> evicted_pages_{};
+};
+
+}  // namespace oriel

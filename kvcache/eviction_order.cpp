@@ -1,0 +1,105 @@
+#include "kvcache/eviction_order.h"
+
+#include <algorithm>
+
+#include "kvcache/footprint.h"
+
+namespace oriel {
+namespace {
+
+// A proven leaf loses its protection once the pool has turned over this often without a use of it.
+constexpr std::int64_t kStaleTurnovers = 64;
+
+// The distance between resume points at which one saves four times the recomputation that its bytes
+// would save as ordinary pages. A point is less likely to be wanted than the pages around it.
+std::int64_t good_spacing(const CacheShape& shape) {
+  std::int64_t paged_blocks = 0;
+  for (const Group& group : shape.groups) {
+    if (group.kind != GroupKind::kState) paged_blocks += group.blocks_per_page;
+  }
+  constexpr std::int64_t kWithoutPages = 1024;
+  if (paged_blocks == 0) return kWithoutPages;
+  return 4 * resume_point_blocks(shape) * shape.page_size / paged_blocks;
+}
+
+std::int64_t weighted_age(const ResumePoint& point, std::int64_t now) {
+  return (now - point.created) << point.rank;
+}
+
+}  // namespace
+
+EvictionOrder::EvictionOrder(const CacheShape& shape)
+    : capacity_(shape.blocks), good_spacing_(good_spacing(shape)) {}
+
+EvictionOrder::Victim EvictionOrder::next(std::int64_t now) {
+  if (!spare_.empty()) return &spare_.front();
+  Node* leaf = oldest_leaf(now);
+  ResumePoint* point = poorest_point(now);
+  if (point && (!leaf || weighted_age(*point, now) >= now - leaf->last_used)) return point;
+  if (leaf) return leaf;
+  if (!points_[0].empty()) return &*points_[0].begin();
+  return {};
+}
+
+Node* EvictionOrder::oldest_leaf(std::int64_t now) {
+  Node* unproven = unproven_.empty() ? nullptr : &*unproven_.begin();
+  Node* proven = proven_.empty() ? nullptr : &*proven_.begin();
+  if (!unproven || !proven) return unproven ? unproven : proven;
+  const bool shielded =
+      4 * proven_tokens_ <= 3 * tokens_ && now - proven->last_used < kStaleTurnovers * capacity_;
+  return shielded || unproven->last_used <= proven->last_used ? unproven : proven;
+}
+
+ResumePoint* EvictionOrder::poorest_point(std::int64_t now) {
+  while (true) {
+    ResumePoint* poorest = nullptr;
+    for (int rank = kWorstRank; rank > 0; --rank) {
+      if (points_[rank].empty()) continue;
+      ResumePoint& oldest = *points_[rank].begin();
+      if (!poorest || weighted_age(oldest, now) > weighted_age(*poorest, now)) poorest = &oldest;
+    }
+    // A point gains in value when the one before it goes, so its rank may be out of date.
+    if (!poorest || rank_of(*poorest) >= poorest->rank) return poorest;
+    update(*poorest, true);
+  }
+}
+
+// One rank worse for each halving of the tokens that the point saves over the one before it.
+int EvictionOrder::rank_of(const ResumePoint& point) const {
+  const Node* above = point.node->parent;
+  while (above->parent && !above->point && point.node->end - above->end < good_spacing_) {
+    above = above->parent;
+  }
+  const std::int64_t saved = point.node->end - above->end;
+  int rank = 1;
+  while (rank < kWorstRank && saved << (rank - 1) < good_spacing_) ++rank;
+  return rank;
+}
+
+void EvictionOrder::update(Slot& window_slot, bool first_in_line) {
+  const bool spare = window_slot.page && window_slot.holds == 0;
+  if (spare == window_slot.is_linked()) return;
+  if (spare) {
+    spare_.insert(first_in_line ? spare_.begin() : spare_.end(), window_slot);
+  } else {
+    window_slot.unlink();
+  }
+}
+
+void EvictionOrder::update(Node& node) {
+  node.unlink();
+  if (node.pins == 0 && node.children.empty()) (node.proven ? proven_ : unproven_).insert(node);
+}
+
+void EvictionOrder::update(ResumePoint& point, bool superseded) {
+  point.unlink();
+  point.rank = superseded ? rank_of(point) : 0;
+  points_[point.rank].insert(point);
+}
+
+void EvictionOrder::count_tokens(std::int64_t all, std::int64_t proven) {
+  tokens_ += all;
+  proven_tokens_ += proven;
+}
+
+}  // namespace oriel

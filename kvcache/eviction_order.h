@@ -1,0 +1,72 @@
+// Decides what the cache gives up next. It only keeps queues: the tree tells it what changed, and
+// does the dropping. Each decision costs the logarithm of a queue's length.
+//
+//  1. Spare window pages, which no resume point and no request needs, go first, oldest first.
+//  2. Then the oldest leaf competes with the superseded resume points, whose ages count for more
+//     the less recomputation they save. So old boundaries are thinned out before history is lost.
+//  3. Resume points that last as long as their node go only when no leaf is left.
+//
+// A leaf that has been reused is *proven*. Unproven leaves go first as long as proven tokens are at
+// most three quarters of the tree, so a scan flushes only itself, and a working set that is too
+// large keeps most of its hits instead of losing them all in turn.
+#pragma once
+
+#include <array>
+#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
+#include <cstdint>
+#include <variant>
+
+#include "kvcache/node.h"
+
+namespace oriel {
+
+class EvictionOrder {
+ public:
+  // A window page, a resume point, a leaf, or nothing at all.
+  using Victim = std::variant<std::monostate, Slot*, ResumePoint*, Node*>;
+
+  explicit EvictionOrder(const CacheShape& shape);
+
+  [[nodiscard]] Victim next(std::int64_t now);
+
+  // Each of these puts its argument in the queue that its present state calls for, or in none.
+  void update(Slot& window_slot, bool first_in_line = false);
+  void update(Node& node);
+  void update(ResumePoint& point, bool superseded);
+
+  void count_tokens(std::int64_t all, std::int64_t proven);
+
+ private:
+  friend class Audit;
+
+  struct LastUsed {
+    bool operator()(const Node& a, const Node& b) const { return a.last_used < b.last_used; }
+  };
+  struct Created {
+    bool operator()(const ResumePoint& a, const ResumePoint& b) const {
+      return a.created < b.created;
+    }
+  };
+  using NoSize = boost::intrusive::constant_time_size<false>;
+  template <typename T, typename Order>
+  using Queue = boost::intrusive::multiset<T, boost::intrusive::compare<Order>, NoSize>;
+
+  // A superseded point's age is multiplied by 2^rank. Rank 0 is for those that last.
+  static constexpr int kWorstRank = 6;
+
+  Node* oldest_leaf(std::int64_t now);
+  ResumePoint* poorest_point(std::int64_t now);
+  [[nodiscard]] int rank_of(const ResumePoint& point) const;
+
+  std::int64_t capacity_;
+  std::int64_t good_spacing_;
+  boost::intrusive::list<Slot, NoSize> spare_;
+  Queue<Node, LastUsed> unproven_;
+  Queue<Node, LastUsed> proven_;
+  std::array<Queue<ResumePoint, Created>, kWorstRank + 1> points_;
+  std::int64_t tokens_ = 0;
+  std::int64_t proven_tokens_ = 0;
+};
+
+}  // namespace oriel

@@ -1,0 +1,210 @@
+#include "kvcache/lease.h"
+
+#include <algorithm>
+
+#include "config/error.h"
+#include "kvcache/footprint.h"
+
+namespace oriel {
+
+Lease::Lease(Cache& cache, const std::string& salt, const Match& match, Position latest_turn)
+    : cache_(&cache),
+      flushes_(cache.flushes_),
+      page_size_(cache.shape().page_size),
+      computed_(match.reusable),
+      hit_(match.reusable),
+      latest_turn_(latest_turn),
+      committed_(match.reusable) {
+  if (cache.type_ == CacheType::kNaive) return;
+  cursor_ = &tree().resume_node(salt, match);
+  tree().pin(*cursor_);
+  page_ends_.resize(hit_ / page_size_);
+  for (Node* node = cursor_; node->parent; node = node->parent) {
+    if (node->end % page_size_ == 0) page_ends_[node->end / page_size_ - 1] = node;
+  }
+
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    const Group& group = groups()[g];
+    // Shared tokens are immutable, so a page that the request will write to is copied first.
+    if (group.kind == GroupKind::kState || hit_ % page_size_ != 0) {
+      sources_[g] = RequestPage(cursor_->slots[g].page);
+    }
+    if (group.kind == GroupKind::kState) continue;
+    first_page_[g] = group.first_visible(hit_) / page_size_;
+    for (int i = 0; i < std::ssize(page_ends_); ++i) {
+      Slot& slot = page_ends_[i]->slots[g];
+      rows_[g].append(i < first_page_[g] ? RequestPage() : RequestPage(slot.page));
+      if (i >= first_page_[g] && group.kind == GroupKind::kWindow) tree().hold(slot);
+    }
+  }
+  if (match.matched > hit_) want_resume_point(match.matched);  // A fork that could not be used.
+}
+
+Lease::~Lease() {
+  if (!commits()) return;
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    if (groups()[g].kind != GroupKind::kWindow) continue;
+    for (int i = first_page_[g]; i < std::ssize(page_ends_); ++i) {
+      tree().release(page_ends_[i]->slots[g]);
+    }
+  }
+  tree().unpin(*cursor_);
+}
+
+int Lease::pages_through(const Group& group, Position end) const {
+  return group.kind == GroupKind::kState ? 1 : pages_for(end, page_size_);
+}
+
+std::int64_t Lease::blocks_needed(Position end) const {
+  std::int64_t blocks = 0;
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    const Group& group = groups()[g];
+    blocks += std::int64_t{group.blocks_per_page} * (pages_through(group, end) - rows_[g].size());
+  }
+  return blocks;
+}
+
+std::int64_t Lease::blocks_to_come(Position end, int chunk) const {
+  std::int64_t blocks = 0;
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    const Group& group = groups()[g];
+    const int held = rows_[g].size() - first_page_[g];
+    const int peak = peak_pages(group, page_size_, computed_, end, chunk);
+    blocks += std::int64_t{group.blocks_per_page} * std::max(0, peak - held);
+  }
+  return blocks;
+}
+
+void Lease::extend(Position end, StepPlan& plan) {
+  if (!started_) start();
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    PageRow& row = rows_[g];
+    const int first_new = row.size();
+    while (row.size() < pages_through(groups()[g], end))
+      row.append(cache_->pool_.allocate(g, plan));
+    if (sources_[g]) {
+      const int tokens = groups()[g].kind == GroupKind::kState ? hit_ : hit_ % page_size_;
+      expect(sources_[g].tokens() >= tokens, "only computed tokens are copied");
+      plan.copies.push_back({g, sources_[g].id(), row[first_new].id(), tokens});
+    }
+  }
+}
+
+// Only now does the hit count: a lease that was given up for lack of memory changes no priority.
+void Lease::start() {
+  started_ = true;
+  if (!commits() || hit_ == 0) return;
+  continues_conversation_ = cursor_->resumes == 0 && hit_ >= latest_turn_ / 2;
+  tree().count_resume(*cursor_);
+  // With a state group the point is there already, unless making room has just taken it.
+  tree().add_resume_point(*cursor_, sources_, false);
+}
+
+void Lease::want_resume_point(Position position) {
+  if (commits() && tree().needs_resume_points() && position > computed_) wanted_points_[position];
+}
+
+void Lease::plan_snapshots(int chunk, StepPlan& plan) {
+  if (wanted_points_.empty() || !commits() || !tree().has_state()) return;
+  std::int64_t blocks = 0;
+  for (const Group& group : groups()) {
+    if (group.kind == GroupKind::kState) blocks += group.blocks_per_page;
+  }
+  // Latest first, because they are the likeliest to be wanted and room may run out.
+  auto point = wanted_points_.upper_bound(plan.chunks[chunk].end);
+  while (point != wanted_points_.begin() && cache_->make_room(blocks)) {
+    auto& [position, snapshots] = *--point;
+    for (int g = 0; g < std::ssize(groups()); ++g) {
+      if (groups()[g].kind != GroupKind::kState) continue;
+      snapshots[g] = cache_->pool_.allocate(g, plan);
+      snapshots[g].set_tokens(position);
+      plan.snapshots.push_back({chunk, g, position, snapshots[g].id()});
+    }
+  }
+}
+
+void Lease::advance(std::span<const Token> tokens, bool whole) {
+  if (computed_ == hit_) sources_ = {};
+  computed_ = static_cast<Position>(tokens.size());
+  const bool point_due = !wanted_points_.empty() && wanted_points_.begin()->first <= computed_;
+  const Position end = whole || point_due ? computed_ : computed_ - computed_ % page_size_;
+  if (end > committed_ && commits()) commit(tokens.first(end));
+  if (point_due) wanted_points_.erase(wanted_points_.begin(), wanted_points_.upper_bound(end));
+  slide_windows();
+}
+
+void Lease::commit(std::span<const Token> tokens) {
+  while (committed_ < std::ssize(tokens)) {
+    const auto point = wanted_points_.upper_bound(committed_);
+    const Position edge = (committed_ / page_size_ + 1) * page_size_;
+    Position end = std::min(edge, static_cast<Position>(tokens.size()));
+    if (point != wanted_points_.end()) end = std::min(end, point->first);
+
+    Node& node = tree().insert(*cursor_, tokens.subspan(committed_, end - committed_));
+    tree().pin(node);
+    for (int g = 0; g < std::ssize(groups()); ++g) {
+      if (groups()[g].kind != GroupKind::kState) merge_page(node, g);
+    }
+    if (end == edge) page_ends_.push_back(&node);
+    tree().unpin(*std::exchange(cursor_, &node));
+    committed_ = end;
+
+    if (point == wanted_points_.end() || point->first != end) continue;
+    const bool saved = std::ranges::any_of(point->second, &RequestPage::operator bool);
+    if (saved || !tree().has_state())
+      tree().add_resume_point(node, point->second, end < latest_turn_);
+  }
+}
+
+// Where the tree has the page it keeps it; where it does not, it gains the request's.
+void Lease::merge_page(Node& node, int group) {
+  const int index = node.begin() / page_size_;
+  PageRow& row = rows_[group];
+  Slot& slot = node.slots[group];
+  row[index].set_tokens(node.end - index * page_size_);
+  tree().set_page(node, group, slot.page ? slot.page : TreePage(row[index]));
+  if (node.end % page_size_ != 0) return;  // The request is still appending to its own.
+
+  row.set(index, RequestPage(slot.page));
+  if (groups()[group].kind == GroupKind::kWindow) tree().hold(slot);
+}
+
+void Lease::slide_windows() {
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    const Position first_visible = groups()[g].first_visible(computed_);
+    for (int& i = first_page_[g]; (i + 1) * page_size_ <= first_visible; ++i) {
+      if (commits()) tree().release(page_ends_[i]->slots[g]);
+      rows_[g].set(i, {});
+    }
+  }
+}
+
+void Lease::finish(std::span<const Token> tokens) {
+  expect(std::ssize(tokens) == computed_, "only computed tokens are committed");
+  if (!commits() || computed_ == hit_) return;
+  commit(tokens);
+  Snapshots states;
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    if (groups()[g].kind != GroupKind::kState) continue;
+    states[g] = rows_[g][0];
+    states[g].set_tokens(computed_);
+  }
+  tree().add_resume_point(*cursor_, states, false);
+  tree().supersede_resume_points(*cursor_, std::min(latest_turn_, computed_));
+  if (continues_conversation_) tree().prove(*cursor_);
+}
+
+void Lease::reclaim() {
+  if (!commits()) return;
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    if (groups()[g].kind == GroupKind::kState) continue;
+    for (int i = first_page_[g]; i < std::ssize(page_ends_); ++i) {
+      tree().set_page(*page_ends_[i], g, TreePage(rows_[g][i]));
+    }
+    if (committed_ % page_size_ == 0) continue;
+    const RequestPage& last = sources_[g] ? sources_[g] : rows_[g][committed_ / page_size_];
+    tree().set_page(*cursor_, g, TreePage(last));
+  }
+}
+
+}  // namespace oriel

@@ -1,0 +1,92 @@
+// Everything that one running request holds of the cache: a row of pages for each group, its place
+// in the tree, and the pages that its step in flight copies. All of it goes with the lease.
+//
+// A step is `blocks_needed`, Cache::make_room, `extend`, `plan_snapshots`, then, once the step has
+// run, `advance`. Rows change only in `extend` and `advance`, so a step keeps the pages that it was
+// planned with, and nothing becomes matchable before it is written.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kvcache/cache.h"
+#include "kvcache/page_row.h"
+
+namespace oriel {
+
+class Lease {
+ public:
+  // Takes handles on what `match` found, and allocates nothing. Of the resume points that the
+  // request leaves, those from `latest_turn` on supersede those before.
+  Lease(Cache& cache, const std::string& salt, const Match& match, Position latest_turn);
+  ~Lease();
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  [[nodiscard]] Position computed() const { return computed_; }
+  [[nodiscard]] Row row(int group) const { return rows_[group].ids(); }
+  // False in a naive cache, and after a flush.
+  [[nodiscard]] bool commits() const { return cursor_ && flushes_ == cache_->flushes_; }
+
+  // What `extend(end)` will allocate.
+  [[nodiscard]] std::int64_t blocks_needed(Position end) const;
+  // How far its memory may yet grow on the way to `end`, at most `chunk` tokens in a step.
+  [[nodiscard]] std::int64_t blocks_to_come(Position end, int chunk) const;
+
+  // Adds the pages for the positions up to `end`.
+  void extend(Position end, StepPlan& plan);
+
+  // Asks for a resume point at a position that is not computed yet.
+  void want_resume_point(Position position);
+  // Saves the state at the wanted points in the plan's chunk, as far as there is room.
+  void plan_snapshots(int chunk, StepPlan& plan);
+
+  // Records that the step has computed all of `tokens`. Commits them, up to the last page edge
+  // unless `whole`, and lets go of the pages that have left the window.
+  void advance(std::span<const Token> tokens, bool whole);
+
+  // Commits all of the computed `tokens` and leaves a resume point after them. The live state
+  // becomes its snapshot, so the lease must not be extended again.
+  void finish(std::span<const Token> tokens);
+
+  // Points the pinned path at the request's own pages. Then all else in the tree can be evicted,
+  // which is what lets a request that fits an empty pool always finish.
+  void reclaim();
+
+ private:
+  friend class Audit;
+
+  [[nodiscard]] std::span<const Group> groups() const { return cache_->shape().groups; }
+  [[nodiscard]] RadixTree& tree() const { return cache_->tree_; }
+  [[nodiscard]] int pages_through(const Group& group, Position end) const;
+
+  void start();
+  void commit(std::span<const Token> tokens);
+  void merge_page(Node& node, int group);
+  void slide_windows();
+
+  Cache* cache_;
+  std::uint64_t flushes_;
+  int page_size_;
+  Position computed_;
+  Position hit_;
+  Position latest_turn_;
+  bool started_ = false;
+  bool continues_conversation_ = false;
+
+  Node* cursor_ = nullptr;  // Pinned. Ends where the committed tokens end.
+  Position committed_;
+  std::array<int, kMaxGroups> first_page_{};  // Rows name the null page before this.
+  std::array<PageRow, kMaxGroups> rows_;
+  // The node that ends each complete committed page. Those of a window's pages are held.
+  std::vector<Node*> page_ends_;
+
+  std::array<RequestPage, kMaxGroups> sources_;  // What the first step copies from.
+  std::map<Position, Snapshots> wanted_points_;
+};
+
+}  // namespace oriel

@@ -1,0 +1,282 @@
+#include "kvcache/radix_tree.h"
+
+#include <algorithm>
+
+#include "config/error.h"
+
+namespace oriel {
+namespace {
+
+// A point that this many requests have resumed from is a shared prefix, not a stage of one
+// conversation, so later points do not supersede it.
+constexpr int kSharedResumes = 2;
+
+// Bounds the search for a sibling's page, since a node may have a child for every token there is.
+// Missing one costs only the page that could have been shared.
+constexpr int kSiblingsSearched = 8;
+
+int common_length(std::span<const Token> a, std::span<const Token> b) {
+  return static_cast<int>(std::ranges::mismatch(a, b).in1 - a.begin());
+}
+
+Node* child_of(const Node& node, Token first) {
+  const auto child = node.children.find(first);
+  return child == node.children.end() ? nullptr : child->second.get();
+}
+
+}  // namespace
+
+RadixTree::RadixTree(const PagePool& pool)
+    : pool_(&pool),
+      groups_(pool.shape().groups),
+      page_size_(pool.shape().page_size),
+      order_(pool.shape()) {
+  for (int g = 0; g < std::ssize(groups_); ++g) {
+    if (groups_[g].kind == GroupKind::kWindow) window_groups_.push_back(g);
+    if (groups_[g].kind == GroupKind::kState) state_groups_.push_back(g);
+  }
+}
+
+Match RadixTree::match(const std::string& salt, std::span<const Token> tokens) const {
+  Match match;
+  const auto root = roots_.find(salt);
+  if (root == roots_.end()) return match;
+
+  // For each window group, the first page of the unbroken run that leads to the current node.
+  std::array<int, kMaxGroups> unbroken_from{};
+  Node* node = root->second.get();
+  while (match.matched == node->end && match.matched < std::ssize(tokens)) {
+    node = child_of(*node, tokens[match.matched]);
+    if (!node) break;
+    match.matched += common_length(node->tokens, tokens.subspan(match.matched));
+
+    // Within a node, a later position needs no page that an earlier one does not.
+    bool usable = !has_state() || (node->point && match.matched == node->end);
+    for (const int g : window_groups_) {
+      if (!node->slots[g].page) unbroken_from[g] = node->begin() / page_size_ + 1;
+      usable = usable && groups_[g].first_visible(match.matched) / page_size_ >= unbroken_from[g];
+    }
+    if (usable) {
+      match.reusable = match.matched;
+      match.node = node;
+    }
+  }
+  return match;
+}
+
+Node& RadixTree::resume_node(const std::string& salt, const Match& match) {
+  if (match.node) return split(*match.node, match.reusable);
+  auto& [key, root] = *roots_.try_emplace(salt).first;
+  if (!root) {
+    root = std::make_unique<Node>();
+    root->salt = &key;
+  }
+  return *root;
+}
+
+Node& RadixTree::insert(Node& from, std::span<const Token> tokens) {
+  Node* node = &from;
+  while (!tokens.empty()) {
+    std::unique_ptr<Node>& child = node->children[tokens.front()];
+    if (!child) {
+      child = std::make_unique<Node>();
+      child->parent = node;
+      child->tokens.assign(tokens.begin(), tokens.end());
+      child->end = node->end + static_cast<Position>(tokens.size());
+      order_.update(*node);
+      order_.count_tokens(std::ssize(tokens), 0);
+      return *child;
+    }
+    const int common = common_length(child->tokens, tokens);
+    node = &split(*child, node->end + common);
+    tokens = tokens.subspan(common);
+  }
+  return *node;
+}
+
+Node& RadixTree::split(Node& node, Position at) {
+  if (at == node.end) return node;
+  std::unique_ptr<Node>& link = node.parent->children.at(node.tokens.front());
+  auto upper = std::make_unique<Node>();
+  const auto cut = node.tokens.begin() + (at - node.begin());
+  upper->tokens.assign(node.tokens.begin(), cut);
+  node.tokens.erase(node.tokens.begin(), cut);
+  upper->parent = std::exchange(node.parent, upper.get());
+  upper->end = at;
+  upper->proven = node.proven;
+  for (int g = 0; g < std::ssize(groups_); ++g) {
+    if (groups_[g].kind != GroupKind::kState) upper->slots[g].page = node.slots[g].page;
+    if (groups_[g].kind == GroupKind::kWindow && node.slots[g].page) upper->slots[g].holds = 1;
+  }
+  upper->children[node.tokens.front()] = std::move(link);
+  link = std::move(upper);
+  return *link;
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it may be one of those that are replaced.
+void RadixTree::set_page(Node& node, int group, TreePage page) {
+  const bool window = groups_[group].kind == GroupKind::kWindow;
+  for (Node* sharer = &node;; sharer = sharer->parent) {
+    Slot& slot = sharer->slots[group];
+    const bool gained = !slot.page;
+    slot.page = page;
+    if (window) order_.update(slot);
+    if (!shares_page_with_parent(*sharer)) return;
+    if (window && gained) hold(sharer->parent->slots[group]);
+  }
+}
+
+void RadixTree::pin(Node& node) {
+  ++node.pins;
+  order_.update(node);
+  if (node.end % page_size_ == 0) return;
+  for (const int g : window_groups_) hold(node.slots[g]);
+}
+
+void RadixTree::unpin(Node& node) {
+  if (node.end % page_size_ != 0) {
+    for (const int g : window_groups_) release(node.slots[g]);
+  }
+  --node.pins;
+  node.unlink();  // Its place in a queue depends on the time that is about to change.
+  node.last_used = pool_->clock();
+  order_.update(node);
+}
+
+void RadixTree::hold(Slot& slot) {
+  ++slot.holds;
+  order_.update(slot);
+}
+
+void RadixTree::release(Slot& slot) {
+  --slot.holds;
+  order_.update(slot);
+}
+
+// Visits the last node of each page in the window before `node`'s end. Splits never change that
+// set.
+void RadixTree::for_each_window_slot(Node& node, void (RadixTree::*action)(Slot&)) {
+  for (const int g : window_groups_) {
+    const Position edge = groups_[g].first_visible(node.end) / page_size_ * page_size_;
+    for (Node* last = &node; last->end > edge; last = last->parent) {
+      if (last == &node || last->end % page_size_ == 0) (this->*action)(last->slots[g]);
+    }
+  }
+}
+
+void RadixTree::add_resume_point(Node& node, const Snapshots& snapshots, bool superseded) {
+  if (node.point || node.end == 0 || !needs_resume_points()) return;
+  for (const int g : state_groups_) {
+    expect(snapshots[g] && snapshots[g].tokens() == node.end,
+           "a snapshot attaches only at the depth that it consumed");
+    node.slots[g].page = TreePage(snapshots[g]);
+  }
+  for_each_window_slot(node, &RadixTree::hold);
+  node.point = std::make_unique<ResumePoint>();
+  node.point->node = &node;
+  node.point->created = pool_->clock();
+  order_.update(*node.point, superseded && node.resumes < kSharedResumes);
+}
+
+void RadixTree::supersede_resume_points(Node& node, Position latest) {
+  if (!needs_resume_points()) return;
+  for (Node* above = &node; above; above = above->parent) {
+    if (!above->point) continue;
+    const bool superseded = above->end < latest && above->resumes < kSharedResumes;
+    if (superseded != (above->point->rank > 0)) order_.update(*above->point, superseded);
+  }
+}
+
+void RadixTree::count_resume(Node& node) {
+  if (++node.resumes == kSharedResumes && node.point) order_.update(*node.point, false);
+  prove(node);
+}
+
+void RadixTree::prove(Node& node) {
+  for (Node* above = &node; above && !above->proven; above = above->parent) {
+    above->proven = true;
+    order_.count_tokens(0, std::ssize(above->tokens));
+  }
+  order_.update(node);
+}
+
+bool RadixTree::evict() {
+  const EvictionOrder::Victim victim = order_.next(pool_->clock());
+  if (Slot* const* slot = std::get_if<Slot*>(&victim)) drop_page(**slot);
+  if (ResumePoint* const* point = std::get_if<ResumePoint*>(&victim)) {
+    drop_resume_point(*(*point)->node);
+  }
+  if (Node* const* leaf = std::get_if<Node*>(&victim)) drop_leaf(**leaf);
+  return !std::holds_alternative<std::monostate>(victim);
+}
+
+void RadixTree::drop_page(Slot& slot) {
+  const PageId dropped = std::exchange(slot.page, {}).id();
+  slot.unlink();
+  if (dropped == kNullPage || !shares_page_with_parent(*slot.node)) return;
+
+  Node& parent = *slot.node->parent;
+  Slot& above = parent.slots[slot.group];
+  if (groups_[slot.group].kind == GroupKind::kWindow) {
+    --above.holds;
+    order_.update(above, true);  // It may be all that keeps the page from being free.
+  }
+  if (above.page.id() != dropped) return;
+  // The parent can use any child's page, and so let this one go.
+  int searched = 0;
+  for (const auto& [token, sibling] : parent.children) {
+    if (const TreePage& page = sibling->slots[slot.group].page) {
+      set_page(parent, slot.group, page);
+      return;
+    }
+    if (++searched == kSiblingsSearched) return;
+  }
+}
+
+void RadixTree::drop_resume_point(Node& node) {
+  for_each_window_slot(node, &RadixTree::release);
+  for (const int g : state_groups_) node.slots[g].page = {};
+  node.point.reset();
+}
+
+void RadixTree::drop_leaf(Node& node) {
+  if (!node.parent) {
+    roots_.erase(roots_.find(*node.salt));
+    return;
+  }
+  if (node.point) drop_resume_point(node);
+  for (int g = 0; g < std::ssize(groups_); ++g) drop_page(node.slots[g]);
+  order_.count_tokens(-std::ssize(node.tokens), node.proven ? -std::ssize(node.tokens) : 0);
+
+  Node& parent = *node.parent;
+  parent.last_used = std::max(parent.last_used, node.last_used);
+  parent.children.erase(parent.children.find(node.tokens.front()));
+  order_.update(parent);
+}
+
+void RadixTree::clear() {
+  std::vector<std::unique_ptr<Node>> pending;
+  pending.reserve(roots_.size());
+  for (auto& [salt, root] : roots_) pending.push_back(std::move(root));
+  roots_.clear();
+  while (!pending.empty()) {
+    const std::unique_ptr<Node> node = std::move(pending.back());
+    pending.pop_back();
+    order_.count_tokens(-std::ssize(node->tokens), node->proven ? -std::ssize(node->tokens) : 0);
+    for (auto& [token, child] : node->children) pending.push_back(std::move(child));
+  }
+}
+
+void RadixTree::for_each_node(const std::function<void(const Node&)>& visit) const {
+  std::vector<const Node*> pending;
+  pending.reserve(roots_.size());
+  for (const auto& [salt, root] : roots_) pending.push_back(root.get());
+  while (!pending.empty()) {
+    const Node& node = *pending.back();
+    pending.pop_back();
+    visit(node);
+    for (const auto& [token, child] : node.children) pending.push_back(child.get());
+  }
+}
+
+}  // namespace oriel

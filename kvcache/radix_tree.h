@@ -1,0 +1,95 @@
+// Which pages hold which tokens, for every group at once. The tree branches at single tokens,
+// whatever the page size, so a prompt has exactly one path and the longest usable prefix lies on
+// it.
+//
+// The invariant that makes this so: if a node has a page, then so has each node above it in the
+// same page. Whatever a sibling could offer for a shared run of tokens, the shared node has too.
+// Nothing here recurses, and no operation but `clear` looks beyond one path.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kvcache/eviction_order.h"
+#include "kvcache/node.h"
+
+namespace oriel {
+
+// Valid until the tree next changes.
+struct Match {
+  Position reusable = 0;  // The longest prefix after which every group can resume.
+  Position matched = 0;   // The longest prefix whose tokens are in the tree.
+  Node* node = nullptr;   // Holds the last reusable token; null if there is none.
+};
+
+using Snapshots = std::array<RequestPage, kMaxGroups>;  // By group; empty but for state groups.
+
+class RadixTree {
+ public:
+  explicit RadixTree(const PagePool& pool);
+  ~RadixTree() { clear(); }
+
+  [[nodiscard]] Match match(const std::string& salt, std::span<const Token> tokens) const;
+
+  // The node that ends exactly where `match` resumes.
+  Node& resume_node(const std::string& salt, const Match& match);
+
+  // The node that ends after `tokens`, which follow `from` and cross no page edge. The caller pins
+  // it and gives it pages before anything else happens to the tree.
+  Node& insert(Node& from, std::span<const Token> tokens);
+
+  // Makes `page` the page of `node` and of the nodes above it in the same page. A shorter page that
+  // they had is thereby dropped, unless another branch needs it.
+  void set_page(Node& node, int group, TreePage page);
+
+  // A pinned node is not evicted, nor the path above it, nor a window page that it ends inside.
+  void pin(Node& node);
+  void unpin(Node& node);
+  // A held window page is not evicted.
+  void hold(Slot& slot);
+  void release(Slot& slot);
+
+  // Does nothing if the node has one, or if the model needs none. The window must be in the tree.
+  void add_resume_point(Node& node, const Snapshots& snapshots, bool superseded);
+  // Marks the resume points on the path to `node`: those before `latest` are now superseded.
+  void supersede_resume_points(Node& node, Position latest);
+  void count_resume(Node& node);
+  void prove(Node& node);
+
+  // Drops the least valuable thing, which may free no page yet. False if nothing can go.
+  bool evict();
+  // Every pointer into the tree dies.
+  void clear();
+
+  void for_each_node(const std::function<void(const Node&)>& visit) const;
+  [[nodiscard]] bool has_state() const { return !state_groups_.empty(); }
+  [[nodiscard]] bool needs_resume_points() const { return has_state() || !window_groups_.empty(); }
+
+ private:
+  friend class Audit;
+
+  [[nodiscard]] bool shares_page_with_parent(const Node& node) const {
+    return node.begin() % page_size_ != 0;
+  }
+  Node& split(Node& node, Position at);
+  void for_each_window_slot(Node& node, void (RadixTree::*action)(Slot&));
+  void drop_page(Slot& slot);
+  void drop_resume_point(Node& node);
+  void drop_leaf(Node& node);
+
+  const PagePool* pool_;
+  std::span<const Group> groups_;
+  int page_size_;
+  std::vector<int> window_groups_;
+  std::vector<int> state_groups_;
+  EvictionOrder order_;
+  std::map<std::string, std::unique_ptr<Node>> roots_;  // By salt.
+};
+
+}  // namespace oriel
