@@ -29,12 +29,16 @@ ORIEL_HOST_DEVICE constexpr std::uint64_t noise_key(std::uint64_t seed, std::uin
   return mix_bits(mix_bits(seed + kNoiseStride) + counter * kNoiseStride);
 }
 
+// Uniform in [0, 2^31).
+ORIEL_HOST_DEVICE constexpr std::int32_t noise_bits(std::uint64_t key, std::int32_t token) {
+  return static_cast<std::int32_t>(
+      mix_bits(key + static_cast<std::uint64_t>(token) * kNoiseStride) >> 33);
+}
+
 // Uniform in (0, 1). It is dense near 0, where the Gumbel draw is large: otherwise the unlikeliest
 // tokens of a large vocabulary would win too often or never.
 ORIEL_HOST_DEVICE inline float uniform_noise(std::uint64_t key, std::int32_t token) {
-  const auto bits = static_cast<std::uint32_t>(
-      mix_bits(key + static_cast<std::uint64_t>(token) * kNoiseStride) >> 33);
-  return fminf((static_cast<float>(bits) + 0.5F) * 0x1p-31F, 1 - 0x1p-24F);
+  return fminf((static_cast<float>(noise_bits(key, token)) + 0.5F) * 0x1p-31F, 1 - 0x1p-24F);
 }
 
 ORIEL_HOST_DEVICE inline float gumbel_noise(std::uint64_t key, std::int32_t token) {

@@ -1,0 +1,4 @@
+oriel_library(compute_cpu
+  SOURCES cpu_device.cpp isa.cpp matmul_kernel.cpp memory.cpp packed_matrix.cpp resources.cpp
+          row_kernels.cpp sampler.cpp thread_pool.cpp
+  USES oriel_compute PkgConfig::highway Threads::Threads)

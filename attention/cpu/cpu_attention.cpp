@@ -1,0 +1,222 @@
+#include "attention/cpu/cpu_attention.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "attention/cpu/flash_kernel.h"
+#include "attention/cpu/page_store.h"
+#include "compute/cpu/cpu_device.h"
+#include "compute/cpu/memory.h"
+#include "compute/cpu/resources.h"
+#include "compute/cpu/row_kernels.h"
+#include "config/error.h"
+
+namespace oriel::cpu {
+namespace {
+
+constexpr int kDefaultPrefillLength = 512;
+
+// Room for the partials of tasks that threads share. A task that finds none runs on one thread.
+constexpr std::size_t kSharedPartialFloats = std::size_t{8} << 20;
+
+// A task is shared if it alone is more than this fraction of one thread's work.
+constexpr int kTasksPerThread = 4;
+
+// Storing an element of a key costs about this many elements of a simple pass.
+constexpr int kStoreCost = 2;
+
+class CpuAttention final : public PagedAttention {
+ public:
+  CpuAttention(Isa isa, std::shared_ptr<ThreadPool> threads, const PoolLayout& layout,
+               std::byte* pool, const StepLimits& limits)
+      : threads_(std::move(threads)),
+        flash_(flash_kernel(isa)),
+        rows_(row_kernels(isa)),
+        pages_(layout, pool),
+        limits_(limits),
+        partials_(allocate_sparse(kSharedPartialFloats * sizeof(float))) {
+    int head_size = 0;
+    std::size_t tasks = 0;
+    for (const LayerPlace& layer : layout.layers) {
+      const AttentionShape& shape = layer.shape;
+      expect(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0, "KV heads divide the heads");
+      head_size = std::max(head_size, shape.head_size);
+      tasks = std::max(tasks,
+                       static_cast<std::size_t>(limits.max_tokens) * shape.heads / kMaxTaskQueries +
+                           static_cast<std::size_t>(limits.max_chunks) * shape.kv_heads);
+    }
+    scratch_ = {threads_->threads(), flash_.scratch_bytes(head_size)};
+    tokens_.reserve(limits.max_tokens);
+    tasks_.reserve(tasks);
+  }
+
+  void begin_step(const StepPlan& plan) override {
+    expect(std::ssize(plan.chunks) <= limits_.max_chunks, "a step's chunks are within the limit");
+    pages_.apply(plan);
+    chunks_ = plan.chunks;
+    tokens_.clear();
+    for (const Chunk& chunk : chunks_) {
+      expect(std::ssize(tokens_) + chunk.size() <= limits_.max_tokens,
+             "a step's tokens are within the limit");
+      check_rows(chunk);
+      for (Position p = chunk.begin; p < chunk.end; ++p) tokens_.push_back({&chunk, p});
+    }
+  }
+
+  void attend(const AttentionLayer& layer, Tensor qkv, Tensor rotary, Tensor out) override {
+    expect(qkv.rows == std::ssize(tokens_), "attention has a row for each token of the step");
+    const LayerPlace& place = pages_.layout().layers.at(layer.index);
+    threads_->for_each_row(qkv.rows, std::int64_t{qkv.cols} * kStoreCost, [&](int row) {
+      store_token(layer, place, tokens_[row], row_of(qkv, row),
+                  rotary.cols > 0 ? rotary.slice_rows(row, 1) : rotary);
+    });
+
+    plan_tasks(layer, place, qkv, out);
+    const auto [pieces, shared] = share_long_tasks();
+    threads_->run(pieces, [&](int piece, int thread) { run_piece(piece, scratch_.of(thread)); });
+    threads_->for_each_row(shared, place.shape.head_size * pieces / std::max(shared, 1),
+                           [&](int i) { flash_.merge(tasks_[i].flash, tasks_[i].partials); });
+  }
+
+ private:
+  struct StepToken {
+    const Chunk* chunk = nullptr;
+    Position position = 0;
+  };
+
+  // Threads claim pieces. A task is one piece, or if it is shared, one for each of its segments.
+  struct Task {
+    FlashTask flash;
+    std::int64_t cost = 0;
+    int first_piece = 0;
+    float* partials = nullptr;  // Set if the task is shared.
+  };
+
+  struct Sharing {
+    int pieces = 0;
+    int shared_tasks = 0;  // They come first.
+  };
+
+  void check_rows(const Chunk& chunk) const {
+    if (chunk.size() == 0) return;
+    const CacheShape& cache = pages_.layout().cache;
+    for (std::size_t g = 0; g < cache.groups.size(); ++g) {
+      if (cache.groups[g].kind == GroupKind::kState) continue;
+      const int last = (chunk.end - 1) / cache.page_size;
+      expect(last < std::ssize(chunk.rows[g]), "a row reaches to its chunk's end");
+      for (int page = chunk.begin / cache.page_size; page <= last; ++page) {
+        expect(chunk.rows[g][page] != kNullPage, "the null page is never written");
+      }
+    }
+  }
+
+  // Norms and rotates one token's queries and keys in place, and stores its keys and values.
+  void store_token(const AttentionLayer& layer, const LayerPlace& place, StepToken token,
+                   float* qkv, Tensor rotary) const {
+    const AttentionShape& shape = place.shape;
+    for (int head = 0; head < shape.heads + shape.kv_heads; ++head) {
+      float* const x = qkv + head * shape.head_size;
+      const Norm& norm = head < shape.heads ? layer.query_norm : layer.key_norm;
+      if (!norm.weight.empty()) rows_.norm(x, shape.head_size, norm, x);
+      if (rotary.cols > 0) rows_.rotate(x, row_of(rotary, 0), rotary.cols / 2);
+    }
+    const LayerSlabs slabs = pages_.slabs(place);
+    const PageId page = token.chunk->rows[place.group][token.position / slabs.page_size];
+    for (int head = 0; head < shape.kv_heads; ++head) {
+      const float* const key = qkv + (shape.heads + head) * shape.head_size;
+      flash_.store(key, key + shape.kv_heads * shape.head_size, slabs.of(page, head),
+                   token.position % slabs.page_size);
+    }
+  }
+
+  // Lists the layer's tasks, longest first so that threads finish together.
+  void plan_tasks(const AttentionLayer& layer, const LayerPlace& place, Tensor qkv, Tensor out) {
+    FlashTask task{.slabs = pages_.slabs(place),
+                   .group = pages_.layout().cache.groups[place.group],
+                   .group_size = place.shape.heads / place.shape.kv_heads,
+                   .scale = layer.scale,
+                   .soft_cap = layer.soft_cap};
+    tasks_.clear();
+    int row = 0;
+    for (const Chunk& chunk : chunks_) {
+      task.pages = chunk.rows[place.group];
+      task.begin = chunk.begin;
+      task.qkv = qkv.slice_rows(row, chunk.size());
+      task.out = out.slice_rows(row, chunk.size());
+      row += chunk.size();
+      const int queries = chunk.size() * task.group_size;
+      for (int first = 0; first < queries; first += kMaxTaskQueries) {
+        task.queries = {first, std::min(first + kMaxTaskQueries, queries)};
+        const std::int64_t cost =
+            std::int64_t{task.queries.size()} * task.keys_of(task.queries).size();
+        for (task.kv_head = 0; task.kv_head < place.shape.kv_heads; ++task.kv_head) {
+          tasks_.push_back({task, cost});
+        }
+      }
+    }
+    std::ranges::sort(tasks_, std::greater(), &Task::cost);
+  }
+
+  Sharing share_long_tasks() {
+    std::int64_t total = 0;
+    for (const Task& task : tasks_) total += task.cost;
+    const int threads = threads_->threads();
+    DeviceSpan<float> room = partials_.as<float>();
+    Sharing sharing;
+    bool may_share = threads > 1;
+    for (Task& task : tasks_) {
+      const int segments = task.flash.segments().size();
+      const std::size_t floats = segments * segment_floats(task.flash);
+      may_share = may_share && segments > 1 && floats <= room.size &&
+                  task.cost * kTasksPerThread * threads > total;
+      task.first_piece = sharing.pieces;
+      sharing.pieces += may_share ? segments : 1;
+      if (!may_share) continue;
+      task.partials = room.data;
+      room = room.subspan(floats, room.size - floats);
+      ++sharing.shared_tasks;
+    }
+    return sharing;
+  }
+
+  static std::size_t segment_floats(const FlashTask& task) {
+    return static_cast<std::size_t>(task.queries.size()) * partial_floats(task.slabs.head_size);
+  }
+
+  void run_piece(int piece, std::byte* scratch) const {
+    const Task& task = std::ranges::upper_bound(tasks_, piece, {}, &Task::first_piece)[-1];
+    if (task.partials == nullptr) return flash_.attend(task.flash, scratch);
+    const int index = piece - task.first_piece;
+    flash_.attend_segment(task.flash, task.flash.segments().begin + index,
+                          task.partials + index * segment_floats(task.flash), scratch);
+  }
+
+  std::shared_ptr<ThreadPool> threads_;
+  const FlashKernel& flash_;
+  const RowKernels& rows_;
+  PageStore pages_;
+  StepLimits limits_;
+  Buffer partials_;
+  PerThread<std::byte> scratch_;
+
+  std::span<const Chunk> chunks_;
+  std::vector<StepToken> tokens_;  // By row of the batch.
+  std::vector<Task> tasks_;
+};
+
+}  // namespace
+
+Backend open_backend(Isa isa, int threads) {
+  const auto pool = std::make_shared<ThreadPool>(threads);
+  const auto make_attention = [isa, pool](const PoolLayout& layout, std::byte* memory,
+                                          const StepLimits& limits) {
+    return std::make_unique<CpuAttention>(isa, pool, layout, memory, limits);
+  };
+  return {make_device(isa, pool), make_attention, kDefaultPrefillLength};
+}
+
+}  // namespace oriel::cpu
+
+oriel::Backend oriel::open_cpu_backend(std::optional<int> threads) {
+  return cpu::open_backend(cpu::default_isa(), threads ? *threads : cpu::usable_threads());
+}

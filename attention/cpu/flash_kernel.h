@@ -1,0 +1,69 @@
+// Attention for the queries that share one KV head of one sequence.
+//
+// Keys are cut into segments at multiples of kSegmentKeys. A query's softmax is taken over each
+// segment alone, giving a *partial*, and partials are merged in order of position. Each depends
+// only on the query and on the keys that it sees, so the result is the same whichever queries share
+// a task and whichever thread computes a segment.
+#pragma once
+
+#include <cstddef>
+
+#include "attention/cpu/slab.h"
+#include "compute/cpu/isa.h"
+#include "compute/cpu/thread_pool.h"
+#include "compute/tensor.h"
+
+namespace oriel::cpu {
+
+inline constexpr int kSegmentKeys = 256;
+inline constexpr int kMaxTaskQueries = 96;
+
+// A partial is the sum of values weighted by e^(score - peak), then the peak, then the sum of the
+// weights. Both parts are padded to whole cache lines.
+constexpr int padded_head_size(int head_size) { return round_up(head_size, 16); }
+constexpr int partial_floats(int head_size) { return padded_head_size(head_size) + 16; }
+
+// Query number i is head i % group_size of the chunk's token i / group_size.
+struct FlashTask {
+  LayerSlabs slabs;
+  Row pages;
+  Group group;
+  int kv_head = 0;
+  int group_size = 0;  // Query heads to a KV head.
+  float scale = 1;
+  float soft_cap = 0;
+
+  Position begin = 0;  // Of the chunk's first token, which is row 0 of both tensors.
+  Tensor qkv;
+  Tensor out;
+  Range queries;  // At most kMaxTaskQueries.
+
+  [[nodiscard]] Position position_of(int query) const { return begin + query / group_size; }
+  // The keys that any of these queries sees.
+  [[nodiscard]] Range keys_of(Range some) const {
+    return {group.first_visible(position_of(some.begin)), position_of(some.end - 1) + 1};
+  }
+  [[nodiscard]] Range segments() const {
+    const Range keys = keys_of(queries);
+    return {keys.begin / kSegmentKeys, ceil_div(keys.end, kSegmentKeys)};
+  }
+};
+
+struct FlashKernel {
+  std::size_t (*scratch_bytes)(int head_size);
+
+  // Rounds to f16, saturating, and writes one slot.
+  void (*store)(const float* key, const float* value, HeadSlab slab, int slot);
+
+  // The whole task on one thread.
+  void (*attend)(const FlashTask& task, std::byte* scratch);
+
+  // The same in two stages, so that threads can share a long context. `partials` is
+  // [segment][query]: attend_segment writes one segment's, and merge reads all of the task's.
+  void (*attend_segment)(const FlashTask& task, int segment, float* partials, std::byte* scratch);
+  void (*merge)(const FlashTask& task, float* partials);
+};
+
+const FlashKernel& flash_kernel(Isa isa);
+
+}  // namespace oriel::cpu

@@ -1,0 +1,66 @@
+#include "attention/cpu/page_store.h"
+
+#include <algorithm>
+
+#include "compute/cpu/memory.h"
+#include "config/error.h"
+
+namespace oriel::cpu {
+namespace {
+
+void copy_slots(HeadSlab from, HeadSlab to, int count) {
+  std::copy_n(from.value(0), count * from.head_size, to.value(0));
+  const int whole = count / kKeyTile * kKeyTile;
+  std::copy_n(from.key(0), whole * from.head_size, to.key(0));
+  if (whole == count) return;
+  const int stride = from.key_stride(whole);
+  for (int d = 0; d < from.head_size; ++d) {
+    std::copy_n(from.key(whole) + d * stride, count - whole, to.key(whole) + d * stride);
+  }
+}
+
+}  // namespace
+
+PageStore::PageStore(PoolLayout layout, std::byte* pool) : layout_(std::move(layout)), pool_(pool) {
+  const std::size_t pages = static_cast<std::size_t>(layout_.cache.blocks) + 1;
+  for (const Group& group : layout_.cache.groups) {
+    blocks_.push_back(allocate_zeroed(pages * group.blocks_per_page * sizeof(BlockId)));
+  }
+}
+
+bool PageStore::is_page(PageId page) const {
+  return raw(page) > 0 && raw(page) <= layout_.cache.blocks;
+}
+
+void PageStore::apply(const StepPlan& plan) {
+  for (const PageMapping& mapping : plan.mappings) {
+    expect(is_page(mapping.page), "a mapped page is in the pool");
+    const std::size_t count = layout_.cache.groups[mapping.group].blocks_per_page;
+    std::copy_n(plan.mapped_blocks.begin() + mapping.first_block, count,
+                blocks_[mapping.group].as<BlockId>().data + raw(mapping.page) * count);
+  }
+  for (const PageCopy& page_copy : plan.copies) copy(page_copy);
+}
+
+LayerSlabs PageStore::slabs(const LayerPlace& layer) const {
+  return {pool_ + layer.offset,
+          layout_.block_bytes,
+          blocks_[layer.group].as<BlockId>().data + layer.block,
+          static_cast<std::size_t>(layout_.cache.groups[layer.group].blocks_per_page),
+          layer.shape.head_size,
+          layout_.cache.page_size};
+}
+
+void PageStore::copy(const PageCopy& copy) {
+  expect(is_page(copy.from) && is_page(copy.to) && copy.tokens <= layout_.cache.page_size,
+         "a copy is between pages of the pool");
+  for (const LayerPlace& layer : layout_.layers) {
+    if (layer.group != copy.group) continue;
+    const LayerSlabs pages = slabs(layer);
+    for (int head = 0; head < layer.shape.kv_heads; ++head) {
+      copy_slots(pages.of(copy.from, head), pages.of(copy.to, head), copy.tokens);
+    }
+  }
+}
+
+}  // namespace oriel::cpu

@@ -1,0 +1,63 @@
+#include "attention/cpu/segment_view.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace oriel::cpu {
+namespace {
+
+template <int Count>
+void copy_columns(const Half*& from, int stride, Half*& to, int head_size) {
+#pragma GCC unroll 4
+  for (int d = 0; d < head_size; ++d) {
+    std::memcpy(to + d * kKeyTile, from + d * stride, Count * sizeof(Half));
+  }
+  from += Count;
+  to += Count;
+}
+
+// Copies fewer than kKeyTile neighbouring keys, in pieces whose size is known when compiling.
+void copy_keys(const Half* from, int stride, int count, Half* to, int head_size) {
+  if ((count & 8) != 0) copy_columns<8>(from, stride, to, head_size);
+  if ((count & 4) != 0) copy_columns<4>(from, stride, to, head_size);
+  if ((count & 2) != 0) copy_columns<2>(from, stride, to, head_size);
+  if ((count & 1) != 0) copy_columns<1>(from, stride, to, head_size);
+}
+
+}  // namespace
+
+SegmentView::SegmentView(const FlashTask& task, Range keys, Half* scratch) {
+  const int head_size = task.slabs.head_size;
+  const int page_size = task.slabs.page_size;
+  const int padded = padded_head_size(head_size);
+  Half* const value_scratch = scratch + kSegmentKeys * padded;
+
+  // Each run of keys lies in one tile of its page and in one tile of the segment.
+  for (Position position = keys.begin; position < keys.end;) {
+    const HeadSlab slab = task.slabs.of(task.pages[position / page_size], task.kv_head);
+    const int slot = position % page_size;
+    const int index = position % kSegmentKeys;
+    const int stride = slab.key_stride(slot);
+    const int count =
+        std::min({stride - slot % kKeyTile, kKeyTile - index % kKeyTile, keys.end - position});
+
+    if (page_size % kKeyTile == 0 || count == kKeyTile) {
+      tiles_[index / kKeyTile] = slab.key(slot) - slot % kKeyTile;
+    } else {
+      Half* const tile = scratch + index / kKeyTile * kKeyTile * head_size;
+      copy_keys(slab.key(slot), stride, count, tile + index % kKeyTile, head_size);
+      tiles_[index / kKeyTile] = tile;
+    }
+
+    for (int i = 0; i < count; ++i) {
+      values_[index + i] = slab.value(slot + i);
+      if (padded == head_size) continue;
+      Half* const row = value_scratch + (index + i) * padded;
+      std::fill(std::copy_n(values_[index + i], head_size, row), row + padded, Half{0});
+      values_[index + i] = row;
+    }
+    position += count;
+  }
+}
+
+}  // namespace oriel::cpu

@@ -1,0 +1,52 @@
+// How one layer's keys and values for one page are arranged, as f16, and how a sequence finds them.
+//
+// Each KV head has its keys, then its values. Values are [slot][dimension]. Keys are cut into tiles
+// of kKeyTile slots (the last may be narrower), each [dimension][slot], so that one vector holds
+// the same dimension of neighbouring keys and a score needs no sum across lanes.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "step/plan.h"
+
+namespace oriel::cpu {
+
+using Half = std::uint16_t;
+
+inline constexpr int kKeyTile = 16;
+
+// One KV head's part of a slab.
+struct HeadSlab {
+  Half* data = nullptr;
+  int head_size = 0;
+  int page_size = 0;
+
+  // Dimension d of the key in `slot` is key(slot)[d * key_stride(slot)].
+  [[nodiscard]] Half* key(int slot) const {
+    return data + slot / kKeyTile * kKeyTile * head_size + slot % kKeyTile;
+  }
+  [[nodiscard]] int key_stride(int slot) const {
+    return std::min(kKeyTile, page_size - slot / kKeyTile * kKeyTile);
+  }
+  [[nodiscard]] Half* value(int slot) const { return data + (page_size + slot) * head_size; }
+};
+
+// One layer's slabs in all the pages of its group.
+struct LayerSlabs {
+  std::byte* first = nullptr;  // In the null block.
+  std::size_t block_bytes = 0;
+  const BlockId* blocks = nullptr;  // Page p's slab is in blocks[p * blocks_per_page].
+  std::size_t blocks_per_page = 0;
+  int head_size = 0;
+  int page_size = 0;
+
+  [[nodiscard]] HeadSlab of(PageId page, int kv_head) const {
+    std::byte* const slab = first + raw(blocks[raw(page) * blocks_per_page]) * block_bytes;
+    const std::size_t offset = std::size_t{2} * kv_head * head_size * page_size;
+    return {reinterpret_cast<Half*>(slab) + offset, head_size, page_size};
+  }
+};
+
+}  // namespace oriel::cpu

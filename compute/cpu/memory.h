@@ -1,0 +1,49 @@
+// Host memory that becomes resident only as it is touched, in the page size that suits its use.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "compute/device.h"
+
+namespace oriel::cpu {
+
+// In small pages, so that sparse use stays cheap. Throws Error if the system refuses.
+Buffer allocate_sparse(std::size_t bytes);
+
+// The same, reading as zero until written.
+Buffer allocate_zeroed(std::size_t bytes);
+
+// In huge pages where the system offers them, for memory that will all be used.
+Buffer allocate_dense(std::size_t bytes);
+
+// Lays weights end to end, so that matrices smaller than a huge page share one. Its memory is
+// zeroed, and a slab of it is returned to the system when the last piece of that slab goes.
+class WeightArena {
+ public:
+  [[nodiscard]] std::shared_ptr<std::byte> take(std::size_t bytes);
+
+ private:
+  std::weak_ptr<Buffer> slab_;
+  std::size_t used_ = 0;
+};
+
+// An array of T for each thread of a pool, none sharing a cache line with another.
+template <typename T>
+class PerThread {
+ public:
+  PerThread() = default;
+  PerThread(int threads, std::size_t count)
+      : stride_((count * sizeof(T) + 255) / 256 * 256),
+        memory_(allocate_sparse(threads * stride_)) {}
+
+  [[nodiscard]] T* of(int thread) const {
+    return reinterpret_cast<T*>(memory_.data() + thread * stride_);
+  }
+
+ private:
+  std::size_t stride_ = 0;
+  Buffer memory_;
+};
+
+}  // namespace oriel::cpu

@@ -1,0 +1,171 @@
+#include "compute/cpu/packed_matrix.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <string>
+
+#include "config/error.h"
+
+namespace oriel::cpu {
+namespace {
+
+constexpr std::int64_t kMaxDimension = 1 << 24;
+
+// The source is handed back after each round of this size, which bounds what is resident twice.
+constexpr std::size_t kRoundBytes = std::size_t{16} << 20;
+
+// Inputs that are transposed at a time: their part of a panel stays in the first-level cache.
+constexpr int kPackDepth = 128;
+
+std::int64_t outputs_of(const HostTensor& part, bool transposed) {
+  return transposed ? part.cols : part.rows;
+}
+
+int checked_dimension(std::int64_t size) {
+  if (size < 1 || size > kMaxDimension) {
+    throw Error("a weight matrix has a dimension of " + std::to_string(size) +
+                "; it must be from 1 to " + std::to_string(kMaxDimension));
+  }
+  return static_cast<int>(size);
+}
+
+int count_outputs(const MatrixSource& source) {
+  std::int64_t outputs = 0;
+  for (const HostTensor& part : source.parts) outputs += outputs_of(part, source.transposed);
+  return checked_dimension(outputs);
+}
+
+int count_inputs(const MatrixSource& source) {
+  expect(!source.parts.empty(), "a matrix has a part");
+  const std::int64_t inputs = outputs_of(source.parts.front(), !source.transposed);
+  for (const HostTensor& part : source.parts) {
+    expect(outputs_of(part, !source.transposed) == inputs, "a matrix's parts have equal inputs");
+  }
+  return checked_dimension(inputs);
+}
+
+DType common_type(const MatrixSource& source) {
+  const DType first = source.parts.front().type;
+  const auto same = [&](const HostTensor& part) { return part.type == first; };
+  return std::ranges::all_of(source.parts, same) ? first : DType::kF32;
+}
+
+float read_float(const std::byte* from, DType type) {
+  if (type == DType::kF32) {
+    float value = 0;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+  std::uint16_t bits = 0;
+  std::memcpy(&bits, from, sizeof bits);
+  if (type == DType::kBF16) return std::bit_cast<float>(std::uint32_t{bits} << 16);
+
+  // Moved into an fp32's fields, an f16 is too small by the difference of the exponent biases.
+  const std::uint32_t fields = (bits & 0x7FFFU) << 13;
+  const float size = (bits & 0x7C00U) == 0x7C00U ? std::bit_cast<float>(fields | 0x7F800000U)
+                                                 : std::bit_cast<float>(fields) * 0x1p112F;
+  return (bits & 0x8000U) != 0 ? -size : size;
+}
+
+template <std::size_t Bytes>
+void copy_strided(const std::byte* from, std::size_t from_step, std::byte* to, std::size_t to_step,
+                  int count) {
+#pragma GCC unroll 8
+  for (int i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, Bytes);
+}
+
+// Reports what packing the outputs in `packed` has read for the last time.
+void report_consumed(const MatrixSource& source, Range packed) {
+  std::int64_t first = 0;
+  for (const HostTensor& part : source.parts) {
+    const std::int64_t count = outputs_of(part, source.transposed);
+    const std::int64_t begin = std::max<std::int64_t>(packed.begin - first, 0);
+    const std::int64_t end = std::min(packed.end - first, count);
+    first += count;
+    if (begin >= end) continue;
+    const std::size_t row_bytes = part.cols * size_of(part.type);
+    if (!source.transposed) {
+      source.consumed({part.data + begin * row_bytes, (end - begin) * row_bytes});
+    } else if (end == count) {
+      source.consumed({part.data, part.rows * row_bytes});
+    }
+  }
+}
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(const MatrixSource& source, PanelShape shape, WeightArena& arena,
+                           ThreadPool& pool)
+    : Matrix(count_outputs(source), count_inputs(source)),
+      shape_(shape),
+      type_(common_type(source)),
+      weights_(arena.take(panels() * panel_bytes())) {
+  if (!source.bias.empty()) {
+    expect(std::ssize(source.bias) == outputs(), "a bias has one value an output");
+    bias_.resize(static_cast<std::size_t>(panels()) * shape_.width);
+    std::ranges::copy(source.bias, bias_.begin());
+  }
+  const int round = std::max(static_cast<int>(kRoundBytes / panel_bytes()), pool.threads());
+  for (int first = 0; first < panels(); first += round) {
+    const int count = std::min(round, panels() - first);
+    pool.for_each_row(count, std::int64_t{shape_.width} * depth(),
+                      [&](int i) { pack_panel(source, first + i); });
+    if (source.consumed) {
+      report_consumed(source, {first * shape_.width, (first + count) * shape_.width});
+    }
+  }
+}
+
+// Two vectors of bf16 are interleaved, so that one load, a shift and a mask widen both.
+int PackedMatrix::slot_of(int output) const {
+  const int column = output % shape_.width;
+  if (type_ != DType::kBF16) return column;
+  const int in_pair = column % (2 * shape_.lanes);
+  return column - in_pair + 2 * (in_pair % shape_.lanes) + in_pair / shape_.lanes;
+}
+
+void PackedMatrix::pack_panel(const MatrixSource& source, int index) {
+  const std::size_t element = size_of(type_);
+  const std::size_t to_step = element * shape_.width;
+  const int end = std::min((index + 1) * shape_.width, outputs());
+  for (int input = 0; input < inputs(); input += kPackDepth) {
+    const int count = std::min(kPackDepth, inputs() - input);
+    const HostTensor* part = source.parts.data();
+    std::int64_t row = std::int64_t{index} * shape_.width;
+    for (int output = index * shape_.width; output < end; ++output, ++row) {
+      while (row >= outputs_of(*part, source.transposed)) {
+        row -= outputs_of(*part++, source.transposed);
+      }
+      const std::size_t size = size_of(part->type);
+      const std::size_t from_step = source.transposed ? size * part->cols : size;
+      const std::byte* from =
+          part->data + row * (source.transposed ? size : size * part->cols) + input * from_step;
+      std::byte* to =
+          weights_.get() + index * panel_bytes() + input * to_step + slot_of(output) * element;
+      if (element == 2) {
+        copy_strided<2>(from, from_step, to, to_step, count);
+      } else if (size == 4) {
+        copy_strided<4>(from, from_step, to, to_step, count);
+      } else {
+        for (int i = 0; i < count; ++i) {
+          const float value = read_float(from + i * from_step, part->type);
+          std::memcpy(to + i * to_step, &value, sizeof value);
+        }
+      }
+    }
+  }
+}
+
+void PackedMatrix::read_row(int output, float scale, bool accumulate, float* out) const {
+  const std::byte* from = panel(output / shape_.width) + slot_of(output) * size_of(type_);
+  const std::size_t step = size_of(type_) * shape_.width;
+  for (int i = 0; i < inputs(); ++i) {
+    const float value = scale * read_float(from + i * step, type_);
+    out[i] = accumulate ? out[i] + value : value;
+  }
+}
+
+}  // namespace oriel::cpu
