@@ -16,6 +16,9 @@ function(oriel_library name)
   endif()
 endfunction()
 
-add_custom_target(check_layers
+# It reruns only when a file that it read has changed, so that an idle build has nothing to do.
+add_custom_command(OUTPUT layers.checked DEPFILE layers.d
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_LIST_DIR}/layers.cmake
+  DEPENDS ${CMAKE_CURRENT_LIST_DIR}/layers.cmake
   COMMENT "Checking that each folder includes only what it may")
+add_custom_target(check_layers DEPENDS layers.checked)

@@ -7,6 +7,8 @@ else()
   oriel_library(catch USES Catch2::Catch2WithMain)
 endif()
 
+add_custom_target(unit_tests)
+
 # oriel_test(NAME SOURCES ... USES ... [OPTIMIZE])
 #
 # Defines the program NAME_test and registers it. Test code is compiled without optimisation, which
@@ -19,6 +21,7 @@ function(oriel_test name)
     target_compile_options(${name}_test PRIVATE -O0)
   endif()
   add_test(NAME ${name} COMMAND ${name}_test)
+  add_dependencies(unit_tests ${name}_test)
 endfunction()
 
 foreach(folder IN ITEMS support emulator ${ORIEL_LAYERS} models/hub)

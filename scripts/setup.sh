@@ -1,0 +1,111 @@
+# shellcheck shell=bash
+# The set-up that the other scripts share. Each step does nothing, and says nothing, once it is done.
+
+root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+say() { echo "oriel: $*" >&2; }
+
+fail() {
+  say "$@"
+  exit 1
+}
+
+# Prints the packages of one group: build, test or lint.
+packages_for() {
+  # Debian 12's default Boost is 1.74, which is too old.
+  local boost=""
+  if grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then boost=1.81; fi
+  case $1 in
+    build)
+      echo ca-certificates ccache cmake g++ ninja-build pkg-config "libboost$boost-dev" \
+        libcli11-dev libcurl4-openssl-dev libfmt-dev libhwy-dev libpcre2-dev libspdlog-dev \
+        libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+      ;;
+    test) echo catch2 "libboost-context$boost-dev" openssl python3-venv ;;
+    lint) echo clang-format-19 clang-tidy-19 git shellcheck ;;
+  esac
+}
+
+# install_packages GROUP...
+install_packages() {
+  local group package installed wanted=() missing=() sudo=()
+  for group; do read -ra wanted <<<"${wanted[*]} $(packages_for "$group")"; done
+  if ! command -v apt-get >/dev/null; then
+    [[ -f $root/build/build.ninja ]] ||
+      say "this system has no apt-get; install its equivalents of: ${wanted[*]}"
+    return 0
+  fi
+  installed=$(dpkg-query -Wf '${db:Status-Status}:${Package}\n' "${wanted[@]}" 2>/dev/null || true)
+  for package in "${wanted[@]}"; do
+    [[ $'\n'$installed$'\n' == *$'\n'"installed:$package"$'\n'* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null ||
+      fail "packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}"
+    sudo=(sudo)
+  fi
+  say "installing with ${sudo[*]}${sudo[*]:+ }apt-get: ${missing[*]}"
+  local apt=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=3
+    -o DPkg::Lock::Timeout=300)
+  # One broken third-party source fails the update, though all that we need may be there.
+  "${apt[@]}" update >&2 || say "apt-get update failed; trying with the package lists at hand"
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+    fail "could not install: ${missing[*]}"
+}
+
+# Makes .venv hold requirements-dev.txt.
+install_python_tools() {
+  local venv=$root/.venv requirements=$root/requirements-dev.txt
+  if ! "$venv/bin/uv" --version &>/dev/null; then
+    say "installing the Python oracles and tools into .venv (several GB, most of it PyTorch)"
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+      fail "the tests need Python 3.11 or later, but python3 is $(python3 --version)"
+    python3 -m venv "$venv"
+    "$venv/bin/python" -m pip install --quiet "$(grep '^uv==' "$requirements")"
+  fi
+  UV_HTTP_TIMEOUT=${UV_HTTP_TIMEOUT:-300} "$venv/bin/uv" pip install --quiet --system-certs \
+    --python "$venv/bin/python" --requirements "$requirements"
+}
+
+# The PCI bus is asked too, because a card without a driver is still a card.
+has_nvidia_card() {
+  [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]] && return 0
+  local device
+  for device in /sys/bus/pci/devices/*; do
+    [[ -r $device/vendor && $(<"$device/vendor") == 0x10de && $(<"$device/class") == 0x03* ]] &&
+      return 0
+  done
+  return 1
+}
+
+# Looks where cmake/cuda.cmake looks, and asks for the same version.
+has_nvcc() {
+  local path=${CUDA_HOME:+$CUDA_HOME/bin:}${CUDA_PATH:+$CUDA_PATH/bin:}$PATH:/usr/local/cuda/bin
+  [[ $(PATH=$path "${CUDACXX:-nvcc}" --version 2>/dev/null) =~ release\ ([0-9]+) ]] &&
+    ((BASH_REMATCH[1] >= 12))
+}
+
+# configure [NAME=VALUE...]
+#
+# Gives build/ these CMake settings and keeps its others. A new one starts without CUDA, which
+# takes minutes to compile.
+configure() {
+  local setting current=true settings=("$@")
+  if [[ -f $root/build/build.ninja ]]; then
+    for setting; do
+      grep -qx "${setting%%=*}:[A-Z]*=${setting#*=}" "$root/build/CMakeCache.txt" || current=false
+    done
+    if $current; then return 0; fi
+  else
+    settings=(ORIEL_CUDA=OFF "$@")
+  fi
+  say "configuring build/ with ${settings[*]}"
+  (cd "$root" && cmake --preset release "${settings[@]/#/-D}" >&2) || {
+    # The failed run has saved its settings, so the next would take them for working ones.
+    rm -f "$root/build/build.ninja"
+    fail "CMake could not configure the build"
+  }
+}
