@@ -119,12 +119,16 @@ ModelConfig ModelConfig::read(const std::filesystem::path& file) {
   return parse(text, file.string());
 }
 
+std::string standard_json(std::string_view text) {
+  const bool little_endian = text.starts_with("\xff\xfe");
+  return little_endian || text.starts_with("\xfe\xff")
+             ? quote_non_finite(utf16_to_ascii(text, little_endian))
+             : quote_non_finite(text);
+}
+
 ModelConfig ModelConfig::parse(std::string_view text, const std::string& file_name) {
   reject_lfs_pointer(text, file_name);
-  const bool little_endian = text.starts_with("\xff\xfe");
-  const std::string standard = little_endian || text.starts_with("\xfe\xff")
-                                   ? quote_non_finite(utf16_to_ascii(text, little_endian))
-                                   : quote_non_finite(text);
+  const std::string standard = standard_json(text);
   auto values = std::make_shared<json>();
   try {
     *values = json::parse(standard);

@@ -57,6 +57,9 @@ class ModelConfig {
 // Text from a file, quoted, escaped and cut short, so that a message stays one line.
 std::string printable(std::string_view text);
 
+// What Python and editors write, with NaN or Infinity or in UTF-16, as standard JSON.
+std::string standard_json(std::string_view text);
+
 // Throws Error if `contents` is the stub that git leaves in place of a large file.
 void reject_lfs_pointer(std::string_view contents, const std::string& file_name);
 

@@ -16,4 +16,5 @@ oriel_library(text
     tokenizer/unicode_versions.cpp
     tokenizer/vocabulary.cpp
     utf8.cpp
-  PRIVATE_USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)
+  PRIVATE_USES
+    oriel_model_config fmt::fmt nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)

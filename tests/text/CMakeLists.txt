@@ -1,2 +1,4 @@
+oriel_test(text SOURCES streaming_test.cpp tokenizer_test.cpp USES oriel_text fmt::fmt)
+
 add_executable(tokenizer_probe tokenizer_probe.cpp)
 target_link_libraries(tokenizer_probe PRIVATE oriel_text)

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "config/error.h"
+#include "config/model_config.h"
 #include "text/tokenizer/components.h"
 #include "text/tokenizer/json_file.h"
 
@@ -45,6 +46,10 @@ TokenizerJson read_file(const fs::path& path) {
   if (!std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text))) {
     throw Error("cannot read it: " + std::generic_category().message(errno));
   }
+  reject_lfs_pointer(text, "it");
+  // Rewriting tens of megabytes would slow start-up, and tokenizer.json has no infinite numbers.
+  const bool standard = path.filename() == "tokenizer.json" && text.starts_with('{');
+  if (!standard) text = standard_json(text);
   return TokenizerJson::parse(text);
 }
 
@@ -155,6 +160,26 @@ void add_configured_tokens(const Json& config, TokenizerDescription& description
   }
 }
 
+// Llama 2's tokenizer.json opens every stretch between added tokens with a space, which is not how
+// the model was trained. Unless `legacy` is set, transformers opens only the text with one.
+void apply_llama_settings(const Json& config, TokenizerDescription& description) {
+  const Json& name = member(config, "tokenizer_class");
+  const std::vector<Normalizer::Step>& steps = description.normalizer.steps;
+  if ((name != "LlamaTokenizer" && name != "LlamaTokenizerFast") ||
+      member(config, "legacy") == true || steps.empty() ||
+      !std::holds_alternative<Normalizer::Prepend>(steps.front())) {
+    return;
+  }
+  const bool opens_with_space = member(config, "add_prefix_space") != false;
+  description.normalizer = {};
+  description.pre_tokenizer = read_pre_tokenizer({{"type", "Metaspace"},
+                                                  {"replacement", "▁"},
+                                                  {"add_prefix_space", opens_with_space},
+                                                  {"prepend_scheme", "first"},
+                                                  {"split", false}});
+  description.decoder.opening_spaces = opens_with_space ? 1 : 0;
+}
+
 }  // namespace
 
 TokenizerDescription TokenizerDescription::load(const fs::path& folder) {
@@ -171,8 +196,11 @@ TokenizerDescription TokenizerDescription::load(const fs::path& folder) {
 
   const fs::path config_path = folder / "tokenizer_config.json";
   if (fs::exists(config_path, ignored)) {
-    within(config_path.string(),
-           [&] { add_configured_tokens(read_file(config_path).root, description); });
+    within(config_path.string(), [&] {
+      const Json config = read_file(config_path).root;
+      add_configured_tokens(config, description);
+      apply_llama_settings(config, description);
+    });
   }
   return description;
 }

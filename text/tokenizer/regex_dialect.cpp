@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "config/error.h"
 #include "text/tokenizer/unicode_versions.h"
@@ -38,6 +39,7 @@ class Translator {
 
   std::string translate() && {
     while (!rest_.empty()) {
+      if (caseless_.back()) refuse_full_folding();
       if (rest_.starts_with('\\') && rest_.size() > 1) {
         escape();
       } else if (class_depth_ > 0) {
@@ -52,6 +54,20 @@ class Translator {
  private:
   [[noreturn]] void refuse(std::string_view construct) const {
     throw Error(fmt::format("{:?} in the regex {:?} is not supported", construct, source_));
+  }
+
+  // Ignoring case, Oniguruma lets one character match several, as ß does "ss", and PCRE2 does not.
+  // ASCII letters outside these pairs are safe, and they are all that contractions need.
+  void refuse_full_folding() const {
+    std::string pair(rest_.substr(0, 2));
+    for (char& byte : pair)
+      byte = static_cast<char>(std::tolower(static_cast<unsigned char>(byte)));
+    const bool ligature = class_depth_ == 0 && (pair == "ss" || pair == "st" || pair == "ff" ||
+                                                pair == "fi" || pair == "fl");
+    const bool wide_set = pair == "\\p" || pair == "\\x" || pair == "\\u" ||
+                          rest_.starts_with("\\S") || rest_.starts_with("\\D");
+    if (ligature || wide_set) refuse(fmt::format("ignoring the case of {}", rest_.substr(0, 2)));
+    if (static_cast<unsigned char>(rest_[0]) >= 0x80) refuse("ignoring case outside ASCII");
   }
 
   std::string_view take(std::size_t length) {
@@ -129,19 +145,27 @@ class Translator {
     } else if (rest_.starts_with("}+")) {
       refuse("{n,m}+");  // Possessive to PCRE2, but a repeat of a repeat to Oniguruma.
     } else {
+      if (rest_.starts_with('(')) open_group("(");
+      if (rest_.starts_with(')') && caseless_.size() > 1) caseless_.pop_back();
       out_ += take(1);
     }
+  }
+
+  void open_group(std::string_view opening) {
+    caseless_.push_back(opening == "(?i:" || (opening != "(?-i:" && caseless_.back()));
   }
 
   void group() {
     for (const std::string_view opening : {"(?:", "(?i:", "(?-i:", "(?=", "(?!", "(?<", "(?>"}) {
       if (rest_.starts_with(opening)) {
+        open_group(opening);
         out_ += take(opening.size());
         return;
       }
     }
     // Further in, a bare option takes in the alternatives after it differently.
     if (!out_.empty() || !rest_.starts_with("(?i)")) refuse(rest_.substr(0, 3));
+    caseless_.back() = true;
     out_ += take(4);
   }
 
@@ -149,6 +173,7 @@ class Translator {
   std::string_view rest_;
   std::string out_;
   int class_depth_ = 0;
+  std::vector<bool> caseless_{false};  // For the whole regex, then for each open group.
 };
 
 }  // namespace
