@@ -6,8 +6,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-using Catch::Approx;                       // NOLINT(misc-unused-using-decls)
-using Catch::Matchers::ContainsSubstring;  // NOLINT(misc-unused-using-decls)
+using Catch::Approx;
+using Catch::Matchers::ContainsSubstring;
 #else
 #include <catch2/catch.hpp>
 inline auto ContainsSubstring(const std::string& part) { return Catch::Matchers::Contains(part); }
