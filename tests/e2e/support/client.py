@@ -51,6 +51,12 @@ class Client:
     def complete(self, prompt: Any, **fields: Any) -> Any:
         return self.post("/v1/completions", {"model": "test", "prompt": prompt, **fields})
 
+    def fingerprint(self, prompt: Any, **fields: Any) -> list[Any]:
+        """Each choice's tokens and logprobs. They round-trip, so equal values are equal bits."""
+        usual = {"max_tokens": 8, "temperature": 0, "ignore_eos": True, "logprobs": 3}
+        choices = self.complete(prompt, return_token_ids=True, **usual | fields)["choices"]
+        return [(choice["token_ids"], choice["logprobs"]) for choice in choices]
+
     def stream(self, prompt: Any, **fields: Any) -> Iterator[Any]:
         """Yields a streamed completion's chunks. Closing the generator closes the connection."""
         body = {"model": "test", "prompt": prompt, "stream": True, **fields}

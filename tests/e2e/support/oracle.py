@@ -1,23 +1,24 @@
-"""transformers in fp32, and how far a server's answers lie from it."""
+"""transformers in fp32, and how far a server's answers lie from it.
 
+Its scores are kept under .cache/, named by all that they depend on, so torch is imported only for
+a checkpoint or a sequence that is new.
+"""
+
+import functools
+import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .client import Client
+from .store import stored_folder
 
 
 class Oracle:
     def __init__(self, folder: Path) -> None:
-        import torch
-        import transformers
-
-        transformers.logging.disable_progress_bar()
-        # Only the eager implementation caps attention scores.
-        self._model = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="eager"
-        )
+        self._folder = Path(folder)
 
     def logits(self, tokens: Sequence[int]) -> Any:
         """A tensor whose row i is for the token that follows tokens[i]."""
@@ -25,6 +26,37 @@ class Oracle:
 
         with torch.no_grad():
             return self._model(input_ids=torch.tensor([list(tokens)]), use_cache=False).logits[0]
+
+    def scores(self, tokens: Sequence[int]) -> tuple[list[float], list[float]]:
+        """For each token but the first: its logprob, and the likeliest token's in its place."""
+
+        def write(folder: Path) -> None:
+            rows = self.logits(tokens).log_softmax(-1)[:-1]
+            own = rows[range(len(rows)), list(tokens[1:])]
+            (folder / "scores.json").write_text(json.dumps([own.tolist(), rows.amax(-1).tolist()]))
+
+        weights = [path.stat() for path in sorted(self._folder.glob("*.safetensors"))]
+        inputs = [
+            Path(__file__).read_text(),
+            (self._folder / "config.json").read_bytes().hex(),
+            [(file.st_ino, file.st_size, file.st_mtime_ns) for file in weights],
+            list(tokens),
+        ]
+        own, best = json.loads((stored_folder("oracle", inputs, write) / "scores.json").read_text())
+        return own, best
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        import torch
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        # Its threads spin while they wait for each other, which on a busy machine is very slow.
+        torch.set_num_threads(1)
+        # Only the eager implementation caps attention scores.
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            self._folder, dtype=torch.float32, attn_implementation="eager"
+        )
 
 
 @dataclass(frozen=True)
@@ -45,8 +77,6 @@ def disagreement(
     client: Client, oracle: Oracle, prompt: Sequence[int], new_tokens: int = 16
 ) -> Disagreement:
     """Scores the prompt and continues it greedily, which covers both prefill and decode."""
-    import torch
-
     choice = client.complete(
         list(prompt),
         max_tokens=new_tokens,
@@ -60,14 +90,15 @@ def disagreement(
     tokens = [*prompt, *choice["token_ids"]]
     if len(tokens) != len(prompt) + new_tokens:
         raise ValueError(f"asked for {new_tokens} tokens and got {choice['token_ids']}")
-    expected = oracle.logits(tokens).log_softmax(-1)[:-1]
-    chosen = expected.gather(1, torch.tensor(tokens[1:])[:, None])[:, 0]
-    best = expected.max(-1).values
+    own, best = oracle.scores(tokens)
     reported = choice["logprobs"]
-    reported_best = [max(top.values()) for top in reported["top_logprobs"][1:]]
-    regrets = (best - chosen)[len(prompt) - 1 :]
     return Disagreement(
-        logprob=float((torch.tensor(reported["token_logprobs"][1:]) - chosen).abs().max()),
-        top_logprob=float((torch.tensor(reported_best) - best).abs().max()),
-        greedy=float(regrets.max()) if new_tokens else 0.0,
+        logprob=_widest_gap(reported["token_logprobs"][1:], own),
+        top_logprob=_widest_gap([max(top.values()) for top in reported["top_logprobs"][1:]], best),
+        greedy=_widest_gap(own[len(prompt) - 1 :], best[len(prompt) - 1 :]),
     )
+
+
+def _widest_gap(first: Sequence[float], second: Sequence[float]) -> float:
+    gaps = [abs(a - b) for a, b in zip(first, second, strict=True)]
+    return math.inf if any(map(math.isnan, gaps)) else max(gaps, default=0.0)

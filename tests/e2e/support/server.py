@@ -74,6 +74,11 @@ class Server(Client):
         file = self._log.fileno()
         return os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
 
+    def peak_memory(self) -> int:
+        """The most bytes that have been resident at once, mapped files included."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
     def stop(self) -> int:
         """Sends SIGTERM, waits, and returns the exit status."""
         self.process.terminate()

@@ -5,18 +5,14 @@ far outside any tolerance. A checkpoint is kept under .cache/, named by all that
 torch is imported only to write a new one. Treat the folders as read-only.
 """
 
-import hashlib
-import importlib.metadata
 import itertools
 import json
 import random
-import shutil
 import string
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from .server import REPOSITORY
+from .store import stored_folder
 
 VOCAB_SIZE = 384
 BOS_TOKEN, BOS_ID = "<|begin|>", 382
@@ -71,25 +67,12 @@ def tiny_checkpoint(
     tiny_checkpoint("gemma2", sliding_window=128, max_position_embeddings=32768)
     """
     recipe = (family, FAMILIES[family] | config, dtype, max_shard_size, multimodal)
-    versions = [importlib.metadata.version(name) for name in ("torch", "transformers")]
-    inputs = json.dumps([recipe, versions, Path(__file__).read_text()], sort_keys=True)
-    digest = hashlib.sha256(inputs.encode()).hexdigest()[:12]
-    folder = REPOSITORY / ".cache" / "tiny-checkpoints" / f"{family}-{digest}"
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=folder.parent))
-    try:
-        _write_model(draft, *recipe)
-        _write_tokenizer(draft)
-        draft.rename(folder)
-    except OSError:
-        # Another process may have finished the same checkpoint first.
-        if not folder.exists():
-            raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    return folder
+
+    def write(folder: Path) -> None:
+        _write_model(folder, *recipe)
+        _write_tokenizer(folder)
+
+    return stored_folder(family, [recipe, Path(__file__).read_text()], write)
 
 
 def random_tokens(length: int, seed: int = 0) -> list[int]:
@@ -104,6 +87,7 @@ def _write_model(
     import transformers
 
     transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)
     values = json.loads(json.dumps(values))  # transformers edits nested settings in place.
     if multimodal:
         config = transformers.Gemma3Config(
