@@ -9,7 +9,7 @@ import pytest
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 STAND_INS = {
-    "dpkg-query": 'shift 2; for p; do grep -qsx -- "$p" "$HOME/missing" || echo "installed:$p"; done',
+    "dpkg-query": 'shift 2; for p; do grep -qsx "$p" "$HOME/missing" || echo "installed:$p"; done',
     "apt-get": '[[ $* != *install* ]] || rm "$HOME/missing"',
     "sudo": '"$@"',
     "nvidia-smi": "exit 9",
