@@ -11,6 +11,7 @@ oriel_library(server
     mailbox.cpp
     openai_fields.cpp
     operations.cpp
+    quota.cpp
     routes.cpp
     server.cpp
     token_text.cpp

@@ -78,8 +78,24 @@ ApiError refusal(const error_code& error) {
   return {400, fmt::format("The request is not valid HTTP/1.1: {}.", error.message())};
 }
 
+void check_encodings(const Parser& parser) {
+  const auto& header = parser.get();
+  // The parser takes such a request to have no body, and would read its body as the next request.
+  if (const std::string_view coding = header[http::field::transfer_encoding];
+      header.count(http::field::transfer_encoding) > 0 && !beast::iequals(coding, "chunked")) {
+    throw ApiError(400,
+                   fmt::format("Transfer-Encoding must be chunked, not '{}'.", excerpt(coding)));
+  }
+  if (const std::string_view coding = header[http::field::content_encoding];
+      !coding.empty() && !beast::iequals(coding, "identity")) {
+    throw ApiError(415, fmt::format("The body has the Content-Encoding '{}'. Send it uncompressed.",
+                                    excerpt(coding)));
+  }
+}
+
 // One request and its response.
 struct Exchange {
+  Share body_share;
   HttpRequest request;
   Response response;
   Connection::Clock::time_point began;
@@ -133,7 +149,7 @@ class HttpConnection final : public Connection,
  private:
   // Returns whether the connection can take another request.
   awaitable<bool> exchange() {
-    Exchange exchange;
+    Exchange exchange{.body_share = Share(service_.quotas.body_bytes)};
     bool refused = false;
     try {
       const bool arrived = co_await read(exchange);
@@ -145,6 +161,7 @@ class HttpConnection final : public Connection,
     }
 
     if (refused) {
+      exchange.body_share.resize(0);
       co_await send(exchange, true);
     } else {
       co_await answer(exchange);
@@ -152,7 +169,8 @@ class HttpConnection final : public Connection,
     log_exchange(exchange.request, exchange.response, Clock::now() - exchange.began,
                  socket_.is_open());
     if (refused) co_await linger();
-    co_return exchange.keep_alive&& socket_.is_open() && !shutdown_;
+    const bool again = exchange.keep_alive && socket_.is_open() && !shutdown_;
+    co_return again;
   }
 
   // Returns false if the client leaves or runs out of time, and throws if it breaks a rule.
@@ -177,6 +195,7 @@ class HttpConnection final : public Connection,
     exchange.request.path = path_of(message.target());
     exchange.keep_alive = message.keep_alive();
     exchange.chunked = message.version() >= 11;
+    check_encodings(parser);
 
     if (!parser.is_done() && exchange.chunked &&
         beast::iequals(message[http::field::expect], "100-continue")) {
@@ -184,6 +203,9 @@ class HttpConnection final : public Connection,
     }
     const Clock::time_point whole_body = Clock::now() + timeouts_.body;
     while (!parse(parser, &Parser::is_done)) {
+      // Only bytes that have come count, so a promised length holds nothing.
+      const std::size_t received = message.body().size();
+      if (received > Workers::kLargeBody) exchange.body_share.resize(received);
       deadline_ = std::min(whole_body, Clock::now() + timeouts_.stall);
       const bool more = co_await fill(kBodyRead);
       if (!more) co_return false;
@@ -243,6 +265,7 @@ class HttpConnection final : public Connection,
       respond(service_, request, response);
     }
     std::string().swap(request.body);
+    exchange.body_share.resize(0);
 
     if (response.pending) {
       co_await follow(exchange);

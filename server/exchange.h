@@ -9,6 +9,7 @@
 
 #include "scheduler/engine.h"
 #include "server/api_error.h"
+#include "server/quota.h"
 #include "server/served_model.h"
 #include "text/tokenizer.h"
 
@@ -19,6 +20,7 @@ struct Service {
   const ServedModel& model;
   const Tokenizer& tokenizer;
   Engine& engine;
+  Quotas& quotas;
   std::int64_t started;  // In Unix seconds.
 };
 

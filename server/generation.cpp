@@ -79,6 +79,8 @@ class Generation final : public Pending {
   Generation(const Service& service, GenerationRequest request, std::unique_ptr<ReplyWriter> writer,
              Wake wake)
       : engine_(service.engine),
+        choices_share_(service.quotas.choices),
+        prompt_tokens_share_(service.quotas.prompt_tokens),
         request_(std::move(request)),
         writer_(std::move(writer)),
         prompts_(request_.prompts.size()),
@@ -95,6 +97,8 @@ class Generation final : public Pending {
     choices_.assign(prompts_.size() * request_.n, Choice{text});
     unfinished_ = choices_.size();
     for (const auto& prompt : request_.prompts) usage_.prompt_tokens += std::ssize(prompt);
+    choices_share_.resize(choices_.size());
+    prompt_tokens_share_.resize(usage_.prompt_tokens * request_.n);
     if (request_.repeats_prompts) prompt_tokens_to_write_ = usage_.prompt_tokens * request_.n;
     submit(all_stop_tokens(request_, service.model));
   }
@@ -225,6 +229,8 @@ class Generation final : public Pending {
   }
 
   Engine& engine_;
+  Share choices_share_;
+  Share prompt_tokens_share_;
   const GenerationRequest request_;
   std::unique_ptr<ReplyWriter> writer_;
   std::vector<Prompt> prompts_;

@@ -53,8 +53,8 @@ struct Piece {
 
   Token token = kNoToken;
   const ScoredToken* score = nullptr;  // The token's, if logprobs were asked for.
-  std::string
-      text;  // Whole characters that cannot be part of a stop string. It may lag the tokens.
+  // Whole characters that cannot be part of a stop string. It may lag the tokens.
+  std::string text;
 
   std::optional<FinishReason> finish;  // kStopToken, kConstraint or kLength.
   std::optional<std::string_view> stop_string;

@@ -26,6 +26,8 @@ void check_shape(std::string_view text) {
       in_string = !in_string;
     } else if (in_string) {
       if (byte == '\\') ++i;
+    } else if (byte == '\0') {  // The parser would take it for the end, and ignore the rest.
+      throw bad_request("", fmt::format("The body is not valid UTF-8 JSON: byte {} is NUL.", i));
     } else if (byte == ',') {
       ++values;
     } else if (byte == '[' || byte == '{') {
@@ -59,8 +61,9 @@ std::string describe(const json* value) {
   if (value == nullptr) return "missing";
   if (value->is_object()) return "an object";
   if (value->is_array()) return value->empty() ? "an empty list" : "a list";
-  if (value->is_string())
+  if (value->is_string()) {
     return fmt::format("\"{}\"", excerpt(value->get_ref<const std::string&>()));
+  }
   return value->dump();
 }
 

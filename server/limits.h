@@ -30,6 +30,14 @@ inline constexpr std::size_t kMaxLogprobs = 1 << 23;  // A token's own, and the 
 // How far a stream's reader may fall behind the engine.
 inline constexpr std::size_t kMaxUnreadTokens = 1 << 16;
 
+// Over all clients.
+struct Capacity {
+  std::size_t connections = 8192;       // Further ones wait to be accepted.
+  std::size_t body_bytes = 512 << 20;   // Of large bodies that are not yet parsed.
+  std::size_t choices = 1 << 16;        // Running or waiting.
+  std::size_t prompt_tokens = 1 << 27;  // Of those choices.
+};
+
 struct Timeouts {
   using Duration = std::chrono::milliseconds;
 

@@ -1,7 +1,9 @@
 #include "server/server.h"
 
 #include <fmt/core.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -21,6 +23,15 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr std::chrono::milliseconds kTick{100};
+constexpr std::size_t kSpareDescriptors = 256;
+
+// A shell's usual soft limit of 1024 is too low for a server.
+void allow_descriptors(std::size_t wanted) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
+  limit.rlim_cur = std::min<rlim_t>(wanted, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 tcp::endpoint find_endpoint(asio::io_context& io, const std::string& host, std::uint16_t port) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
@@ -50,8 +61,12 @@ std::string authority(const asio::ip::address& address, std::uint16_t port) {
 
 class Server::Listener {
  public:
-  Listener(const std::string& host, std::uint16_t port, const Timeouts& timeouts)
-      : timeouts_(timeouts), endpoint_(find_endpoint(io_, host, port)) {
+  Listener(const std::string& host, std::uint16_t port, const Timeouts& timeouts,
+           const Capacity& capacity)
+      : timeouts_(timeouts),
+        max_connections_(capacity.connections),
+        quotas_(capacity),
+        endpoint_(find_endpoint(io_, host, port)) {
     try {
       acceptor_.open(endpoint_.protocol());
       acceptor_.set_option(tcp::acceptor::reuse_address(true));
@@ -69,6 +84,7 @@ class Server::Listener {
   }
 
   [[nodiscard]] const tcp::endpoint& endpoint() const { return endpoint_; }
+  Quotas& quotas() { return quotas_; }
 
   void run(const Service& service, const std::function<void()>& ready) {
     Workers workers;
@@ -94,6 +110,7 @@ class Server::Listener {
 
  private:
   void accept() {
+    if (connections_.size() >= max_connections_) return;  // tick() sees when there is room.
     accepting_ = true;
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       accepting_ = false;
@@ -135,6 +152,8 @@ class Server::Listener {
   }
 
   const Timeouts timeouts_;
+  const std::size_t max_connections_;
+  Quotas quotas_;
   asio::io_context io_{1};
   tcp::endpoint endpoint_;
   tcp::acceptor acceptor_{io_};
@@ -147,8 +166,11 @@ class Server::Listener {
   Workers* workers_ = nullptr;
 };
 
-Server::Server(const std::string& host, std::uint16_t port, const Timeouts& timeouts)
-    : listener_(std::make_unique<Listener>(host, port, timeouts)) {}
+Server::Server(const std::string& host, std::uint16_t port, const Timeouts& timeouts,
+               const Capacity& capacity)
+    : listener_(std::make_unique<Listener>(host, port, timeouts, capacity)) {
+  allow_descriptors(capacity.connections + kSpareDescriptors);
+}
 
 Server::~Server() = default;
 
@@ -162,7 +184,7 @@ std::string Server::url() const {
 
 void Server::run(const ServedModel& model, const Tokenizer& tokenizer, Engine& engine,
                  const std::function<void()>& ready) {
-  listener_->run({model, tokenizer, engine, std::time(nullptr)}, ready);
+  listener_->run({model, tokenizer, engine, listener_->quotas(), std::time(nullptr)}, ready);
 }
 
 void Server::stop() { listener_->stop(); }

@@ -17,7 +17,8 @@ namespace oriel {
 class Server {
  public:
   // `host` is an IPv4 or IPv6 address or a name. Port 0 takes any free port. Throws Error.
-  Server(const std::string& host, std::uint16_t port, const Timeouts& timeouts = {});
+  Server(const std::string& host, std::uint16_t port, const Timeouts& timeouts = {},
+         const Capacity& capacity = {});
   ~Server();
 
   [[nodiscard]] std::uint16_t port() const;

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from tests.e2e.support import real
+from tests.e2e.support.scripted import write_scripted_checkpoint
 from tests.e2e.support.server import Server
 
 
@@ -37,3 +38,16 @@ def smollm2() -> Path:
 @pytest.fixture(scope="session")
 def gpt2() -> Path:
     return _real_or_skip(real.GPT2)
+
+
+@pytest.fixture(scope="session")
+def scripted_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return write_scripted_checkpoint(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="session")
+def scripted(scripted_folder: Path) -> Iterator[Server]:
+    """One server of the scripted model, which tests leave idle."""
+    flags = ["--served-model-name", "org/scripted", "--threads", 1, "--kv-cache-size", "256MiB"]
+    with Server(scripted_folder, *flags) as server:
+        yield server

@@ -1,0 +1,1 @@
+oriel_test(server SOURCES server_test.cpp USES oriel_server fmt::fmt)

@@ -1,0 +1,214 @@
+// What the end-to-end tests cannot arrange: short timeouts, small capacities, and an engine that is
+// held between steps or fails.
+#include "server/server.h"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <future>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+#include "tests/support/catch.h"
+#include "tests/text/small_tokenizer.h"
+
+namespace oriel::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kPatienceMs = 60'000;
+constexpr Position kContext = 1 << 14;
+constexpr const char* kHealth = "GET /health HTTP/1.1\r\nConnection: close\r\n\r\n";
+
+// Says "hi" for ever. While `held`, a step does not end.
+struct HeldRunner final : Runner {
+  void run(const StepPlan& plan, StepResult& result) override {
+    ++steps;
+    steps.notify_all();
+    held.wait(true);
+    if (fails) throw std::runtime_error("the card fell out");
+    result.tokens.clear();
+    for (const Chunk& chunk : plan.chunks) {
+      if (chunk.samples) result.tokens.push_back({.token = kSpaceHi});
+    }
+  }
+
+  void release() {
+    held = false;
+    held.notify_all();
+  }
+
+  std::atomic<int> steps = 0;
+  std::atomic<bool> held = true;
+  std::atomic<bool> fails = false;
+};
+
+struct Rig {
+  explicit Rig(const Timeouts& timeouts = {}, const Capacity& capacity = {})
+      : server("127.0.0.1", 0, timeouts, capacity) {}
+
+  ~Rig() {
+    runner.release();
+    server.stop();
+  }
+
+  const Tokenizer tokenizer = Tokenizer::parse(small_tokenizer_json());
+  const ServedModel model{.name = "m", .vocab_size = tokenizer.size(), .max_seq_len = kContext};
+  HeldRunner runner;
+  Engine engine{{.cache = {.groups = {Group{}}, .blocks = 1 << 16}, .max_seq_len = kContext},
+                runner};
+  Server server;
+  std::future<void> serving =
+      std::async(std::launch::async, [this] { server.run(model, tokenizer, engine); });
+};
+
+class Peer {
+ public:
+  Peer(const Rig& rig, const std::string& request) : socket_(::socket(AF_INET, SOCK_STREAM, 0)) {
+    const sockaddr_in address{.sin_family = AF_INET,
+                              .sin_port = htons(rig.server.port()),
+                              .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    REQUIRE(::connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
+    REQUIRE(send(request));
+  }
+  Peer(const Peer&) = delete;
+  ~Peer() { ::close(socket_); }
+
+  [[nodiscard]] bool send(const std::string& bytes) const {
+    return ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
+  }
+
+  [[nodiscard]] bool hears_within(int milliseconds) const {
+    pollfd watched{.fd = socket_, .events = POLLIN};
+    return ::poll(&watched, 1, milliseconds) > 0;
+  }
+
+  // Until the server closes the connection.
+  [[nodiscard]] std::string read_all() const {
+    std::string bytes;
+    for (std::array<char, 1 << 16> buffer;;) {
+      REQUIRE(hears_within(kPatienceMs));
+      const ssize_t size = ::read(socket_, buffer.data(), buffer.size());
+      if (size <= 0) return bytes;
+      bytes.append(buffer.data(), size);
+    }
+  }
+
+ private:
+  int socket_;
+};
+
+std::string completion(const std::string& fields) {
+  return fmt::format(
+      "POST /v1/completions HTTP/1.1\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{{{}}}",
+      fields.size() + 2, fields);
+}
+
+std::string ask(const Rig& rig, const std::string& request) {
+  return Peer(rig, request).read_all();
+}
+
+template <typename Condition>
+bool comes_true(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatienceMs * 1ms;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(2ms);
+  }
+  return true;
+}
+
+TEST_CASE("health is answered during a step, and a client that leaves then costs no other step") {
+  const std::string stream = GENERATE("true", "false");
+  Rig rig;
+  {
+    const Peer peer(rig, completion(R"("prompt": [1], "n": 3, "stream": )" + stream));
+    rig.runner.steps.wait(0);
+  }
+  // The socket thread learns of the hang-up before it is done with these.
+  for (int i = 0; i < 3; ++i) CHECK_THAT(ask(rig, kHealth), ContainsSubstring("200 OK"));
+  rig.runner.release();
+  REQUIRE(comes_true([&] { return rig.engine.status().running == 0; }));
+  CHECK(rig.engine.status().groups[0].used_pages == 0);
+  CHECK(rig.runner.steps == 1);
+}
+
+TEST_CASE("a client that falls silent is closed") {
+  const std::string half_a_body = completion(R"("prompt": [1])").substr(0, 80);
+  CHECK(ask(Rig({.idle = 1ms}), "").empty());
+  CHECK(ask(Rig({.header = 1ms}), "GET /hea").empty());
+  CHECK(ask(Rig({.stall = 1ms}), half_a_body).empty());
+}
+
+TEST_CASE("a body that trickles in is closed") {
+  const Rig rig({.body = 50ms});
+  const Peer peer(rig, "POST /tokenize HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n");
+  CHECK(comes_true([&] { return !peer.send(" "); }));
+}
+
+TEST_CASE("no timeout runs while a request waits for the engine") {
+  Rig rig({.body = 1ms, .stall = 1ms});
+  const Peer peer(rig, completion(R"("prompt": [1], "max_tokens": 2)"));
+  CHECK_FALSE(peer.hears_within(300));
+  rig.runner.release();
+  CHECK_THAT(peer.read_all(), ContainsSubstring(R"("text":" hi hi")"));
+}
+
+TEST_CASE("a client that stops reading is closed, which makes room for another") {
+  Rig rig({.stall = 1ms}, {.connections = 1});
+  rig.runner.release();
+  const Peer deaf(rig, completion(R"("prompt": [1], "n": 8, "max_tokens": 8000, "stream": true)"));
+  CHECK_THAT(ask(rig, kHealth), ContainsSubstring("200 OK"));
+  CHECK(deaf.read_all().find("[DONE]") == std::string::npos);
+}
+
+TEST_CASE("a connection past the limit waits for one to close") {
+  const Rig rig({}, {.connections = 1});
+  std::optional<Peer> first(std::in_place, rig, "");
+  const Peer second(rig, kHealth);
+  CHECK_FALSE(second.hears_within(200));
+  first.reset();
+  CHECK_THAT(second.read_all(), ContainsSubstring("200 OK"));
+}
+
+TEST_CASE("past the server's capacity a request gets a 429, until others have ended") {
+  Rig rig({}, {.body_bytes = 1 << 20, .choices = 4, .prompt_tokens = 8});
+  const Peer first(rig, completion(R"("prompt": [1, 2], "n": 2)"));
+  rig.runner.steps.wait(0);
+  const auto padded = [](std::size_t size) {
+    return completion(R"("prompt": [1])" + std::string(size, ' '));
+  };
+  const std::string choices = completion(R"("prompt": [1], "n": 4)");
+  const std::string tokens = completion(R"("prompt": [1, 2, 3, 4], "n": 2)");
+  CHECK_THAT(ask(rig, choices), ContainsSubstring("429 Too Many Requests"));
+  CHECK_THAT(ask(rig, tokens), ContainsSubstring("limit of 8 prompt tokens"));
+  CHECK_THAT(ask(rig, padded(2 << 20)), ContainsSubstring("limit of 1048576 bytes"));
+
+  rig.runner.release();
+  CHECK_THAT(first.read_all(), ContainsSubstring("200 OK"));
+  for (const std::string& request : {choices, tokens, padded(1'000'000), padded(1'000'000)}) {
+    CHECK_THAT(ask(rig, request), ContainsSubstring("200 OK"));
+  }
+}
+
+TEST_CASE("when the model fails, requests are told why and the server ends") {
+  Rig rig;
+  const Peer peer(rig, completion(R"("prompt": [1])"));
+  rig.runner.fails = true;
+  rig.runner.release();
+  const std::string response = peer.read_all();
+  CHECK_THAT(response, ContainsSubstring("500 Internal Server Error"));
+  CHECK_THAT(response, ContainsSubstring("the card fell out"));
+  CHECK_THROWS_WITH(rig.serving.get(), "the engine has failed: the card fell out");
+}
+
+}  // namespace
+}  // namespace oriel::test
