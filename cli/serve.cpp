@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "attention/backend.h"
 #include "cli/logging.h"
@@ -56,6 +57,15 @@ Hardware open_hardware(const ServeOptions& options, DType weight_type) {
     }
   }
   return {open_cpu_backend(options.threads), kHostShare};
+}
+
+void warn_of_unused_weights(const Checkpoint& checkpoint) {
+  const std::vector<std::string> names = checkpoint.unused_weights();
+  if (names.empty()) return;
+  spdlog::warn(
+      "config.json does not call for {} of the checkpoint's tensors, such as {}; "
+      "answers may be wrong without them",
+      names.size(), printable(names.front()));
 }
 
 Position requested_length(const ServeOptions& options, const ModelDescription& model) {
@@ -155,6 +165,7 @@ int serve(const ServeOptions& options) {
   auto loading_tokenizer = std::async(std::launch::async, Tokenizer::load, folder);
   std::optional<Checkpoint> checkpoint(folder);
   std::optional<ModelDescription> description = describe(config, *checkpoint);
+  warn_of_unused_weights(*checkpoint);
   const std::string family = description->family;
   PoolLayout layout = plan_pool_layout(description->attention_shapes(), options.page_size);
   const Position length = requested_length(options, *description);

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <fstream>
-#include <iterator>
 #include <nlohmann/json.hpp>
 #include <system_error>
 
@@ -17,6 +17,8 @@ namespace {
 using nlohmann::json;
 
 constexpr std::uintmax_t kMaxFileBytes = 100U << 20;
+constexpr int kMaxDepth = 64;
+constexpr int kMaxValues = 2'000'000;
 
 // JSON has other characters than ASCII only inside strings, where an escape says the same.
 std::string utf16_to_ascii(std::string_view bytes, bool little_endian) {
@@ -30,28 +32,56 @@ std::string utf16_to_ascii(std::string_view bytes, bool little_endian) {
   return ascii;
 }
 
+// Where the string that opens at `quote` ends: one past its closing quote, or the end of the text.
+std::size_t end_of_string(std::string_view text, std::size_t quote) {
+  for (std::size_t i = quote + 1; i < text.size(); i += text[i] == '\\' ? 2 : 1) {
+    if (text[i] == '"') return i + 1;
+  }
+  return text.size();
+}
+
+std::size_t non_finite_length(std::string_view text) {
+  for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+    if (text.starts_with(word)) return word.size();
+  }
+  return 0;
+}
+
 // Python writes NaN and Infinity bare, which is not JSON. As strings they are harmless under a key
 // that nobody reads, and are refused by name where a number is needed.
 std::string quote_non_finite(std::string_view text) {
   std::string out;
-  out.reserve(text.size());
-  bool in_string = false;
+  std::size_t copied = 0;
   for (std::size_t i = 0; i < text.size();) {
-    const std::string_view rest = text.substr(i);
-    std::size_t length = in_string && rest[0] == '\\' ? 2 : 1;
-    bool bare = false;
-    if (rest[0] == '"') in_string = !in_string;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (in_string || !rest.starts_with(word)) continue;
-      length = word.size();
-      bare = true;
+    if (text[i] == '"') {
+      i = end_of_string(text, i);
+    } else if (const std::size_t length = non_finite_length(text.substr(i)); length > 0) {
+      out.append(text.substr(copied, i - copied)).append(1, '"');
+      out.append(text.substr(i, length)).append(1, '"');
+      i += length;
+      copied = i;
+    } else {
+      ++i;
     }
-    if (bare) out += '"';
-    out += rest.substr(0, length);
-    if (bare) out += '"';
-    i += length;
   }
+  out.append(text.substr(copied));
   return out;
+}
+
+// Comes before parsing, since a parsed value takes up to fifty times the memory of its text.
+void check_structure(std::string_view text, const std::string& file_name) {
+  int depth = 0;
+  int values = 0;
+  for (std::size_t i = 0; i < text.size(); i = text[i] == '"' ? end_of_string(text, i) : i + 1) {
+    const bool opens = text[i] == '{' || text[i] == '[';
+    if (text[i] == '}' || text[i] == ']') --depth;
+    if (opens && ++depth > kMaxDepth) {
+      throw Error(fmt::format("{} is nested more than {} deep", file_name, kMaxDepth));
+    }
+    if ((opens || text[i] == ',') && ++values > kMaxValues) {
+      throw Error(fmt::format("{} holds more than {} values", file_name, kMaxValues));
+    }
+  }
 }
 
 // What the parser says, without its error code and its quotation of the input.
@@ -111,6 +141,9 @@ ModelConfig ModelConfig::read(const std::filesystem::path& file) {
     throw Error(fmt::format("{} is {} bytes long; the limit is {} MiB", file.string(), size,
                             kMaxFileBytes >> 20));
   }
+  if (error == std::errc::not_supported || error == std::errc::is_a_directory) {
+    throw Error(file.string() + " is not a regular file");
+  }
   std::string text(error ? 0 : size, '\0');
   if (!error && !std::ifstream(file, std::ios::binary).read(text.data(), std::ssize(text))) {
     error.assign(errno, std::generic_category());
@@ -128,7 +161,9 @@ std::string standard_json(std::string_view text) {
 
 ModelConfig ModelConfig::parse(std::string_view text, const std::string& file_name) {
   reject_lfs_pointer(text, file_name);
+  if (text.empty()) throw Error(file_name + " is empty");
   const std::string standard = standard_json(text);
+  check_structure(standard, file_name);
   auto values = std::make_shared<json>();
   try {
     *values = json::parse(standard);

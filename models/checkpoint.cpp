@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <system_error>
 
@@ -53,6 +54,14 @@ bool stays_inside_folder(const fs::path& name) {
   return !name.empty() && name.is_relative() &&
          std::find(name.begin(), name.end(), "..") == name.end() &&
          std::ranges::none_of(name.native(), [](unsigned char c) { return c < ' '; });
+}
+
+// Checkpoints also hold image encoders, and older ones hold masks and RoPE frequencies.
+bool is_text_weight(std::string_view name) {
+  constexpr std::array kOthers{"vision_tower.", "multi_modal_projector.", ".rotary_emb.",
+                               ".attn.bias", ".attn.masked_bias"};
+  return std::ranges::none_of(kOthers,
+                              [&](const char* part) { return name.find(part) != name.npos; });
 }
 
 }  // namespace
@@ -142,6 +151,7 @@ HostTensor Checkpoint::tensor(const std::string& name,
                             folder_.string(), name, fmt::join(stored.shape, ", "),
                             fmt::join(shape, ", ")));
   }
+  used_.insert(name);
   return {stored.bytes.data(), *stored.type, shape.size() == 1 ? 1 : shape[0], shape.back()};
 }
 
@@ -151,6 +161,14 @@ HostTensor Checkpoint::matrix(const std::string& name, std::int64_t rows, std::i
 
 HostTensor Checkpoint::vector(const std::string& name, std::int64_t size) const {
   return tensor(name, {size});
+}
+
+std::vector<std::string> Checkpoint::unused_weights() const {
+  std::vector<std::string> names;
+  for (const auto& entry : tensors_) {
+    if (!used_.contains(entry.first) && is_text_weight(entry.first)) names.push_back(entry.first);
+  }
+  return names;
 }
 
 bool same_contents(const HostTensor& a, const HostTensor& b) {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <initializer_list>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,9 @@ class Checkpoint {
                                   std::int64_t cols) const;
   [[nodiscard]] HostTensor vector(const std::string& name, std::int64_t size) const;
 
+  // The weights that nobody has asked for, a sign that config.json is not this checkpoint's own.
+  [[nodiscard]] std::vector<std::string> unused_weights() const;
+
  private:
   void open_shards(const std::filesystem::path& index);
   [[nodiscard]] HostTensor tensor(const std::string& name,
@@ -43,6 +47,7 @@ class Checkpoint {
   std::filesystem::path folder_;
   std::vector<SafetensorsFile> files_;
   std::map<std::string, StoredTensor> tensors_;
+  mutable std::set<std::string> used_;
 };
 
 // Whether two tensors of a checkpoint are copies of each other. It leaves neither resident.

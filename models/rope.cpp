@@ -33,8 +33,8 @@ double setting(const ModelConfig& settings, const char* key) {
 
 // Here 0 means the same as no value.
 double setting_or(const ModelConfig& settings, const char* key, double otherwise) {
-  const double value = settings.optional_number(key, 0, kMaxSetting).value_or(0);
-  return value == 0 ? otherwise : value;
+  const bool given = settings.optional_number(key, 0, kMaxSetting).value_or(0) != 0;
+  return given ? setting(settings, key) : otherwise;
 }
 
 void read_yarn(const ModelConfig& settings, int length, Rope& rope) {
@@ -54,6 +54,8 @@ void read_yarn(const ModelConfig& settings, int length, Rope& rope) {
 
 void read_scaling(const ModelConfig& config, const ModelConfig& settings, Rope& rope) {
   const char* type_key = settings.has("rope_type") ? "rope_type" : "type";
+  // A factor with no type would otherwise be dropped without a word.
+  if (!settings.has(type_key) && settings.has("factor")) settings.reject("rope_type", "is missing");
   const std::string type = settings.has(type_key) ? settings.text(type_key) : "default";
   if (type == "default") return;
 

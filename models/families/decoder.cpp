@@ -188,7 +188,8 @@ ModelDescription describe_gemma_decoder(std::string family, const ModelConfig& c
 }
 
 float read_soft_cap(const ModelConfig& config, const char* key) {
-  return static_cast<float>(config.optional_number(key, 0, 1e9).value_or(0));
+  const bool capped = config.optional_number(key, 0, 1e9).value_or(0) != 0;
+  return capped ? static_cast<float>(config.number(key, 1e-3, 1e9)) : 0;
 }
 
 Activation read_activation(const ModelConfig& config, const char* key) {
