@@ -159,7 +159,9 @@ void announce(const ServedModel& model, const std::string& family, const Device&
 int serve(const ServeOptions& options) {
   // Whatever can fail quickly comes before the download and the loading.
   Server server(options.host, options.port);
-  const std::filesystem::path folder = locate_checkpoint(options.model, options.revision);
+  const std::filesystem::path folder = locate_checkpoint(
+      options.model, options.revision,
+      [](const std::filesystem::path& configs) { find_family(read_model_config(configs)); });
   const ModelConfig config = read_model_config(folder);
   DescribeModel& describe = find_family(config);
   auto loading_tokenizer = std::async(std::launch::async, Tokenizer::load, folder);

@@ -19,7 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-// How long a start from the cache waits to hear whether the branch has moved.
+// How long a start from the cache waits to hear whether the branch has moved, or whether an
+// optional file exists.
 constexpr auto kUpdateCheck = 500ms;
 
 class HubModel {
@@ -52,6 +53,7 @@ class HubModel {
       const std::string commit =
           commit_of(revision, remote_.look_up(revision, kConfig, kUpdateCheck));
       if (commit != cached) spdlog::info("Revision '{}' has moved to commit {}", revision, commit);
+      only_optional_files_missing_ = commit == cached;
       return fetch(revision, commit);
     } catch (const std::runtime_error& error) {
       spdlog::warn("Using the cached copy of {}, since updating it failed: {}", id_, error.what());
@@ -98,6 +100,7 @@ class HubModel {
   }
 
   Lookup look_up(const std::string& revision, const std::string& name) {
+    if (only_optional_files_missing_) return remote_.look_up(revision, name, kUpdateCheck);
     Lookup found;
     with_retries([&] { found = remote_.look_up(revision, name, settings_.metadata_timeout); });
     return found;
@@ -133,6 +136,7 @@ class HubModel {
   const CheckpointPreview& preview_;
   const RepoCache cache_;
   RemoteRepo remote_;
+  bool only_optional_files_missing_ = false;
 };
 
 // Empty if `model` is to be taken as a hub id.

@@ -67,8 +67,11 @@ std::string Progress::figures() const {
   const double rate = static_cast<double>(gained_) / std::max(elapsed.count(), 1e-3);
   std::string text = fmt::format("{:3}%  {} of {}  {}/s", static_cast<int>(100 * fraction()),
                                  size_text(done_), size_text(total_), size_text(rate));
-  if (done_ < total_ && rate > 0)
-    text += fmt::format("  {:.0f} s left", static_cast<double>(total_ - done_) / rate);
+  // The first second's rate is mostly that of connecting.
+  if (done_ >= total_ || rate == 0 || elapsed < 1s) return text;
+  const double left = static_cast<double>(total_ - done_) / rate;
+  text += left < 100 ? fmt::format("  {:.0f} s left", left)
+                     : fmt::format("  {:.0f} min left", left / 60);
   return text;
 }
 

@@ -1,4 +1,4 @@
-// locate_checkpoint MODEL REVISION: prints the checkpoint's folder. It lets test_hub.py try the hub
+// locate_checkpoint MODEL REVISION: prints the checkpoint's folder. It lets the tests try the hub
 // client on repositories that are not loadable models.
 
 #include <cstdio>
