@@ -150,9 +150,9 @@ void apply(const Setting& setting, ServeOptions& options) {
     setting.option->set(options, setting.text);
   } catch (const Error& expectation) {
     // A NUL would end the message early.
-    const std::string_view quote(setting.text.c_str());
-    throw Error(setting.origin + " " + expectation.what() + ", not '" +
-                std::string(quote.substr(0, kLongestQuote)) + "'");
+    const std::string quote =
+        setting.text.substr(0, std::min(setting.text.find('\0'), kLongestQuote));
+    throw Error(setting.origin + " " + expectation.what() + ", not '" + quote + "'");
   }
 }
 

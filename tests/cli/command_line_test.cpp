@@ -202,6 +202,14 @@ TEST_CASE("help lists every flag, and needs no model") {
   CHECK(parse_command_line({"serve", "--version"}, {}).output.starts_with("oriel 0."));
 }
 
+TEST_CASE("the manual lists every flag") {
+  std::ifstream file("docs/configuration.md");
+  const std::string manual(std::istreambuf_iterator<char>(file), {});
+  for (const OptionSpec& option : option_table())
+    for (const std::string_view name : option.names)
+      CHECK_THAT(manual, ContainsSubstring("`--" + std::string(name) + "`"));
+}
+
 TEST_CASE("a message stays on one line whatever it quotes") {
   CHECK(one_line("a\r\nb\x1b[2Jé") == "a\\x0d\\x0ab\\x1b[2Jé");
 }
