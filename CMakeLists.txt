@@ -3,6 +3,7 @@ project(oriel VERSION 0.1.0 LANGUAGES CXX)
 
 option(ORIEL_TESTS "Build the tests" OFF)
 option(ORIEL_WERROR "Treat compiler warnings as errors" OFF)
+option(ORIEL_UNITY "Compile each target as one unit: quicker from cold, slower after an edit" OFF)
 option(ORIEL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 include(cmake/toolchain.cmake)
@@ -20,3 +21,5 @@ if(ORIEL_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/unity.cmake)

@@ -90,8 +90,8 @@ has_nvcc() {
 
 # configure [NAME=VALUE...]
 #
-# Gives build/ these CMake settings and keeps its others. A new one starts without CUDA, which
-# takes minutes to compile.
+# Gives build/ these CMake settings and keeps its others. A new one is set for the quickest first
+# build.
 configure() {
   local setting current=true settings=("$@")
   if [[ -f $root/build/build.ninja ]]; then
@@ -100,9 +100,9 @@ configure() {
     done
     if $current; then return 0; fi
   else
-    settings=(ORIEL_CUDA=OFF "$@")
+    settings=(ORIEL_CUDA=OFF ORIEL_UNITY=ON "$@")
   fi
-  say "configuring build/ with ${settings[*]}"
+  say "configuring build/"
   (cd "$root" && cmake --preset release "${settings[@]/#/-D}" >&2) || {
     # The failed run has saved its settings, so the next would take them for working ones.
     rm -f "$root/build/build.ninja"

@@ -2,7 +2,7 @@
 find_package(Catch2 REQUIRED)
 if(Catch2_VERSION VERSION_LESS 3)
   oriel_library(catch SOURCES support/catch_main.cpp USES Catch2::Catch2)
-  target_compile_options(oriel_catch PRIVATE -O0)
+  target_compile_options(oriel_catch PRIVATE -O0 $<$<BOOL:${ORIEL_SANITIZE}>:-fno-sanitize=all>)
 else()
   oriel_library(catch USES Catch2::Catch2WithMain)
 endif()

@@ -46,7 +46,9 @@ class Project:
         main = unit.sources[0].path
         if len(unit.sources) > 1:
             main = self.work / f"{unit.name}.cpp"
-            main.write_text("".join(f'#include "{s.path}"  // NOLINT\n' for s in unit.sources))
+            # The build's order is reversed, to expose a file that leans on another's includes.
+            paths = [source.path for source in reversed(unit.sources)]
+            main.write_text("".join(f'#include "{path}"  // NOLINT\n' for path in paths))
         stamps = [self.stamp(source) for source in unit.sources]
         start = time.monotonic()
         run = subprocess.run(

@@ -42,6 +42,13 @@ def _parsing_flags(command: str) -> tuple[str, ...]:
     return tuple(flags)
 
 
+def _members(path: Path) -> list[Path]:
+    """The sources behind an entry, which is one of CMake's own units if ORIEL_UNITY is on."""
+    if path.parent.name != "Unity":
+        return [path]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', path.read_text())]
+
+
 def read_sources(database: Path, root: Path) -> list[Source]:
     """What the host compiler builds, each file once. That takes in .cu files built as C++."""
     sources: dict[Path, Source] = {}
@@ -49,8 +56,11 @@ def read_sources(database: Path, root: Path) -> list[Source]:
         command, path = entry["command"], Path(entry["file"])
         target = re.search(r"CMakeFiles/([^/]+)\.dir/", command)
         by_nvcc = Path(shlex.split(command)[0]).name == "nvcc"
-        if target and not by_nvcc and path.is_relative_to(root):
-            sources.setdefault(path, Source(path, target[1], _parsing_flags(command)))
+        if not target or by_nvcc:
+            continue
+        for member in _members(path):
+            if member.is_relative_to(root):
+                sources.setdefault(member, Source(member, target[1], _parsing_flags(command)))
     return list(sources.values())
 
 
