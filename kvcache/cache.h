@@ -10,6 +10,7 @@
 #include "config/options.h"
 #include "kvcache/page_pool.h"
 #include "kvcache/radix_tree.h"
+#include "kvcache/recent_prefixes.h"
 
 namespace oriel {
 
@@ -49,6 +50,7 @@ class Cache {
   CacheType type_;
   PagePool pool_;
   RadixTree tree_;
+  RecentPrefixes recent_;
   std::uint64_t flushes_ = 0;
   std::array<std::int64_t, kMaxGroups> evicted_pages_{};
 };

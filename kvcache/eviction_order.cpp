@@ -46,7 +46,7 @@ Node* EvictionOrder::oldest_leaf(std::int64_t now) {
   Node* proven = proven_.empty() ? nullptr : &*proven_.begin();
   if (!unproven || !proven) return unproven ? unproven : proven;
   const bool shielded =
-      4 * proven_tokens_ <= 3 * tokens_ && now - proven->last_used < kStaleTurnovers * capacity_;
+      may_shield(proven_tokens_) && now - proven->last_used < kStaleTurnovers * capacity_;
   return shielded || unproven->last_used <= proven->last_used ? unproven : proven;
 }
 
@@ -95,6 +95,11 @@ void EvictionOrder::update(ResumePoint& point, bool superseded) {
   point.unlink();
   point.rank = superseded ? rank_of(point) : 0;
   points_[point.rank].insert(point);
+}
+
+bool EvictionOrder::has_place_for(std::int64_t tokens, std::int64_t last_used) const {
+  return may_shield(proven_tokens_ + tokens) ||
+         (!proven_.empty() && proven_.begin()->last_used < last_used);
 }
 
 void EvictionOrder::count_tokens(std::int64_t all, std::int64_t proven) {

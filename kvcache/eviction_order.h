@@ -7,8 +7,9 @@
 //  3. Resume points that last as long as their node go only when no leaf is left.
 //
 // A leaf that has been reused is *proven*. Unproven leaves go first as long as proven tokens are at
-// most three quarters of the tree, so a scan flushes only itself, and a working set that is too
-// large keeps most of its hits instead of losing them all in turn.
+// most three quarters of the tree, so a scan flushes only itself. A path that was evicted and then
+// wanted again is proven if it pushes out nothing more recent, so a working set that is too large
+// keeps a part of itself instead of losing every hit in turn.
 #pragma once
 
 #include <array>
@@ -35,6 +36,9 @@ class EvictionOrder {
   void update(Node& node);
   void update(ResumePoint& point, bool superseded);
 
+  // Whether `tokens` more can be proven without pushing out any that were used after `last_used`.
+  [[nodiscard]] bool has_place_for(std::int64_t tokens, std::int64_t last_used) const;
+
   void count_tokens(std::int64_t all, std::int64_t proven);
 
  private:
@@ -53,8 +57,9 @@ class EvictionOrder {
   using Queue = boost::intrusive::multiset<T, boost::intrusive::compare<Order>, NoSize>;
 
   // A superseded point's age is multiplied by 2^rank. Rank 0 is for those that last.
-  static constexpr int kWorstRank = 6;
+  static constexpr int kWorstRank = 10;
 
+  [[nodiscard]] bool may_shield(std::int64_t tokens) const { return 4 * tokens <= 3 * tokens_; }
   Node* oldest_leaf(std::int64_t now);
   ResumePoint* poorest_point(std::int64_t now);
   [[nodiscard]] int rank_of(const ResumePoint& point) const;

@@ -10,6 +10,7 @@ namespace oriel {
 Lease::Lease(Cache& cache, const std::string& salt, const Match& match, Position latest_turn)
     : cache_(&cache),
       flushes_(cache.flushes_),
+      salt_hash_(std::hash<std::string>()(salt)),
       page_size_(cache.shape().page_size),
       computed_(match.reusable),
       hit_(match.reusable),
@@ -191,7 +192,9 @@ void Lease::finish(std::span<const Token> tokens) {
   }
   tree().add_resume_point(*cursor_, states, false);
   tree().supersede_resume_points(*cursor_, std::min(latest_turn_, computed_));
-  if (continues_conversation_) tree().prove(*cursor_);
+
+  const auto lost = cache_->recent_.record(salt_hash_, tokens, hit_, cache_->pool_.clock());
+  if (lost ? tree().merits_proof(*cursor_, *lost) : continues_conversation_) tree().prove(*cursor_);
 }
 
 void Lease::reclaim() {

@@ -71,6 +71,7 @@ class Lease {
 
   Cache* cache_;
   std::uint64_t flushes_;
+  std::uint64_t salt_hash_;
   int page_size_;
   Position computed_;
   Position hit_;

@@ -200,6 +200,12 @@ void RadixTree::prove(Node& node) {
   order_.update(node);
 }
 
+bool RadixTree::merits_proof(const Node& node, std::int64_t last_used) const {
+  const Node* proven = &node;
+  while (proven->parent && !proven->proven) proven = proven->parent;
+  return order_.has_place_for(node.end - proven->end, last_used);
+}
+
 bool RadixTree::evict() {
   const EvictionOrder::Victim victim = order_.next(pool_->clock());
   if (Slot* const* slot = std::get_if<Slot*>(&victim)) drop_page(**slot);

@@ -61,6 +61,8 @@ class RadixTree {
   void supersede_resume_points(Node& node, Position latest);
   void count_resume(Node& node);
   void prove(Node& node);
+  // Whether to prove a path that was evicted after its use at `last_used`, and then wanted again.
+  [[nodiscard]] bool merits_proof(const Node& node, std::int64_t last_used) const;
 
   // Drops the least valuable thing, which may free no page yet. False if nothing can go.
   bool evict();

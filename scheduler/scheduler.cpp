@@ -10,10 +10,6 @@
 namespace oriel {
 namespace {
 
-// Admission leaves each sequence room to decode this many tokens. It does not reserve max_tokens,
-// which clients set far above what they use; preemption covers the rest.
-constexpr Position kDecodeHeadroom = 32;
-
 std::unique_ptr<Cache> make_cache(const SchedulerSettings& settings) {
   return std::make_unique<Cache>(settings.cache, settings.cache_type, settings.check_cache);
 }
@@ -171,8 +167,8 @@ bool Scheduler::admit(Sequence& sequence) {
 // Counts on whole chunks unless not even an empty pool would hold them: under passing pressure it
 // is better to wait than to crawl.
 std::int64_t Scheduler::blocks_to_come(const Sequence& sequence) const {
-  const Position end =
-      sequence.length() + std::min(kDecodeHeadroom, sequence.final_length() - sequence.length());
+  const Position to_decode = sequence.final_length() - sequence.length();
+  const Position end = sequence.length() + std::min(settings_.decode_headroom, to_decode);
   int chunk = std::min(sequence.uncomputed(), settings_.max_prefill_length);
   while (chunk > 1 && peak_blocks(settings_.cache, end, chunk) > settings_.cache.blocks) chunk /= 2;
   return sequence.lease->blocks_to_come(end, chunk);

@@ -14,6 +14,9 @@ struct SchedulerSettings {
   int max_running_requests = 256;
   int max_prefill_length = 512;  // Prompt tokens in one step; decodes come on top.
   bool check_cache = false;      // Audit after every step, and have freed blocks filled with NaN.
+  // Admission leaves each sequence room to decode this many tokens. It does not reserve max_tokens,
+  // which clients set far above what they use; preemption covers the rest.
+  Position decode_headroom = 32;
 
   [[nodiscard]] StepLimits step_limits() const {
     return {max_prefill_length + max_running_requests, max_running_requests, max_seq_len};

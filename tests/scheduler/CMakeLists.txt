@@ -1,0 +1,12 @@
+oriel_library(rig SOURCES hash_runner.cpp rig.cpp USES oriel_scheduler)
+
+add_executable(cache_simulation simulation.cpp)
+target_link_libraries(cache_simulation PRIVATE oriel_rig)
+add_test(NAME cache_simulation COMMAND cache_simulation)
+
+oriel_test(scheduler
+  SOURCES engine_test.cpp memory_test.cpp reuse_test.cpp scenarios_test.cpp scheduling_test.cpp
+  USES oriel_rig)
+
+add_executable(step_benchmark step_benchmark.cpp)
+target_link_libraries(step_benchmark PRIVATE oriel_rig)

@@ -1,0 +1,175 @@
+#include "tests/scheduler/hash_runner.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace oriel::test {
+namespace {
+
+constexpr Hash kUnwritten = 0;
+
+Hash scramble(Hash x) {
+  x *= 0x9e3779b97f4a7c15;
+  return x ^ (x >> 29);
+}
+
+}  // namespace
+
+void verify(bool holds, const char* claim) {
+  if (!holds) throw std::runtime_error(std::string("not true: ") + claim);
+}
+
+Hash hash_next(Hash before, Token token) { return scramble(before + raw(token) + 1); }
+
+void hash_prefixes(std::uint32_t salt, std::span<const Token> tokens, std::vector<Hash>& hashes) {
+  hashes.resize(tokens.size());
+  Hash hash = scramble(Hash{salt} + 1);
+  for (std::size_t p = 0; p < tokens.size(); ++p) hashes[p] = hash = hash_next(hash, tokens[p]);
+}
+
+Token next_token(Hash prefix, const SamplingParams& sampling, int vocabulary) {
+  const Hash noise = sampling.temperature > 0 ? sampling.seed : 0;
+  return static_cast<Token>((scramble(prefix + noise) >> 32) % vocabulary);
+}
+
+float score(Hash prefix) { return -static_cast<float>(prefix >> 44); }
+
+HashRunner::HashRunner(CacheShape shape, int vocabulary)
+    : shape_(std::move(shape)), vocabulary_(vocabulary) {}
+
+void HashRunner::run(const StepPlan& plan, StepResult& result) {
+  for (const BlockId block : plan.poisoned_blocks) wipe(block, {});
+  for (const PageMapping& mapping : plan.mappings) map(mapping, plan);
+  for (const PageCopy& page_copy : plan.copies) copy(page_copy);
+
+  // As in a real layer, all of the batch is written before any of it is read.
+  hashes_.resize(std::max(hashes_.size(), plan.chunks.size()));
+  for (std::size_t i = 0; i < plan.chunks.size(); ++i) {
+    const Chunk& chunk = plan.chunks[i];
+    verify(0 <= chunk.begin && chunk.begin < chunk.end && chunk.end <= std::ssize(chunk.tokens),
+           "a chunk computes some of its sequence");
+    hash_prefixes(chunk.sampling->choice, chunk.tokens.first(chunk.end), hashes_[i]);
+    write(chunk, hashes_[i]);
+  }
+  for (const SnapshotWrite& snapshot : plan.snapshots) {
+    const Chunk& chunk = plan.chunks.at(snapshot.chunk);
+    verify(chunk.begin < snapshot.position && snapshot.position <= chunk.end,
+           "a snapshot is of a state that its chunk passes through");
+    verify(holds(snapshot.group, snapshot.to, 0, kUnwritten), "a snapshot gets a fresh page");
+    set(snapshot.group, snapshot.to, 0, hashes_[snapshot.chunk][snapshot.position - 1]);
+  }
+
+  result.tokens.clear();
+  for (std::size_t i = 0; i < plan.chunks.size(); ++i) {
+    const Chunk& chunk = plan.chunks[i];
+    const std::vector<Hash>& hashes = hashes_[i];
+    read(chunk, hashes);
+    verify(
+        chunk.scored() == 0 || (chunk.begin <= chunk.score_begin && chunk.score_end <= chunk.end),
+        "only computed positions are scored");
+    for (Position p = chunk.score_begin; p < chunk.score_end; ++p) {
+      result.tokens.push_back({chunk.tokens[p + 1], score(hashes[p])});
+    }
+    if (!chunk.samples) continue;
+    result.tokens.push_back(
+        {next_token(hashes.back(), *chunk.sampling, vocabulary_), score(hashes.back())});
+  }
+}
+
+void HashRunner::wipe(BlockId block, Owner owner) {
+  verify(block != kNullBlock && raw(block) <= shape_.blocks, "a block lies inside the pool");
+  if (raw(block) >= std::ssize(owners_)) {
+    owners_.resize(raw(block) + 1);
+    memory_.resize(owners_.size() * shape_.page_size);
+  }
+  owners_[raw(block)] = owner;
+  std::ranges::fill(std::span(memory_).subspan(index(block, 0), shape_.page_size), kUnwritten);
+}
+
+void HashRunner::map(const PageMapping& mapping, const StepPlan& plan) {
+  const std::size_t size = shape_.groups[mapping.group].blocks_per_page;
+  std::vector<BlockId>& blocks = blocks_[mapping.group];
+  blocks.resize(std::max(blocks.size(), (raw(mapping.page) + 1) * size));
+  for (std::size_t i = 0; i < size; ++i) {
+    const BlockId block = plan.mapped_blocks.at(mapping.first_block + i);
+    blocks[raw(mapping.page) * size + i] = block;
+    wipe(block, {mapping.group, mapping.page});
+  }
+}
+
+void HashRunner::copy(const PageCopy& copy) {
+  const int slots = shape_.groups[copy.group].kind == GroupKind::kState ? 1 : copy.tokens;
+  const BlockId from = blocks_of(copy.group, copy.from).front();
+  for (int slot = 0; slot < slots; ++slot) {
+    const Hash hash = memory_[index(from, slot)];
+    verify(hash != kUnwritten && holds(copy.group, copy.from, slot, hash),
+           "only written slots are copied");
+    verify(holds(copy.group, copy.to, slot, kUnwritten), "a copy goes to a fresh page");
+    set(copy.group, copy.to, slot, hash);
+  }
+}
+
+void HashRunner::write(const Chunk& chunk, std::span<const Hash> hashes) {
+  const int page_size = shape_.page_size;
+  for (int g = 0; g < std::ssize(shape_.groups); ++g) {
+    const Row row = chunk.rows[g];
+    if (shape_.groups[g].kind == GroupKind::kState) {
+      verify(row.size() == 1, "a state's row is one page");
+      verify(holds(g, row[0], 0, chunk.begin == 0 ? kUnwritten : hashes[chunk.begin - 1]),
+             "a state has consumed exactly the tokens before its chunk");
+      set(g, row[0], 0, hashes.back());
+      continue;
+    }
+    verify(std::ssize(row) * page_size >= chunk.end, "a row reaches the end of its chunk");
+    for (Position p = chunk.begin; p < chunk.end; ++p) {
+      verify(holds(g, row[p / page_size], p % page_size, kUnwritten), "a slot is written once");
+      set(g, row[p / page_size], p % page_size, hashes[p]);
+    }
+  }
+}
+
+// Reads whole pages: each slot has this sequence's value or, past its end, nobody's.
+void HashRunner::read(const Chunk& chunk, std::span<const Hash> hashes) const {
+  const int page_size = shape_.page_size;
+  for (int g = 0; g < std::ssize(shape_.groups); ++g) {
+    const Row row = chunk.rows[g];
+    if (shape_.groups[g].kind == GroupKind::kState) {
+      verify(holds(g, row[0], 0, hashes.back()), "a live state is not shared");
+      continue;
+    }
+    const int first = shape_.groups[g].first_visible(chunk.begin) / page_size;
+    for (int i = 0; i < first; ++i) verify(row[i] == kNullPage, "a row holds only its window");
+    for (int i = first; i < std::ssize(row); ++i) {
+      for (const BlockId block : blocks_of(g, row[i])) {
+        bool own = true;
+        for (int slot = 0, p = i * page_size; slot < page_size; ++slot, ++p) {
+          own &= memory_[index(block, slot)] == (p < chunk.end ? hashes[p] : kUnwritten);
+        }
+        verify(own, "every slot of every page in a row belongs to that row");
+      }
+    }
+  }
+}
+
+bool HashRunner::holds(int group, PageId page, int slot, Hash hash) const {
+  return std::ranges::all_of(blocks_of(group, page),
+                             [&](BlockId block) { return memory_[index(block, slot)] == hash; });
+}
+
+void HashRunner::set(int group, PageId page, int slot, Hash hash) {
+  for (const BlockId block : blocks_of(group, page)) memory_[index(block, slot)] = hash;
+}
+
+std::span<const BlockId> HashRunner::blocks_of(int group, PageId page) const {
+  const std::size_t size = shape_.groups[group].blocks_per_page;
+  verify(page != kNullPage, "the null page is neither read nor written");
+  verify((raw(page) + 1) * size <= blocks_[group].size(), "a page is mapped before it is used");
+  const auto blocks = std::span(blocks_[group]).subspan(raw(page) * size, size);
+  for (const BlockId block : blocks) {
+    verify(owners_[raw(block)] == Owner{group, page}, "a page in use is not free");
+  }
+  return blocks;
+}
+
+}  // namespace oriel::test

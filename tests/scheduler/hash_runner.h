@@ -1,0 +1,65 @@
+// A runner with no tensors. Into each slot it writes a hash of the tokens that produced it, and it
+// checks every slot that a step reads, so any use of a wrong, stale or free page throws.
+//
+// A request's `sampling.choice` starts its hash. Tests give each salt its own, so that reuse across
+// salts is a wrong page like any other.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "step/runner.h"
+
+namespace oriel::test {
+
+using Hash = std::uint64_t;
+
+// Throws std::runtime_error unless `holds`.
+void verify(bool holds, const char* claim);
+
+// Entry p is the hash of the tokens up to and including position p.
+void hash_prefixes(std::uint32_t salt, std::span<const Token> tokens, std::vector<Hash>& hashes);
+Hash hash_next(Hash before, Token token);
+
+// What the model makes of the prefix with this hash.
+Token next_token(Hash prefix, const SamplingParams& sampling, int vocabulary);
+float score(Hash prefix);
+
+class HashRunner : public Runner {
+ public:
+  HashRunner(CacheShape shape, int vocabulary);
+
+  void run(const StepPlan& plan, StepResult& result) override;
+
+  // Whether every block of the page has `hash` in this slot. A state is in slot 0.
+  [[nodiscard]] bool holds(int group, PageId page, int slot, Hash hash) const;
+
+ private:
+  struct Owner {
+    int group = 0;
+    PageId page = kNullPage;  // While the block is free.
+    bool operator==(const Owner&) const = default;
+  };
+
+  void wipe(BlockId block, Owner owner);
+  void map(const PageMapping& mapping, const StepPlan& plan);
+  void copy(const PageCopy& copy);
+  void write(const Chunk& chunk, std::span<const Hash> hashes);
+  void read(const Chunk& chunk, std::span<const Hash> hashes) const;
+  void set(int group, PageId page, int slot, Hash hash);
+  [[nodiscard]] std::span<const BlockId> blocks_of(int group, PageId page) const;
+  [[nodiscard]] std::size_t index(BlockId block, int slot) const {
+    return static_cast<std::size_t>(raw(block)) * shape_.page_size + slot;
+  }
+
+  CacheShape shape_;
+  int vocabulary_;
+  std::vector<Hash> memory_;                             // By block and slot.
+  std::vector<Owner> owners_;                            // By block.
+  std::array<std::vector<BlockId>, kMaxGroups> blocks_;  // By group and page.
+  std::vector<std::vector<Hash>> hashes_;                // By chunk.
+};
+
+}  // namespace oriel::test

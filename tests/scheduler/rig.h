@@ -1,0 +1,103 @@
+// The real scheduler and cache over a HashRunner, driven one step at a time. Whatever a test does
+// with it, the rig checks each plan against the limits and each answer against a cold run made
+// alone, and throws at the first difference.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "scheduler/scheduler.h"
+#include "tests/scheduler/hash_runner.h"
+
+namespace oriel::test {
+
+using Tokens = std::vector<Token>;
+
+// `count` tokens that no other `name` shares even the first of, and that no model generates.
+Tokens text(int name, int count);
+Tokens operator+(Tokens a, const Tokens& b);
+Tokens prefix(const Tokens& tokens, Position length);
+
+inline constexpr Group kFull{GroupKind::kFull, 0, 1};
+inline constexpr Group kState{GroupKind::kState, 0, 3};
+constexpr Group window(Position size) { return {GroupKind::kWindow, size, 1}; }
+
+// With an audit after every step.
+SchedulerSettings settings(std::vector<Group> groups, int page_size, int blocks, int chunk = 64);
+
+struct Ask {
+  Tokens prompt;
+  int max_tokens = 1;
+  std::uint32_t salt = 0;
+  std::vector<Position> resume_points;
+  bool score_prompt = false;
+  bool sampled = false;  // Otherwise equal prompts get equal replies.
+  Tokens stop_tokens;
+};
+
+struct Answer {
+  Ask ask;
+  Tokens tokens;  // The prompt, then the reply so far.
+  std::optional<FinishReason> finish;
+  std::string error;
+  int cached_tokens = 0;
+
+  // Seen in the plans.
+  std::optional<Position> first_begin;  // Where its first chunk began.
+  Position computed = 0;                // Where its last finished chunk ended.
+  int work = 0;                         // Tokens run through the model.
+  bool abort_sent = false;
+
+  [[nodiscard]] Position prompt_length() const { return static_cast<Position>(ask.prompt.size()); }
+  [[nodiscard]] int generated() const { return static_cast<int>(tokens.size()) - prompt_length(); }
+};
+
+class Rig {
+ public:
+  explicit Rig(SchedulerSettings scheduler_settings, int vocabulary = 1000);
+
+  // The reference stays valid, and is kept up to date.
+  const Answer& add(Ask ask);
+  void abort(const Answer& answer);
+  void flush() { scheduler_.flush_cache(); }
+
+  // A step is `plan`, then `commit`. In between it is in flight.
+  const StepPlan& plan();
+  void commit();
+  void step();
+  void wait_for(const Answer& answer);
+  const Answer& run(Ask ask);
+  void drain();
+  // Drains, empties the cache, and checks that the whole pool is free.
+  void close();
+
+  [[nodiscard]] Match match(const Tokens& tokens, std::uint32_t salt = 0) const;
+  // The longest prefix of `tokens` for which every slot and state that resuming would read is in
+  // some page of the tree. It knows nothing of paths, and goes by the pages' contents alone.
+  [[nodiscard]] Position longest_stored(const Tokens& tokens, std::uint32_t salt = 0) const;
+
+  [[nodiscard]] const Answer& answer_to(const Chunk& chunk) const;
+  [[nodiscard]] const std::deque<Answer>& answers() const { return answers_; }
+  [[nodiscard]] SchedulerStatus status() const;
+  [[nodiscard]] const SchedulerSettings& settings() const { return settings_; }
+  [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
+
+ private:
+  void take_events();
+  void check_end(const Answer& answer) const;
+
+  SchedulerSettings settings_;
+  int vocabulary_;
+  Scheduler scheduler_;
+  HashRunner runner_;
+  const StepPlan* in_flight_ = nullptr;
+  StepResult result_;
+  std::deque<Answer> answers_;  // By id.
+  std::vector<Hash> last_hashes_;
+  mutable std::vector<Hash> hashes_;
+};
+
+}  // namespace oriel::test

@@ -1,0 +1,229 @@
+// Simulates the real scheduler and cache from a seed. Each world draws its own groups, page size,
+// pool and limits, then suffers arrivals, forks, rewinds, aborts and flushes, between steps and in
+// the middle of them. The rig checks every slot and answer; this adds two models of the match.
+//
+//   cache_simulation [REQUESTS [FIRST_SEED]]
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <random>
+#include <utility>
+
+#include "kvcache/footprint.h"
+#include "tests/scheduler/rig.h"
+
+namespace oriel::test {
+namespace {
+
+constexpr int kRequestsInWorld = 100;
+
+struct Totals {
+  long requests = 0;
+  long steps = 0;
+  long preemptions = 0;
+  long evicted_pages = 0;
+  long aborts = 0;
+  long flushes = 0;
+  long cached_tokens = 0;
+  long prompt_tokens = 0;
+};
+
+class World {
+ public:
+  explicit World(std::uint64_t seed)
+      : random_(seed),
+        vocabulary_(one_of({2, 3, 5, 50})),
+        ample_(chance(25)),
+        rig_(draw_settings(), vocabulary_),
+        arrivals_(one_of({10, 30, 60, 90})),
+        aborts_(one_of({0, 2, 2, 20})),
+        flushes_(one_of({0, 0, 0, 1, 4})),
+        salts_(one_of({1, 1, 3})) {}
+
+  void live(Totals& totals) {
+    while (std::ssize(rig_.answers()) < kRequestsInWorld || !rig_.scheduler().idle()) {
+      verify(++ticks_ < 1'000'000, "every request ends");
+      disturb(totals);
+      if (rig_.scheduler().idle()) continue;
+      check_admissions(rig_.plan());
+      if (chance(30)) disturb(totals);
+      rig_.commit();
+    }
+    const SchedulerStatus status = rig_.status();
+    rig_.close();
+    totals.requests += std::ssize(rig_.answers());
+    totals.steps += status.steps;
+    totals.preemptions += status.preemptions;
+    totals.cached_tokens += status.cached_tokens;
+    totals.prompt_tokens += status.prompt_tokens;
+    for (const GroupStatus& group : status.groups) {
+      verify(!ample_ || group.evicted_pages == 0, "nothing is dropped while memory is free");
+      totals.evicted_pages += group.evicted_pages;
+    }
+  }
+
+ private:
+  // The standard's distributions differ between libraries, and a seed must mean the same anywhere.
+  int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  bool chance(int percent) { return between(1, 100) <= percent; }
+  int one_of(std::initializer_list<int> values) {
+    return values.begin()[between(0, static_cast<int>(values.size()) - 1)];
+  }
+
+  SchedulerSettings draw_settings() {
+    SchedulerSettings drawn;
+    CacheShape& shape = drawn.cache;
+    for (int groups = one_of({1, 2, 2, 3, 3, 4}); groups > 0; --groups) {
+      const auto kind = static_cast<GroupKind>(between(0, 2));
+      const Position size = kind == GroupKind::kWindow ? one_of({2, 3, 4, 5, 8, 16, 17, 33}) : 0;
+      shape.groups.push_back({kind, size, between(1, 3)});
+    }
+    shape.page_size = one_of({1, 2, 3, 4, 4, 8, 16, 16, 64});
+    drawn.max_seq_len = std::max(one_of({12, 24, 48, 96}), between(1, 3) * shape.page_size);
+    drawn.max_prefill_length = one_of({1, 3, 7, 16, 33, 200});
+    drawn.max_running_requests = one_of({1, 3, 8, 32, 32});
+    drawn.cache_type = chance(4) ? CacheType::kNaive : CacheType::kRadix;
+    drawn.check_cache = true;
+    drawn.decode_headroom = one_of({0, 0, 0, 2, 32});
+    const auto longest = static_cast<int>(peak_blocks(shape, drawn.max_seq_len, 1));
+    const auto shortest = static_cast<int>(peak_blocks(shape, 2, 1));
+    shape.blocks = std::max(shortest, longest * one_of({2, 4, 4, 5, 6, 8, 12, 24}) / 4);
+    if (ample_) shape.blocks = 1'000'000;
+    return drawn;
+  }
+
+  void disturb(Totals& totals) {
+    std::erase_if(open_, [](const Answer* answer) { return answer->finish.has_value(); });
+    if (std::ssize(rig_.answers()) < kRequestsInWorld && open_.size() < 24 && chance(arrivals_)) {
+      const Ask ask = draw_ask();
+      verify(rig_.match(ask.prompt, ask.salt).reusable == rig_.longest_stored(ask.prompt, ask.salt),
+             "the match is the longest prefix that the stored pages can resume");
+      for (int copies = chance(8) ? between(2, 4) : 1; copies > 0; --copies) {
+        open_.push_back(&rig_.add(ask));
+      }
+    }
+    if (!open_.empty() && chance(aborts_)) {
+      rig_.abort(*open_[between(0, static_cast<int>(open_.size()) - 1)]);
+      ++totals.aborts;
+    }
+    if (chance(flushes_)) {
+      rig_.flush();
+      admitted_.clear();
+      ++totals.flushes;
+    }
+  }
+
+  // A new conversation, or a retry, next turn, rewind or fork of a recent request.
+  Ask draw_ask() {
+    const Position limit = longest_sequence(rig_.settings());
+    const auto known = static_cast<int>(rig_.answers().size());
+    Ask ask{.salt = static_cast<std::uint32_t>(between(0, salts_ - 1))};
+    int added = between(1, std::max(1, limit / 4));
+    if (known > 0 && chance(85)) {
+      const Answer& earlier = rig_.answers()[between(std::max(0, known - 12), known - 1)];
+      const auto length = static_cast<Position>(earlier.tokens.size());
+      ask.resume_points = earlier.ask.resume_points;
+      Position kept = one_of({earlier.prompt_length(), length, length, between(0, length)});
+      if (!ask.resume_points.empty() && chance(20)) kept = std::min(kept, ask.resume_points.back());
+      if (kept >= limit - 1) kept = between(0, limit - 1);
+      ask.prompt = prefix(earlier.tokens, kept);
+      if (chance(90)) ask.salt = earlier.ask.salt;
+      if (kept > 0 && chance(20)) added = 0;
+      if (chance(50)) ask.resume_points.push_back(kept);
+    }
+    if (chance(97)) added = std::min(added, limit - static_cast<int>(ask.prompt.size()));
+    for (; added > 0; --added) ask.prompt.push_back(Token{between(0, vocabulary_ - 1)});
+    ask.max_tokens = one_of({0, 1, 2, 5, between(1, limit / 2 + 1), chance(50) ? limit : 3});
+    ask.score_prompt = chance(5);
+    ask.sampled = chance(40);
+    if (chance(15)) ask.stop_tokens = {Token{0}};
+    return ask;
+  }
+
+  // Bounds each new request's hit by the history of requests alone, knowing nothing of the tree.
+  void check_admissions(const StepPlan& plan) {
+    const auto earlier = std::ssize(admitted_);
+    for (const Chunk& chunk : plan.chunks) {
+      const Answer& answer = rig_.answer_to(chunk);
+      if (answer.work == 0) {
+        check_hit(answer, std::span(admitted_).first(earlier));
+        admitted_.push_back(&answer);
+      } else if (std::ranges::find(admitted_, &answer) == admitted_.end() &&
+                 rig_.status().preemptions > 0) {
+        admitted_.push_back(&answer);  // Older than the flush, but it may have started afresh.
+      }
+    }
+  }
+
+  void check_hit(const Answer& answer, std::span<const Answer* const> history) const {
+    const SchedulerSettings& limits = rig_.settings();
+    const bool shares = limits.cache_type == CacheType::kRadix && !answer.ask.score_prompt;
+    const auto wanted = std::span(answer.ask.prompt).first(shares ? answer.prompt_length() - 1 : 0);
+    Position at_least = 0;
+    Position at_most = 0;
+    for (const Answer* other : history) {
+      if (other->ask.salt != answer.ask.salt) continue;
+      const auto shared =
+          static_cast<Position>(std::ranges::mismatch(wanted, other->tokens).in1 - wanted.begin());
+      at_most = std::max(at_most, shared);
+      if (ample_) at_least = std::max(at_least, promised(*other, shared));
+    }
+    verify(*answer.first_begin <= at_most, "only work since the last flush is reused, by its salt");
+    verify(*answer.first_begin >= at_least, "with memory enough, all committed work is reused");
+  }
+
+  // How much of its first `shared` tokens `other` has surely left for reuse.
+  [[nodiscard]] Position promised(const Answer& other, Position shared) const {
+    const CacheShape& shape = rig_.settings().cache;
+    Position committed = other.computed;
+    if (!other.finish && committed > other.prompt_length()) {
+      committed = std::max(other.prompt_length(), committed - committed % shape.page_size);
+    }
+    shared = std::min(shared, committed);
+    if (std::ranges::count(shape.groups, GroupKind::kState, &Group::kind) == 0) return shared;
+
+    Position last_point = other.finish && committed == shared ? shared : 0;
+    const auto consider = [&](Position point) {
+      const bool passed = point > *other.first_begin && point < other.prompt_length();
+      if (passed && point <= shared) last_point = std::max(last_point, point);
+    };
+    std::ranges::for_each(other.ask.resume_points, consider);
+    consider(other.prompt_length() - 1);
+    return last_point;
+  }
+
+  std::mt19937_64 random_;
+  int vocabulary_;
+  bool ample_;  // Whether memory never runs short.
+  Rig rig_;
+  int arrivals_;  // These three are chances in a hundred, at each opportunity.
+  int aborts_;
+  int flushes_;
+  int salts_;
+  int ticks_ = 0;
+  std::vector<const Answer*> open_;
+  std::vector<const Answer*> admitted_;  // Those that may have committed since the last flush.
+};
+
+}  // namespace
+}  // namespace oriel::test
+
+int main(int argc, char** argv) {
+  const long requests = argc > 1 ? std::atol(argv[1]) : 50'000;
+  const unsigned long first_seed = argc > 2 ? std::strtoul(argv[2], nullptr, 10) : 1;
+  oriel::test::Totals totals;
+  unsigned long seed = first_seed;
+  try {
+    for (; totals.requests < requests; ++seed) oriel::test::World(seed).live(totals);
+  } catch (const std::exception& error) {
+    std::printf("%s\nTo repeat it: %s 1 %lu\n", error.what(), argv[0], seed);
+    return 1;
+  }
+  std::printf(
+      "seeds %lu to %lu: %ld requests, %ld steps, %ld preemptions, %ld evicted pages, %ld aborts, "
+      "%ld flushes; %ld of %ld prompt tokens were cached\n",
+      first_seed, seed - 1, totals.requests, totals.steps, totals.preemptions, totals.evicted_pages,
+      totals.aborts, totals.flushes, totals.cached_tokens, totals.prompt_tokens);
+}
