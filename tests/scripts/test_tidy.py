@@ -14,7 +14,7 @@ from tools.lint.tidy import CLANG_TIDY
 REPOSITORY = Path(__file__).parents[2]
 FAULT = "inline int* planted() { return 0; }\n"
 FILES = {
-    "part/first.cpp": '#include "part/outer.h"\nint first() { return 1; }\n',
+    "part/first.cpp": "#include <part/outer.h>\nint first() { return 1; }\n",
     "part/second.cpp": "int second() { return 2; }\n",
     "part/kernel.cu": "int kernel() { return 3; }\n",
     "part/outer.h": '#include "inner.h"\n',
@@ -82,6 +82,18 @@ def test_a_pass_is_forgotten_when_the_checks_change(root):
         "{Checks: '-*,modernize-use-trailing-return-type', WarningsAsErrors: '*'}"
     )
     assert tidy(root).returncode == 1
+
+
+def test_the_sources_inside_one_of_cmakes_own_units_are_checked(root):
+    unit = root / "build/CMakeFiles/part.dir/Unity/unity_0_cxx.cxx"
+    unit.parent.mkdir(parents=True)
+    unit.write_text(f'#include "{root}/part/second.cpp"\n')
+    commands = [{"file": str(unit), "command": "c++ -o CMakeFiles/part.dir/unit.o"}]
+    (root / "build/compile_commands.json").write_text(json.dumps(commands))
+    (root / "part/second.cpp").write_text(FAULT)
+    report = tidy(root).stdout
+    assert "second.cpp:1:32: error: use nullptr" in report
+    assert "part/first.cpp: not checked" in report
 
 
 def test_sources_whose_names_clash_are_checked_apart(root):

@@ -13,7 +13,7 @@ from pathlib import Path
 from tools.lint.units import Source, Unit, join, read_sources
 
 CLANG_TIDY = "clang-tidy-19"
-INCLUDE = re.compile(r'^\s*#\s*include "([^"]+)"', re.MULTILINE)
+INCLUDE = re.compile(r'^\s*#\s*include ["<]([^">]+)', re.MULTILINE)
 
 
 @dataclass(frozen=True)

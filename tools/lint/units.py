@@ -6,7 +6,7 @@ Nearly all of clang-tidy's time goes into library headers, once for each transla
 import json
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,18 +50,21 @@ def _members(path: Path) -> list[Path]:
 
 
 def read_sources(database: Path, root: Path) -> list[Source]:
-    """What the host compiler builds, each file once. That takes in .cu files built as C++."""
-    sources: dict[Path, Source] = {}
+    """What the host compiler builds, which takes in .cu files built as C++.
+
+    A file that several targets build is given to the largest, which makes for fewer units.
+    """
+    sources = []
     for entry in json.loads(database.read_text()):
-        command, path = entry["command"], Path(entry["file"])
+        command = entry["command"]
         target = re.search(r"CMakeFiles/([^/]+)\.dir/", command)
-        by_nvcc = Path(shlex.split(command)[0]).name == "nvcc"
-        if not target or by_nvcc:
-            continue
-        for member in _members(path):
-            if member.is_relative_to(root):
-                sources.setdefault(member, Source(member, target[1], _parsing_flags(command)))
-    return list(sources.values())
+        by_nvcc = "-forward-unknown-to-host-compiler" in command
+        if target and not by_nvcc:
+            flags = _parsing_flags(command)
+            sources += [Source(path, target[1], flags) for path in _members(Path(entry["file"]))]
+    sizes = Counter(source.target for source in sources)
+    sources.sort(key=lambda source: sizes[source.target])
+    return list({s.path: s for s in sources if s.path.is_relative_to(root)}.values())
 
 
 def join(sources: list[Source]) -> list[Unit]:
