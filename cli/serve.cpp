@@ -46,7 +46,8 @@ std::string readable_bytes(std::uint64_t bytes) {
   const auto value = static_cast<double>(bytes);
   if (bytes >= 1U << 30) return fmt::format("{:.1f} GiB", value / (1U << 30));
   if (bytes >= 1U << 20) return fmt::format("{:.1f} MiB", value / (1U << 20));
-  return fmt::format("{:.1f} KiB", value / (1U << 10));
+  if (bytes >= 1U << 10) return fmt::format("{:.1f} KiB", value / (1U << 10));
+  return fmt::format("{} bytes", bytes);
 }
 
 Hardware open_hardware(const ServeOptions& options, DType weight_type) {
@@ -111,11 +112,13 @@ int count_blocks(const ServeOptions& options, const Hardware& hardware, const Po
 }
 
 // Lowers the context to what one request can reach, so that every accepted request can finish.
-void fit_context(SchedulerSettings& settings, const PoolLayout& layout, bool size_was_given) {
+void fit_context(SchedulerSettings& settings, const PoolLayout& layout,
+                 std::optional<std::uint64_t> given_size) {
   const Position longest = layout.cache.blocks > 0 ? longest_sequence(settings) : 0;
   if (longest >= settings.max_seq_len) return;
-  const std::string cache = readable_bytes(layout.cache.blocks * layout.block_bytes);
-  const char* remedy = size_was_given ? "raise --kv-cache-size" : "free some memory";
+  const std::string cache =
+      readable_bytes(given_size.value_or(layout.cache.blocks * layout.block_bytes));
+  const char* remedy = given_size ? "raise --kv-cache-size" : "free some memory";
   if (longest < kShortestUsefulSequence) {
     throw Error(fmt::format("a cache of {} holds only {} tokens, since a page of {} takes {}; {}",
                             cache, longest, layout.cache.page_size,
@@ -186,7 +189,7 @@ int serve(const ServeOptions& options) {
 
   layout.cache.blocks = count_blocks(options, hardware, layout, length);
   settings.cache = layout.cache;
-  fit_context(settings, layout, options.kv_cache_size.has_value());
+  fit_context(settings, layout, options.kv_cache_size);
   const ServedModel served{options.served_model_name.value_or(options.model), model.vocab_size(),
                            settings.max_seq_len,
                            read_defaults(folder, config, model.vocab_size(), tokenizer)};

@@ -121,8 +121,12 @@ std::vector<const json*> elements(const json* value) {
 
 std::string printable(std::string_view text) {
   constexpr std::size_t kLongest = 160;
-  return json(text.substr(0, kLongest)).dump(-1, ' ', true, json::error_handler_t::replace) +
-         (text.size() > kLongest ? "..." : "");
+  // An escape is longer than its character, so the cut is found by trying.
+  for (std::size_t kept = std::min(text.size(), kLongest);; --kept) {
+    std::string quoted =
+        json(text.substr(0, kept)).dump(-1, ' ', true, json::error_handler_t::replace);
+    if (quoted.size() <= kLongest) return kept < text.size() ? quoted + "..." : quoted;
+  }
 }
 
 void reject_lfs_pointer(std::string_view contents, const std::string& file_name) {
