@@ -59,18 +59,26 @@ def setup(request):
 
 
 @pytest.mark.parametrize("sampling", [GREEDY, SAMPLED], ids=["greedy", "sampled"])
-def test_alone_or_in_a_batch_of_sixteen_or_preempted(setup, sampling):
+def test_alone_or_in_a_batch_of_sixteen(setup, sampling):
     start, _ = setup
     # The prompts of one request reach the scheduler together, so they do share steps.
-    prompts = [prompt[-20:] for prompt in PROMPTS]
-    fields = sampling | {"seed": 7, "max_tokens": 30}
+    prompts = [prompt[-40:] for prompt in PROMPTS]
+    fields = sampling | {"seed": 7, "max_tokens": 12}
     with start("--cache-type", "naive", "--threads", 1) as server:
         batch = server.fingerprint(prompts, **fields)
         assert server.get("/v1/cache/status")["steps"] < 2 * fields["max_tokens"]
         assert batch == [server.fingerprint(prompt, **fields)[0] for prompt in prompts]
+
+
+def test_preempted_or_not(setup):
+    start, _ = setup
+    # Short prompts are all admitted, and then outgrow the pool.
+    request = SAMPLED | {"prompt": PROMPTS[:4], "seed": 7, "max_tokens": 200}
+    with start("--threads", 1) as server:
+        undisturbed = server.fingerprint(**request)
     # Checking the cache also fills its free memory with NaN.
     with start("--kv-cache-size", "192KiB", "--check-cache", "--threads", 1) as server:
-        assert server.fingerprint(prompts, **fields) == batch
+        assert server.fingerprint(**request) == undisturbed
         assert server.get("/v1/cache/status")["preemptions"] > 0
 
 

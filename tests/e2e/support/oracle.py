@@ -5,6 +5,7 @@ a checkpoint or a sequence that is new.
 """
 
 import functools
+import hashlib
 import json
 import math
 from collections.abc import Sequence
@@ -35,13 +36,8 @@ class Oracle:
             own = rows[range(len(rows)), list(tokens[1:])]
             (folder / "scores.json").write_text(json.dumps([own.tolist(), rows.amax(-1).tolist()]))
 
-        weights = [path.stat() for path in sorted(self._folder.glob("*.safetensors"))]
-        inputs = [
-            Path(__file__).read_text(),
-            (self._folder / "config.json").read_bytes().hex(),
-            [(file.st_ino, file.st_size, file.st_mtime_ns) for file in weights],
-            list(tokens),
-        ]
+        files = [self._folder / "config.json", *sorted(self._folder.glob("*.safetensors"))]
+        inputs = [[_identity(file) for file in (Path(__file__), *files)], list(tokens)]
         own, best = json.loads((stored_folder("oracle", inputs, write) / "scores.json").read_text())
         return own, best
 
@@ -97,6 +93,14 @@ def disagreement(
         top_logprob=_widest_gap([max(top.values()) for top in reported["top_logprobs"][1:]], best),
         greedy=_widest_gap(own[len(prompt) - 1 :], best[len(prompt) - 1 :]),
     )
+
+
+def _identity(file: Path) -> Any:
+    """A small file is known by its contents, so that a copy of it is too."""
+    status = file.stat()
+    if status.st_size < 10_000_000:
+        return hashlib.sha256(file.read_bytes()).hexdigest()
+    return [str(file.resolve()), status.st_size, status.st_mtime_ns]
 
 
 def _widest_gap(first: Sequence[float], second: Sequence[float]) -> float:
