@@ -45,7 +45,8 @@ std::vector<const Json*> steps_of(const Json& component, const char* members) {
 template <typename Value>
 Value option(const Json& component, const char* name, Value otherwise) {
   const auto found = component.find(name);
-  return found == component.end() || found->is_null() ? otherwise : found->get<Value>();
+  if (found == component.end() || found->is_null()) return otherwise;
+  return found->get<Value>();
 }
 
 std::string text_of(const Json& component, const char* name) {
