@@ -34,7 +34,7 @@ class CpuAttention final : public PagedAttention {
         rows_(row_kernels(isa)),
         pages_(layout, pool),
         limits_(limits),
-        partials_(allocate_sparse(kSharedPartialFloats * sizeof(float))) {
+        partials_(allocate_host(kSharedPartialFloats * sizeof(float))) {
     int head_size = 0;
     std::size_t tasks = 0;
     for (const LayerPlace& layer : layout.layers) {
@@ -42,7 +42,7 @@ class CpuAttention final : public PagedAttention {
       expect(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0, "KV heads divide the heads");
       head_size = std::max(head_size, shape.head_size);
       tasks = std::max(tasks,
-                       static_cast<std::size_t>(limits.max_tokens) * shape.heads / kMaxTaskQueries +
+                       static_cast<std::size_t>(limits.max_tokens) * shape.heads / kMinTaskQueries +
                            static_cast<std::size_t>(limits.max_chunks) * shape.kv_heads);
     }
     scratch_ = {threads_->threads(), flash_.scratch_bytes(head_size)};
@@ -65,6 +65,7 @@ class CpuAttention final : public PagedAttention {
 
   void attend(const AttentionLayer& layer, Tensor qkv, Tensor rotary, Tensor out) override {
     expect(qkv.rows == std::ssize(tokens_), "attention has a row for each token of the step");
+    expect(layer.scale > 0, "attention's scale is positive");
     const LayerPlace& place = pages_.layout().layers.at(layer.index);
     threads_->for_each_row(qkv.rows, std::int64_t{qkv.cols} * kStoreCost, [&](int row) {
       store_token(layer, place, tokens_[row], row_of(qkv, row),
@@ -136,6 +137,10 @@ class CpuAttention final : public PagedAttention {
                    .group_size = place.shape.heads / place.shape.kv_heads,
                    .scale = layer.scale,
                    .soft_cap = layer.soft_cap};
+    // Larger tasks read the cache less often, but every thread needs several.
+    const int share = qkv.rows * place.shape.heads / (kTasksPerThread * threads_->threads());
+    const int size =
+        std::clamp(share / kMinTaskQueries * kMinTaskQueries, kMinTaskQueries, kMaxTaskQueries);
     tasks_.clear();
     int row = 0;
     for (const Chunk& chunk : chunks_) {
@@ -145,8 +150,8 @@ class CpuAttention final : public PagedAttention {
       task.out = out.slice_rows(row, chunk.size());
       row += chunk.size();
       const int queries = chunk.size() * task.group_size;
-      for (int first = 0; first < queries; first += kMaxTaskQueries) {
-        task.queries = {first, std::min(first + kMaxTaskQueries, queries)};
+      for (int first = 0; first < queries; first += size) {
+        task.queries = {first, std::min(first + size, queries)};
         const std::int64_t cost =
             std::int64_t{task.queries.size()} * task.keys_of(task.queries).size();
         for (task.kv_head = 0; task.kv_head < place.shape.kv_heads; ++task.kv_head) {

@@ -3,9 +3,12 @@
 // weighted values are [query][dimension], computed kTileVectors vectors of dimensions at a time,
 // with one multiply-add for each key in order. A key that a query does not see has weight 0, and a
 // key that no query of the tile sees has its value left unread.
+//
+// A task with many tiles widens the segment to fp32 first. That is exact, so it changes no bit.
 #include "attention/cpu/flash_kernel.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "attention/cpu/segment_view.h"
 #include "compute/cpu/dispatch.h"
@@ -25,15 +28,47 @@ constexpr int kTileQueries = 6;
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int kScoreStride = kSegmentKeys + kTileVectors * kLanes;  // The last step may overshoot.
 
+constexpr int kFetchDimensions = 8;
+constexpr int kQueriesThatRepayWidening = 8 * kTileQueries;
+
 // Indexes of keys count from the segment's start.
 struct Tile {
-  const SegmentView* view = nullptr;
   int head_size = 0;
   Range keys;
   const float* queries[kTileQueries] = {};
   float* scores = nullptr;
   float* partials = nullptr;
 };
+
+// A SegmentView's contents as fp32: keys are [tile][dimension][slot], values [key][dimension].
+struct WidenedView {
+  float* keys = nullptr;
+  float* values = nullptr;
+  int head_size = 0;
+
+  [[nodiscard]] float* key_column(int index) const {
+    return keys + index / kKeyTile * kKeyTile * head_size + index % kKeyTile;
+  }
+  [[nodiscard]] float* value(std::ptrdiff_t index) const {
+    return values + index * padded_head_size(head_size);
+  }
+};
+
+HWY_INLINE Vec load_stored(const Half* from) { return load_f16(from); }
+HWY_INLINE Vec load_stored(const float* from) { return load(from); }
+
+HWY_INLINE void widen(const Half* from, int count, float* to) {
+  for (int i = 0; i < count; i += kLanes) store(load_f16(from + i), to + i);
+}
+
+void widen(const SegmentView& from, Range keys, WidenedView to) {
+  for (int first = keys.begin / kKeyTile * kKeyTile; first < keys.end; first += kKeyTile) {
+    widen(from.key_column(first), kKeyTile * to.head_size, to.key_column(first));
+    for (int key = std::max(first, keys.begin); key < std::min(first + kKeyTile, keys.end); ++key) {
+      widen(from.value(key), padded_head_size(to.head_size), to.value(key));
+    }
+  }
+}
 
 int round_down_to_vector(int index) { return index / kLanes * kLanes; }
 
@@ -50,67 +85,100 @@ float* head_of(Tensor tensor, const FlashTask& task, int query) {
 
 template <int Queries, int Vectors>
 HWY_INLINE void clear(Vec (&sums)[Queries][Vectors]) {
-  ORIEL_UNROLL for (int q = 0; q < Queries; ++q) {
-    ORIEL_UNROLL for (int v = 0; v < Vectors; ++v) sums[q][v] = splat(0);
+  ORIEL_UNROLL
+  for (int q = 0; q < Queries; ++q) {
+    ORIEL_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[q][v] = splat(0);
   }
 }
 
 template <int Vectors>
 HWY_INLINE void add_scaled(float factor, const Vec (&vectors)[Vectors], Vec (&sums)[Vectors]) {
   const Vec x = splat(factor);
-  ORIEL_UNROLL for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(x, vectors[v], sums[v]);
+  ORIEL_UNROLL
+  for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(x, vectors[v], sums[v]);
 }
 
 template <int Queries, int Vectors>
 HWY_INLINE void store_rows(const Vec (&sums)[Queries][Vectors], float* to, int stride) {
-  ORIEL_UNROLL for (int q = 0; q < Queries; ++q) {
-    ORIEL_UNROLL for (int v = 0; v < Vectors; ++v) store(sums[q][v], to + q * stride + v * kLanes);
+  ORIEL_UNROLL
+  for (int q = 0; q < Queries; ++q) {
+    ORIEL_UNROLL
+    for (int v = 0; v < Vectors; ++v) store(sums[q][v], to + q * stride + v * kLanes);
   }
 }
 
-template <int Queries>
-void score_keys(const Tile& tile) {
+// Pages are too short for the processor to find their pattern. So while a tile reads stored keys,
+// it fetches as many bytes of the keys after them, and of their values.
+template <int Queries, typename View>
+HWY_NOINLINE void score_keys(const Tile& tile, const View& view) {
+  constexpr int kStep = kTileVectors * kLanes;
+  constexpr int kFetched = std::is_same_v<View, SegmentView> ? ceil_div(kStep, kKeyTile) : 0;
   const int last = round_down_to_vector(tile.keys.end - 1);
-  for (int first = round_down_to_vector(tile.keys.begin); first <= last;
-       first += kTileVectors * kLanes) {
-    const Half* columns[kTileVectors];
-    ORIEL_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-      columns[v] = tile.view->key_column(std::min(first + v * kLanes, last));
-    }
+  for (int first = round_down_to_vector(tile.keys.begin); first <= last; first += kStep) {
+    decltype(view.key_column(0)) columns[kTileVectors];
+    ORIEL_UNROLL
+    for (int v = 0; v < kTileVectors; ++v)
+      columns[v] = view.key_column(std::min(first + v * kLanes, last));
     Vec sums[Queries][kTileVectors];
     clear(sums);
-    for (std::ptrdiff_t d = 0; d < tile.head_size; ++d) {
-      Vec keys[kTileVectors];
-      ORIEL_UNROLL for (int v = 0; v < kTileVectors; ++v) keys[v] =
-          load_f16(columns[v] + d * kKeyTile);
-      ORIEL_UNROLL for (int q = 0; q < Queries; ++q) add_scaled(tile.queries[q][d], keys, sums[q]);
+    for (int from = 0; from < tile.head_size; from += kFetchDimensions) {
+      ORIEL_UNROLL
+      for (int i = 0; i < kFetched; ++i) {
+        constexpr std::size_t kBytes = kFetchDimensions * kKeyTile * sizeof(Half);
+        const int key = std::clamp(first + i * kKeyTile, tile.keys.begin, tile.keys.end - 1);
+        prefetch_far(view.value(key) + from * kKeyTile, kBytes);
+        prefetch_far(view.key_column(std::min(key + kStep, last)) + from * kKeyTile, kBytes);
+      }
+      const int to =
+          kFetched > 0 ? std::min(from + kFetchDimensions, tile.head_size) : tile.head_size;
+#pragma GCC unroll 2
+      for (std::ptrdiff_t d = from; d < to; ++d) {
+        Vec keys[kTileVectors];
+        ORIEL_UNROLL
+        for (int v = 0; v < kTileVectors; ++v) keys[v] = load_stored(columns[v] + d * kKeyTile);
+        ORIEL_UNROLL
+        for (int q = 0; q < Queries; ++q) add_scaled(tile.queries[q][d], keys, sums[q]);
+      }
+      if (kFetched == 0) break;
     }
     store_rows(sums, tile.scores + first, kScoreStride);
   }
 }
 
-// Turns one query's scores into weights in place, and records their peak and total.
+// Gives the keys in `hidden` a score of -infinity, whatever they had.
+HWY_INLINE void hide(Range hidden, float* scores) {
+  for (int i = round_down_to_vector(hidden.begin); i < hidden.end; i += kLanes) {
+    const auto inside = hn::AndNot(hn::FirstN(Floats(), std::max(hidden.begin - i, 0)),
+                                   hn::FirstN(Floats(), std::min(hidden.end - i, kLanes)));
+    store(hn::IfThenElse(inside, splat(-kInfinity), load(scores + i)), scores + i);
+  }
+}
+
+// Turns one query's products into weights in place, and records their peak and total.
 void weigh(const FlashTask& task, Range tile_keys, Range seen, float* scores, float* summary) {
   const int first = round_down_to_vector(tile_keys.begin);
-  const Vec begin = splat(static_cast<float>(seen.begin));
-  const Vec end = splat(static_cast<float>(seen.end));
-  const Vec scale = splat(task.scale);
-  const float cap = task.soft_cap;
-  Vec index = hn::Iota(Floats(), static_cast<float>(first));
-  Vec peaks = splat(std::numeric_limits<float>::lowest());
-  for (int i = first; i < tile_keys.end; i += kLanes) {
-    Vec score = hn::Mul(load(scores + i), scale);
-    if (cap > 0) score = soft_capped(score, cap);
-    score =
-        hn::IfThenElse(hn::And(hn::Ge(index, begin), hn::Lt(index, end)), score, splat(-kInfinity));
-    store(score, scores + i);
-    peaks = hn::Max(peaks, score);
-    index = hn::Add(index, splat(kLanes));
+  const int end = first + round_up(tile_keys.end - first, 2 * kLanes);
+  Vec scale = splat(task.scale);
+  if (const float cap = task.soft_cap; cap > 0) {
+    for (int i = first; i < tile_keys.end; i += kLanes)
+      store(soft_capped(hn::Mul(load(scores + i), scale), cap), scores + i);
+    scale = splat(1);
   }
-  const float peak = max_of_lanes(peaks);
+  hide({first, std::min(seen.begin, end)}, scores);
+  hide({std::max(seen.end, first), end}, scores);
+
+  Vec even = splat(-kInfinity);
+  Vec odd = even;
+  for (int i = first; i < end; i += 2 * kLanes) {
+    even = hn::Max(even, load(scores + i));
+    odd = hn::Max(odd, load(scores + i + kLanes));
+  }
+  const float peak = std::max(max_of_lanes(hn::Mul(hn::Max(even, odd), scale)),
+                              std::numeric_limits<float>::lowest());
   Vec total = splat(0);
   for (int i = first; i < tile_keys.end; i += kLanes) {
-    const Vec weight = exp_nonpositive(hn::Sub(load(scores + i), splat(peak)));
+    const Vec weight = exp_nonpositive(hn::Sub(hn::Mul(load(scores + i), scale), splat(peak)));
     store(weight, scores + i);
     total = hn::Add(total, weight);
   }
@@ -118,33 +186,38 @@ void weigh(const FlashTask& task, Range tile_keys, Range seen, float* scores, fl
   summary[1] = sum_of_lanes(total);
 }
 
-template <int Queries, int Vectors = kTileVectors>
-void sum_values(const Tile& tile, int dimension = 0) {
-  const Half* const* const rows = tile.view->values();
-  for (; dimension + Vectors * kLanes <= padded_head_size(tile.head_size);
-       dimension += Vectors * kLanes) {
+template <int Queries, int Vectors = kTileVectors, typename View>
+HWY_NOINLINE void sum_values(const Tile& tile, const View& view, int dimension = 0) {
+  const int padded = padded_head_size(tile.head_size);
+  for (; dimension + Vectors * kLanes <= padded; dimension += Vectors * kLanes) {
     Vec sums[Queries][Vectors];
     clear(sums);
+#pragma GCC unroll 2
     for (std::ptrdiff_t key = tile.keys.begin; key < tile.keys.end; ++key) {
       Vec values[Vectors];
-      ORIEL_UNROLL for (int v = 0; v < Vectors; ++v) values[v] =
-          load_f16(rows[key] + dimension + v * kLanes);
-      ORIEL_UNROLL for (int q = 0; q < Queries; ++q) {
+      ORIEL_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        values[v] = load_stored(view.value(key) + dimension + v * kLanes);
+      ORIEL_UNROLL
+      for (int q = 0; q < Queries; ++q) {
         add_scaled(tile.scores[q * kScoreStride + key], values, sums[q]);
       }
     }
     store_rows(sums, tile.partials + dimension, partial_floats(tile.head_size));
   }
-  if constexpr (Vectors * kLanes > 16) sum_values<Queries, Vectors / 2>(tile, dimension);
+  if constexpr (Vectors * kLanes > 16) {
+    if (dimension < padded) sum_values<Queries, Vectors / 2>(tile, view, dimension);
+  }
 }
 
-template <int Queries = kTileQueries>
-void attend_tile(const FlashTask& task, Range queries, int segment, Tile& tile) {
-  if constexpr (Queries > 1) {
-    if (queries.size() < Queries) return attend_tile<Queries - 1>(task, queries, segment, tile);
+template <int Queries = kTileQueries, typename View>
+void attend_tile(const FlashTask& task, const View& view, Range queries, int segment, Tile& tile) {
+  if constexpr (Queries > 1 && std::is_same_v<View, SegmentView>) {
+    if (queries.size() < Queries)
+      return attend_tile<Queries - 1>(task, view, queries, segment, tile);
   }
   for (int q = 0; q < Queries; ++q) tile.queries[q] = head_of(task.qkv, task, queries.begin + q);
-  score_keys<Queries>(tile);
+  score_keys<Queries>(tile, view);
   for (int q = 0; q < Queries; ++q) {
     const Range seen =
         keys_in_segment(task.keys_of({queries.begin + q, queries.begin + q + 1}), segment);
@@ -152,14 +225,15 @@ void attend_tile(const FlashTask& task, Range queries, int segment, Tile& tile) 
         tile.partials + q * partial_floats(tile.head_size) + padded_head_size(tile.head_size);
     weigh(task, tile.keys, seen, tile.scores + q * kScoreStride, summary);
   }
-  sum_values<Queries>(tile);
+  sum_values<Queries>(tile, view);
 }
 
-// Scratch memory holds the scores, the view's copies, and two partials for each query.
+// Scratch memory holds the scores, the view's copies, the widened view, and two partials for each
+// query.
 constexpr std::size_t kScoreBytes = sizeof(float) * kTileQueries * round_up(kScoreStride, 16);
 
 std::size_t segment_scratch_bytes(int head_size) {
-  return kScoreBytes + SegmentView::scratch_halves(head_size) * sizeof(Half);
+  return kScoreBytes + SegmentView::scratch_halves(head_size) * (sizeof(Half) + sizeof(float));
 }
 
 std::size_t scratch_bytes(int head_size) {
@@ -173,19 +247,25 @@ void attend_segment(const FlashTask& task, int segment, float* partials, std::by
   const int stride = partial_floats(head_size);
   const Range keys = keys_in_segment(task.keys_of(task.queries), segment);
   const int first = segment * kSegmentKeys;
-  const SegmentView view(task, {first + keys.begin, first + keys.end},
-                         reinterpret_cast<Half*>(scratch + kScoreBytes));
-  Tile tile{.view = &view, .head_size = head_size, .scores = reinterpret_cast<float*>(scratch)};
-  const int tiles = ceil_div(task.queries.size(), kTileQueries);
-  for (int t = 0; t < tiles; ++t) {
-    const Range part = even_part(task.queries.size(), tiles, t);
-    const Range queries{task.queries.begin + part.begin, task.queries.begin + part.end};
+  auto* const copies = reinterpret_cast<Half*>(scratch + kScoreBytes);
+  const SegmentView view(task, {first + keys.begin, first + keys.end}, copies);
+
+  auto* const floats = reinterpret_cast<float*>(copies + SegmentView::scratch_halves(head_size));
+  const WidenedView widened{floats, floats + kSegmentKeys * padded_head_size(head_size), head_size};
+  const bool widens = task.queries.size() >= kQueriesThatRepayWidening;
+  if (widens) widen(view, keys, widened);
+
+  Tile tile{.head_size = head_size, .scores = reinterpret_cast<float*>(scratch)};
+  for (int query = task.queries.begin; query < task.queries.end; query += kTileQueries) {
+    const Range queries{query, std::min(query + kTileQueries, task.queries.end)};
     tile.keys = keys_in_segment(task.keys_of(queries), segment);
-    tile.partials = partials + part.begin * stride;
-    if (tile.keys.size() > 0) {
-      attend_tile(task, queries, segment, tile);
+    tile.partials = partials + (query - task.queries.begin) * stride;
+    if (tile.keys.size() <= 0) {
+      std::fill_n(tile.partials, queries.size() * stride, 0.0F);
+    } else if (widens && queries.size() == kTileQueries) {
+      attend_tile(task, widened, queries, segment, tile);
     } else {
-      std::fill_n(tile.partials, part.size() * stride, 0.0F);
+      attend_tile(task, view, queries, segment, tile);
     }
   }
 }
@@ -245,19 +325,28 @@ void merge(const FlashTask& task, float* partials) {
   write_output(task, partials);
 }
 
+// The nearest finite f16, as fp32. Highway's portable conversion would truncate.
+HWY_INLINE Vec rounded_to_f16(Vec x) {
+  const Vec largest = splat(65504);
+  const Vec size = hn::IfThenElse(hn::Gt(hn::Abs(x), largest), largest, hn::Abs(x));
+  // Adding 2^13 times its power of two pushes out the bits that an f16 lacks.
+  const Vec power = hn::Max(hn::And(size, splat(kInfinity)), splat(0x1p-14F));
+  const Vec rounder = hn::Mul(power, splat(0x1p13F));
+  return hn::CopySign(hn::Sub(hn::Add(size, rounder), rounder), x);
+}
+
 void store_strided_f16(const float* from, int count, Half* to, int stride) {
-  constexpr float kLargestHalf = 65504;
   for (int i = 0; i < count; i += kLanes) {
-    Vec x = load_up_to(from + i, count - i);
-    x = hn::IfThenElse(hn::Gt(hn::Abs(x), splat(kLargestHalf)),
-                       hn::CopySign(splat(kLargestHalf), x), x);
+    const Vec x = rounded_to_f16(load_up_to(from + i, count - i));
     hwy::float16_t halves[kLanes];
     hn::StoreU(hn::DemoteTo(Halves(), x), Halves(), halves);
     if (stride == 1 && count - i >= kLanes) {
       std::memcpy(to + i, halves, sizeof halves);
       continue;
     }
-    for (int lane = 0; lane < std::min(kLanes, count - i); ++lane) {
+    const int lanes = std::min(kLanes, count - i);
+#pragma GCC unroll 4
+    for (int lane = 0; lane < lanes; ++lane) {
       std::memcpy(to + (i + lane) * stride, halves + lane, sizeof(Half));
     }
   }

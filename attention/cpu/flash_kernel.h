@@ -16,7 +16,8 @@
 namespace oriel::cpu {
 
 inline constexpr int kSegmentKeys = 256;
-inline constexpr int kMaxTaskQueries = 96;
+inline constexpr int kMinTaskQueries = 48;  // Unless the chunk has fewer.
+inline constexpr int kMaxTaskQueries = 4 * kMinTaskQueries;
 
 // A partial is the sum of values weighted by e^(score - peak), then the peak, then the sum of the
 // weights. Both parts are padded to whole cache lines.
@@ -30,7 +31,7 @@ struct FlashTask {
   Group group;
   int kv_head = 0;
   int group_size = 0;  // Query heads to a KV head.
-  float scale = 1;
+  float scale = 1;     // Positive.
   float soft_cap = 0;
 
   Position begin = 0;  // Of the chunk's first token, which is row 0 of both tensors.

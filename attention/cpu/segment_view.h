@@ -22,7 +22,7 @@ class SegmentView {
   [[nodiscard]] const Half* key_column(int index) const {
     return tiles_[index / kKeyTile] + index % kKeyTile;
   }
-  [[nodiscard]] const Half* const* values() const { return values_.data(); }
+  [[nodiscard]] const Half* value(std::ptrdiff_t index) const { return values_[index]; }
 
  private:
   std::array<const Half*, kSegmentKeys / kKeyTile> tiles_;

@@ -55,7 +55,7 @@ class CpuDevice final : public Device {
   [[nodiscard]] DType activation_type() const override { return DType::kF32; }
   [[nodiscard]] std::size_t free_memory() const override { return available_memory(); }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return allocate_sparse(bytes); }
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return allocate_host(bytes); }
   void upload(std::span<const std::byte> from, void* to) override {
     std::ranges::copy(from, static_cast<std::byte*>(to));
   }

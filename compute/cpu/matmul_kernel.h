@@ -7,9 +7,13 @@
 
 namespace oriel::cpu {
 
-// A block's activations are copied into scratch memory that stays in the second-level cache.
+// A slice of a block's activations, and of the weights in use, is copied into scratch memory that
+// stays in the second-level cache.
 inline constexpr int kMatmulBlockRows = 132;
-inline constexpr int kMatmulScratchFloats = kMatmulBlockRows * 768;
+inline constexpr int kMatmulSliceDepth = 576;
+inline constexpr int kMatmulPackedFloats = kMatmulBlockRows * kMatmulSliceDepth;
+inline constexpr int kMatmulWidenedFloats = 64 * kMatmulSliceDepth;
+inline constexpr int kMatmulScratchFloats = kMatmulPackedFloats + kMatmulWidenedFloats;
 
 struct MatmulKernel {
   PanelShape panel;

@@ -8,14 +8,12 @@
 
 namespace oriel::cpu {
 
-// In small pages, so that sparse use stays cheap. Throws Error if the system refuses.
-Buffer allocate_sparse(std::size_t bytes);
+// In huge pages if it is large and the system offers them, so it should be used from the start
+// onwards. Throws Error if the system refuses.
+Buffer allocate_host(std::size_t bytes);
 
-// The same, reading as zero until written.
+// In small pages, and reading as zero until written.
 Buffer allocate_zeroed(std::size_t bytes);
-
-// In huge pages where the system offers them, for memory that will all be used.
-Buffer allocate_dense(std::size_t bytes);
 
 // Lays weights end to end, so that matrices smaller than a huge page share one. Its memory is
 // zeroed, and a slab of it is returned to the system when the last piece of that slab goes.
@@ -34,8 +32,7 @@ class PerThread {
  public:
   PerThread() = default;
   PerThread(int threads, std::size_t count)
-      : stride_((count * sizeof(T) + 255) / 256 * 256),
-        memory_(allocate_sparse(threads * stride_)) {}
+      : stride_((count * sizeof(T) + 255) / 256 * 256), memory_(allocate_host(threads * stride_)) {}
 
   [[nodiscard]] T* of(int thread) const {
     return reinterpret_cast<T*>(memory_.data() + thread * stride_);
