@@ -1,0 +1,131 @@
+// A whole step of a model on the CPU back end, with every call to the allocator counted.
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+#include "attention/cpu/cpu_attention.h"
+#include "models/model_runner.h"
+#include "tests/compute/host_rows.h"
+#include "tests/support/catch.h"
+
+namespace {
+std::atomic<int> allocations = 0;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+extern "C" void __sanitizer_malloc_hook(void* /*data*/, std::size_t /*bytes*/) { ++allocations; }
+#else
+extern "C" {
+void* __libc_malloc(std::size_t bytes);
+void* __libc_calloc(std::size_t count, std::size_t bytes);
+void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+
+void* malloc(std::size_t bytes) {
+  ++allocations;
+  return __libc_malloc(bytes);
+}
+void* calloc(std::size_t count, std::size_t bytes) {
+  ++allocations;
+  return __libc_calloc(count, bytes);
+}
+void* aligned_alloc(std::size_t alignment, std::size_t bytes) {
+  ++allocations;
+  return __libc_memalign(alignment, bytes);
+}
+}
+#endif
+
+namespace oriel {
+namespace {
+
+constexpr int kWidth = 64;
+constexpr int kVocabulary = 700;
+constexpr int kLength = 320;
+constexpr int kPageSize = 5;
+
+// Weights must be in a mapped file, since loading drops their pages.
+class RandomWeights {
+ public:
+  RandomWeights() {
+    std::mt19937 random(1);
+    const HostRows values(1, kCount, random, 0.2F);
+    std::FILE* const file = std::tmpfile();
+    REQUIRE(std::fwrite(values.row(0), sizeof(float), kCount, file) == kCount);
+    std::fflush(file);
+    data_ = mmap(nullptr, kCount * sizeof(float), PROT_READ, MAP_PRIVATE, fileno(file), 0);
+    std::fclose(file);
+    REQUIRE(data_ != MAP_FAILED);
+  }
+  ~RandomWeights() { munmap(data_, kCount * sizeof(float)); }
+
+  [[nodiscard]] HostTensor tensor(int rows, int cols) const {
+    return {static_cast<const std::byte*>(data_), DType::kF32, rows, cols};
+  }
+
+ private:
+  static constexpr int kCount = kVocabulary * kWidth;
+  void* data_ = nullptr;
+};
+
+ModelDescription small_model(const RandomWeights& weights) {
+  const NormWeights norm{.epsilon = 1e-5F, .weight = weights.tensor(1, kWidth)};
+  const auto linear = [&](int outputs) { return LinearWeights{{weights.tensor(outputs, kWidth)}}; };
+  const BlockDescription block{.before_attention = norm,
+                               .attention = {.shape = {4, 2, 16, 0},
+                                             .qkv = linear(2 * kWidth),
+                                             .output = linear(kWidth),
+                                             .rope = {.dimensions = 16, .theta = 1e4}},
+                               .before_mlp = norm,
+                               .mlp = {linear(2 * kWidth), linear(kWidth)}};
+  return {.context_length = kLength,
+          .embedding = weights.tensor(kVocabulary, kWidth),
+          .blocks = {block, block},
+          .final_norm = norm,
+          .logit_soft_cap = 30};
+}
+
+TEST_CASE("no step allocates, not even the first or the largest") {
+  const int before_set_up = allocations;
+  const RandomWeights weights;
+  const ModelDescription description = small_model(weights);
+  const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
+  Model model(description, *backend.device, kLength, kLength);
+  PoolLayout layout = plan_pool_layout(description.attention_shapes(), kPageSize);
+  layout.cache.blocks = kLength / kPageSize + 1;
+  ModelRunner runner(model, backend, layout, {kLength, 1, kLength}, PoolContents::kPoison);
+
+  StepPlan plan;
+  std::vector<PageId> row;
+  for (int page = 1; page <= layout.cache.blocks; ++page) {
+    plan.mappings.push_back({0, PageId{page}, page - 1});
+    plan.mapped_blocks.push_back(BlockId{page});
+    row.push_back(PageId{page});
+  }
+  plan.copies.push_back({0, row.front(), row.back(), 3});
+  std::vector<Token> tokens(kLength);
+  for (int i = 0; i < kLength; ++i) tokens[i] = Token{i * 13 % kVocabulary};
+  const SamplingParams sampling{.top_p = 0.9F,
+                                .top_k = 50,
+                                .presence_penalty = 1,
+                                .repetition_penalty = 1.2F,
+                                .logit_bias = {{Token{3}, 1}},
+                                .top_logprobs = 5};
+  StepResult result;
+  result.tokens.reserve(kLength);
+  REQUIRE(allocations > before_set_up);
+
+  for (const auto& [begin, end] : {std::pair{0, kLength}, {300, 301}, {301, 310}}) {
+    plan.chunks = {{tokens, begin, end, {row}, begin, end - 1, true, &sampling, 100}};
+    const int before = allocations;
+    runner.run(plan, result);
+    const int made = allocations - before;
+    CHECK(made == 0);
+    REQUIRE(std::ssize(result.tokens) == end - begin);
+    CHECK(result.tokens.back().token != kNoToken);
+  }
+}
+
+}  // namespace
+}  // namespace oriel

@@ -1,0 +1,291 @@
+// The CPU device's operations against their definitions in fp64, on every instruction set at hand.
+#include "compute/cpu/cpu_device.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <numbers>
+
+#include "config/error.h"
+#include "tests/compute/host_rows.h"
+#include "tests/support/catch.h"
+
+namespace oriel::cpu {
+namespace {
+
+template <typename Body>
+void on_each_isa(const Body& body, int threads = 3) {
+  for (const Isa isa : available_isas()) {
+    const auto device = make_device(isa, std::make_shared<ThreadPool>(threads));
+    INFO(device->description());
+    body(*device);
+  }
+}
+
+// Random weights as a checkpoint holds them, at an odd address, and the numbers that they stand
+// for.
+struct Weights {
+  Weights(DType type, int rows, int cols, std::mt19937& random)
+      : bytes(1 + size_of(type) * rows * cols), tensor{bytes.data() + 1, type, rows, cols} {
+    const int fraction_bits = type == DType::kF32 ? 23 : type == DType::kF16 ? 10 : 7;
+    const int bias = type == DType::kF16 ? 15 : 127;
+    for (int i = 0; i < rows * cols; ++i) {
+      const auto sign = static_cast<std::uint32_t>(random() % 2);
+      const auto fraction = static_cast<std::uint32_t>(random() % (1U << fraction_bits));
+      const int exponent = bias - (random() % 16 == 0 ? 15 : 3 + static_cast<int>(random() % 3));
+      const std::uint32_t bits =
+          sign << (8 * size_of(type) - 1) | exponent << fraction_bits | fraction;
+      std::memcpy(bytes.data() + 1 + i * size_of(type), &bits, size_of(type));
+      const double significand = std::ldexp(fraction, -fraction_bits) + (exponent > 0 ? 1 : 0);
+      values.push_back(std::ldexp(sign ? -significand : significand, std::max(exponent, 1) - bias));
+    }
+  }
+
+  [[nodiscard]] const double* row(int r) const { return values.data() + r * tensor.cols; }
+
+  std::vector<std::byte> bytes;
+  HostTensor tensor;
+  std::vector<double> values;
+};
+
+constexpr std::array kWeightTypes{DType::kBF16, DType::kF16, DType::kF32};
+
+void check_matmul(DType type, int rows, int outputs, int inputs, bool biased) {
+  CAPTURE(type, rows, outputs, inputs, biased);
+  std::mt19937 random(rows);
+  const Weights weights(type, outputs, inputs, random);
+  const HostRows bias(1, outputs, random);
+  HostRows in(rows, inputs, random);
+  std::vector<double> expected;
+  for (int r = 0; r < rows; ++r) {
+    for (int c = 0; c < outputs; ++c) {
+      const float* const x = in.row(r);
+      const double* const w = weights.row(c);
+      double sum = biased ? bias.row(0)[c] : 0;
+      for (int k = 0; k < inputs; ++k) sum += x[k] * w[k];
+      expected.push_back(sum);
+    }
+  }
+  on_each_isa([&](Device& device) {
+    const auto matrix = device.load_matrix(
+        {.parts = {&weights.tensor, 1}, .bias = {bias.row(0), biased ? bias.span().size : 0}});
+    HostRows out(rows, outputs);
+    device.matmul(in.tensor(), *matrix, out.tensor());
+    CHECK(out.error_from([&](int r, int c) { return expected[r * outputs + c]; }) < 2e-5);
+  });
+}
+
+TEST_CASE("a matmul is right at every row count, with ragged edges") {
+  for (const DType type : kWeightTypes) {
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 25, 47, 48, 49, 132, 133}) {
+      check_matmul(type, rows, 150 + rows % 3 * 21, 37, rows % 2 == 0);
+    }
+    check_matmul(type, 1, 1, 1, true);
+    check_matmul(type, 50, 1, 1, false);
+  }
+}
+
+TEST_CASE("a deep matmul carries its sums from one slice to the next") {
+  for (const DType type : kWeightTypes) {
+    check_matmul(type, 53, 100, 1200, true);
+    check_matmul(type, 47, 35, 1700, true);
+  }
+}
+
+TEST_CASE("a row of a matmul has the same bits in any batch and on any number of threads") {
+  constexpr int kRows = 140;
+  constexpr int kOutputs = 170;
+  constexpr int kInputs = 610;
+  std::mt19937 random(1);
+  HostRows in(kRows, kInputs, random);
+  for (const DType type : kWeightTypes) {
+    const Weights weights(type, kOutputs, kInputs, random);
+    for (const Isa isa : available_isas()) {
+      const auto multiply = [&](int threads, const std::vector<int>& batches) {
+        const auto device = make_device(isa, std::make_shared<ThreadPool>(threads));
+        const auto matrix = device->load_matrix({.parts = {&weights.tensor, 1}});
+        HostRows out(kRows, kOutputs);
+        for (int first = 0, i = 0; first < kRows; ++i) {
+          const int count = std::min(batches[i % batches.size()], kRows - first);
+          device->matmul(in.tensor().slice_rows(first, count), *matrix,
+                         out.tensor().slice_rows(first, count));
+          first += count;
+        }
+        return out;
+      };
+      CAPTURE(type, display_name(isa));
+      const HostRows alone = multiply(1, {1});
+      CHECK(multiply(2, {kRows}).same_bits(alone));
+      CHECK(multiply(5, {2, 3, 5, 16, 61, 1, 12, 40}).same_bits(alone));
+    }
+  }
+}
+
+TEST_CASE("parts of any type and orientation are stacked, and each byte is reported read once") {
+  const bool transposed = GENERATE(false, true);
+  const DType second_type = GENERATE(DType::kBF16, DType::kF16, DType::kF32);
+  constexpr int kInputs = 130;
+  std::mt19937 random(2);
+  const auto part = [&](DType type, int outputs) {
+    return Weights(type, transposed ? kInputs : outputs, transposed ? outputs : kInputs, random);
+  };
+  const std::array parts{part(DType::kBF16, 21), part(second_type, 50)};
+  const std::array tensors{parts[0].tensor, parts[1].tensor};
+  const auto weight = [&](int output, int input) {
+    const Weights& from = parts[output < 21 ? 0 : 1];
+    if (output >= 21) output -= 21;
+    return transposed ? from.row(input)[output] : from.row(output)[input];
+  };
+  on_each_isa([&](Device& device) {
+    std::size_t consumed = 0;
+    const auto count = [&](std::span<const std::byte> bytes) { consumed += bytes.size(); };
+    const auto matrix = device.load_matrix({tensors, transposed, {}, count});
+    CHECK(consumed == parts[0].bytes.size() + parts[1].bytes.size() - 2);
+
+    HostRows identity(kInputs, kInputs, random, 0);
+    for (int i = 0; i < kInputs; ++i) identity.row(i)[i] = 1;
+    HostRows out(kInputs, 71);
+    device.matmul(identity.tensor(), *matrix, out.tensor());
+    CHECK(out.error_from([&](int r, int c) { return weight(c, r); }) == 0);
+  });
+}
+
+TEST_CASE("an embedding is a scaled row of its table, and can be added to another") {
+  std::mt19937 random(3);
+  const std::array<std::int32_t, 5> ids{69, 0, 17, 32, 17};
+  for (const DType type : kWeightTypes) {
+    const Weights table(type, 70, 19, random);
+    on_each_isa([&](Device& device) {
+      const auto matrix = device.load_matrix({.parts = {&table.tensor, 1}});
+      HostRows out(5, 19);
+      device.embed(*matrix, {ids.data(), 5}, 2, false, out.tensor());
+      CHECK(out.error_from([&](int r, int c) { return 2 * table.row(ids[r])[c]; }) == 0);
+      device.embed(*matrix, {ids.data(), 5}, -1, true, out.tensor());
+      CHECK(out.error_from([&](int r, int c) { return table.row(ids[r])[c]; }) == 0);
+
+      const std::int32_t outside = 70;
+      CHECK_THROWS_AS(device.embed(*matrix, {&outside, 1}, 1, false, out.tensor()),
+                      BrokenInvariant);
+    });
+  }
+}
+
+TEST_CASE("norms match their definitions, in place and after adding to the residual") {
+  const int cols = GENERATE(1, 7, 64, 4099);
+  const NormKind kind = GENERATE(NormKind::kRms, NormKind::kLayer);
+  constexpr int kRows = 5;
+  std::mt19937 random(4);
+  const HostRows weight(1, cols, random);
+  const HostRows bias(1, cols, random);
+  const HostRows before(kRows, cols, random, 30);
+  const HostRows delta(kRows, cols, random, 30);
+  const bool layer = kind == NormKind::kLayer;
+  const Norm norm{kind, 0.5F, weight.span(), layer ? bias.span() : DeviceSpan<const float>{}};
+  const auto sum = [&](int r, int c) { return before.row(r)[c] + delta.row(r)[c]; };
+  std::array<double, kRows> mean{};
+  std::array<double, kRows> variance{};
+  for (int r = 0; r < kRows; ++r) {
+    for (int c = 0; layer && c < cols; ++c) mean[r] += double{sum(r, c)} / cols;
+    for (int c = 0; c < cols; ++c) variance[r] += std::pow(sum(r, c) - mean[r], 2) / cols;
+  }
+  on_each_isa([&](Device& device) {
+    CAPTURE(cols, layer);
+    HostRows residual = before;
+    HostRows out = delta;
+    device.add_norm(residual.tensor(), out.tensor(), norm, out.tensor());
+    CHECK(residual.error_from(sum) == 0);
+    CHECK(out.error_from([&](int r, int c) {
+      const double unit = (sum(r, c) - mean[r]) / std::sqrt(variance[r] + 0.5);
+      return unit * weight.row(0)[c] + (layer ? bias.row(0)[c] : 0);
+    }) < 5e-6);
+
+    HostRows copy(kRows, cols);
+    device.norm(residual.tensor(), Norm{}, copy.tensor());
+    CHECK(copy.same_bits(residual));
+    device.norm(residual.tensor(), norm, residual.tensor());
+    CHECK(residual.same_bits(out));
+  });
+}
+
+double activated(Activation f, double x) {
+  if (f == Activation::kSilu) return x / (1 + std::exp(-x));
+  if (f == Activation::kRelu) return std::max(x, 0.0);
+  if (f == Activation::kGeluErf) return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+TEST_CASE("activations and the soft cap match their definitions, from tiny to huge inputs") {
+  const float size = GENERATE(1e-3F, 1.0F, 8.0F, 200.0F, 1e15F);
+  constexpr int kCols = 203;
+  std::mt19937 random(5);
+  HostRows in(3, 2 * kCols, random, size);
+  for (int r = 0; r < 3; ++r) {
+    for (int c = kCols; c < 2 * kCols; ++c) in.row(r)[c] /= size;
+  }
+  on_each_isa([&](Device& device) {
+    for (const auto f :
+         {Activation::kSilu, Activation::kGeluTanh, Activation::kGeluErf, Activation::kRelu}) {
+      CAPTURE(size, f);
+      HostRows plain(3, 2 * kCols);
+      HostRows gated(3, kCols);
+      device.activate(f, in.tensor(), plain.tensor());
+      device.activate(f, in.tensor(), gated.tensor());
+      const auto expected = [&](int r, int c) { return activated(f, in.row(r)[c]); };
+      CHECK(plain.error_from(expected) < 1e-6);
+      CHECK(gated.error_from([&](int r, int c) { return expected(r, c) * in.row(r)[kCols + c]; }) <
+            1e-6);
+    }
+    HostRows capped = in;
+    device.soft_cap(capped.tensor(), 30);
+    CHECK(capped.error_from([&](int r, int c) { return 30 * std::tanh(in.row(r)[c] / 30.0); }) <
+          1e-6);
+  });
+}
+
+TEST_CASE("a NaN passes through every activation, so that the sampler can report it") {
+  on_each_isa([](Device& device) {
+    for (const auto f :
+         {Activation::kSilu, Activation::kGeluTanh, Activation::kGeluErf, Activation::kRelu}) {
+      HostRows values(1, 1);
+      device.activate(f, values.tensor(), values.tensor());
+      device.soft_cap(values.tensor(), 30);
+      CHECK(std::isnan(values.row(0)[0]));
+    }
+  });
+}
+
+TEST_CASE("rotary tables stay accurate at large positions, and rows can be gathered") {
+  const std::array<std::int32_t, 3> positions{0, 131071, 1 << 24};
+  const std::array frequencies{1.0F, 0.3F, 1e-5F};
+  on_each_isa([&](Device& device) {
+    HostRows table(3, 6);
+    device.rotary_table({positions.data(), 3}, {frequencies.data(), 3}, 1.5F, table.tensor());
+    CHECK(table.error_from([&](int r, int c) {
+      const double angle = static_cast<float>(positions[r]) * frequencies[c % 3];
+      return 1.5 * (c < 3 ? std::cos(angle) : std::sin(angle));
+    }) < 3e-7);
+
+    const std::array<std::int32_t, 2> rows{2, 0};
+    HostRows gathered(2, 6);
+    device.gather_rows(table.tensor(), {rows.data(), 2}, gathered.tensor());
+    CHECK(gathered.error_from([&](int r, int c) { return table.row(rows[r])[c]; }) == 0);
+  });
+}
+
+TEST_CASE("ORIEL_CPU_ISA chooses an instruction set, and an unknown one is refused by name") {
+  setenv("ORIEL_CPU_ISA", "generic", 1);
+  CHECK(default_isa() == Isa::kGeneric);
+  setenv("ORIEL_CPU_ISA", "mmx", 1);
+  CHECK_THROWS_WITH(default_isa(), ContainsSubstring("'mmx'") && ContainsSubstring("generic"));
+  unsetenv("ORIEL_CPU_ISA");
+  CHECK(default_isa() == available_isas().front());
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) CHECK(std::ranges::count(available_isas(), Isa::kAvx2) == 1);
+  if (__builtin_cpu_supports("avx512bw")) CHECK(default_isa() == Isa::kAvx512);
+#elif defined(__aarch64__)
+  CHECK(default_isa() == Isa::kNeon);
+#endif
+}
+
+}  // namespace
+}  // namespace oriel::cpu
