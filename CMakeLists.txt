@@ -17,6 +17,8 @@ foreach(layer IN LISTS ORIEL_LAYERS)
   add_subdirectory(${layer})
 endforeach()
 
+add_subdirectory(tools/bench)
+
 if(ORIEL_TESTS)
   enable_testing()
   add_subdirectory(tests)

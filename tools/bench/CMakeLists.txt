@@ -1,0 +1,3 @@
+add_executable(machine_limits machine_limits.cpp)
+target_link_libraries(machine_limits PRIVATE oriel_compute_cpu)
+set_target_properties(machine_limits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
