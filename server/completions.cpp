@@ -170,7 +170,7 @@ std::vector<Field> list_prompts(const Field& field) {
 }
 
 std::vector<Token> read_prompt(const Field& prompt, const Service& service, EncodeOptions options) {
-  if (prompt.is_string()) return service.tokenizer.encode(prompt.string(), options);
+  if (prompt.is_string()) return encode_prompt(service, prompt.string(), options, "prompt");
   if (!prompt.is_list()) prompt.reject("a string or a list of token ids");
   return prompt.tokens(service.model.vocab_size);
 }

@@ -17,6 +17,15 @@ namespace {
 // About a millisecond of writing, counted in tokens and logprobs.
 constexpr std::size_t kHeavyReply = 4096;
 
+// Clients match the first sentence and the code before they shorten a conversation.
+ApiError too_long(const ServedModel& model, const std::string& param, std::string_view size) {
+  return {400,
+          fmt::format("This model's maximum context length is {} tokens. However, your prompt {}. "
+                      "Please reduce the length of the prompt.",
+                      model.max_seq_len, size),
+          param, "context_length_exceeded"};
+}
+
 void check_prompt(std::span<const Token> prompt, const GenerationRequest& request,
                   const ServedModel& model) {
   const std::string& param = request.prompt_param;
@@ -25,14 +34,9 @@ void check_prompt(std::span<const Token> prompt, const GenerationRequest& reques
   }
   const std::size_t output = std::min(request.max_tokens, 1);
   if (std::cmp_greater(prompt.size() + output, model.max_seq_len)) {
-    // Clients match the first sentence and the code before they shorten a conversation.
-    throw ApiError(400,
-                   fmt::format("This model's maximum context length is {} tokens. However, your "
-                               "prompt resulted in {} tokens{}. Please reduce the length of the "
-                               "prompt.",
-                               model.max_seq_len, prompt.size(),
-                               output > 0 ? ", which leaves no room for the completion" : ""),
-                   param, "context_length_exceeded");
+    throw too_long(model, param,
+                   fmt::format("resulted in {} tokens{}", prompt.size(),
+                               output > 0 ? ", which leaves no room for the completion" : ""));
   }
   // A tokenizer can hold added tokens that the model has no embedding for.
   checked_token(raw(*std::ranges::max_element(prompt)), model.vocab_size, param);
@@ -244,6 +248,17 @@ class Generation final : public Pending {
 };
 
 }  // namespace
+
+std::vector<Token> encode_prompt(const Service& service, std::string_view text,
+                                 EncodeOptions options, const std::string& param) {
+  const std::size_t most =
+      std::max(kMaxPromptBytes, kMaxPromptBytesPerPosition * service.model.max_seq_len);
+  if (text.size() > most) {
+    throw too_long(service.model, param,
+                   fmt::format("has {} bytes, past the limit of {}", text.size(), most));
+  }
+  return service.tokenizer.encode(text, options);
+}
 
 std::unique_ptr<Pending> generate(const Service& service, GenerationRequest request,
                                   std::unique_ptr<ReplyWriter> writer, Wake wake) {

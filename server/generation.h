@@ -72,6 +72,10 @@ class ReplyWriter {
   virtual void fail(const ApiError& error, std::string& out) = 0;
 };
 
+// Throws ApiError, naming `param`, for a text that is far too long for the context.
+std::vector<Token> encode_prompt(const Service& service, std::string_view text,
+                                 EncodeOptions options, const std::string& param);
+
 // Checks the request against the model and the limits, throwing ApiError, and starts it.
 std::unique_ptr<Pending> generate(const Service& service, GenerationRequest request,
                                   std::unique_ptr<ReplyWriter> writer, Wake wake);

@@ -19,15 +19,25 @@ using nlohmann::json;
 void check_shape(std::string_view text) {
   std::size_t depth = 0;
   std::size_t values = 0;
+  std::size_t blanks = 0;
   bool in_string = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char byte = text[i];
     if (byte == '"') {
       in_string = !in_string;
+      blanks = 0;
     } else if (in_string) {
       if (byte == '\\') ++i;
     } else if (byte == '\0') {  // The parser would take it for the end, and ignore the rest.
       throw bad_request("", fmt::format("The body is not valid UTF-8 JSON: byte {} is NUL.", i));
+    } else if (byte >= '0' && byte <= '9') {
+      blanks = 0;
+    } else if (byte == '\n' || byte == '\r' || byte == '\t') {
+      // The parser's error would spell out each one since the last string or number, at length.
+      if (++blanks > kMaxJsonBlanks) {
+        throw bad_request(
+            "", fmt::format("The body has a run of over {} line breaks or tabs.", kMaxJsonBlanks));
+      }
     } else if (byte == ',') {
       ++values;
     } else if (byte == '[' || byte == '{') {

@@ -11,6 +11,12 @@ inline constexpr std::size_t kMaxHeaderBytes = 32 << 10;
 inline constexpr std::size_t kMaxBodyBytes = 16 << 20;
 inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonValues = 1 << 21;
+inline constexpr std::size_t kMaxJsonBlanks =
+    1 << 16;  // Line breaks and tabs between strings or numbers.
+
+// A text prompt that is longer than both is refused without the seconds that counting would take.
+inline constexpr std::size_t kMaxPromptBytes = 2 << 20;
+inline constexpr std::size_t kMaxPromptBytesPerPosition = 64;
 
 inline constexpr std::size_t kMaxPrompts = 1024;
 inline constexpr std::size_t kMaxChoicesPerPrompt = 128;

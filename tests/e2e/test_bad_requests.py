@@ -110,6 +110,7 @@ TOO_MUCH = {
     "stop string": ({"stop": "x" * 1025}, 1024),
     "biases": ({"logit_bias": dict.fromkeys(range(8193), 0)}, 8192),
     "choices": ({"prompt": ["p"] * 9, "n": 128}, 1024),
+    "prompt bytes": ({"prompt": "p" * (64 * CONTEXT_LENGTH + 1)}, 64 * CONTEXT_LENGTH),
     "prompt tokens": ({"prompt": "p" * 70_000, "n": 128}, 2**23),
     "scored tokens": ({"n": 128, "max_tokens": 10_000, "logprobs": 0}, 2**20),
     "logprobs": ({"n": 128, "max_tokens": 4000, "logprobs": 20}, 2**23),
@@ -138,6 +139,13 @@ def test_a_body_that_is_no_json_object_is_refused(scripted: Server, path: str) -
 def test_a_body_with_a_bom_and_crlf_is_the_same_request(scripted: Server) -> None:
     body = '{\r\n\t"prompt": "1"\r\n}\r\n'.encode("utf-8-sig")
     assert scripted.post("/v1/completions", body)["choices"][0]["text"] == "a END b"
+
+
+def test_line_breaks_are_limited_only_in_a_run(scripted: Server) -> None:
+    indented = json.dumps({"tokens": [0x70] * 70_000}, indent="\t").encode()
+    assert scripted.post("/detokenize", indented)["prompt"] == "p" * 70_000
+    blank = b"\n" * 65_537 + b"{}"
+    assert " 65536" in error_of(scripted.request("POST", "/detokenize", blank))["message"]
 
 
 def test_unknown_routes_and_methods(scripted: Server) -> None:
