@@ -57,6 +57,7 @@ int Lease::pages_through(const Group& group, Position end) const {
 }
 
 std::int64_t Lease::blocks_needed(Position end) const {
+  if (end <= reach_) return 0;
   std::int64_t blocks = 0;
   for (int g = 0; g < std::ssize(groups()); ++g) {
     const Group& group = groups()[g];
@@ -77,12 +78,14 @@ std::int64_t Lease::blocks_to_come(Position end, int chunk) const {
 }
 
 void Lease::extend(Position end, StepPlan& plan) {
-  if (!started_) start();
+  if (end <= reach_) return;
+  if (reach_ == 0) start();
+  reach_ = pages_for(end, page_size_) * page_size_;
   for (int g = 0; g < std::ssize(groups()); ++g) {
     PageRow& row = rows_[g];
     const int first_new = row.size();
-    while (row.size() < pages_through(groups()[g], end))
-      row.append(cache_->pool_.allocate(g, plan));
+    const int pages = pages_through(groups()[g], end);
+    while (row.size() < pages) row.append(cache_->pool_.allocate(g, plan));
     if (sources_[g]) {
       const int tokens = groups()[g].kind == GroupKind::kState ? hit_ : hit_ % page_size_;
       expect(sources_[g].tokens() >= tokens, "only computed tokens are copied");
@@ -93,7 +96,6 @@ void Lease::extend(Position end, StepPlan& plan) {
 
 // Only now does the hit count: a lease that was given up for lack of memory changes no priority.
 void Lease::start() {
-  started_ = true;
   if (!commits() || hit_ == 0) return;
   continues_conversation_ = cursor_->resumes == 0 && hit_ >= latest_turn_ / 2;
   tree().count_resume(*cursor_);
@@ -128,7 +130,8 @@ void Lease::advance(std::span<const Token> tokens, bool whole) {
   if (computed_ == hit_) sources_ = {};
   computed_ = static_cast<Position>(tokens.size());
   const bool point_due = !wanted_points_.empty() && wanted_points_.begin()->first <= computed_;
-  const Position end = whole || point_due ? computed_ : computed_ - computed_ % page_size_;
+  const Position last_edge = computed_ == reach_ ? reach_ : reach_ - page_size_;
+  const Position end = whole || point_due ? computed_ : last_edge;
   if (end > committed_ && commits()) commit(tokens.first(end));
   if (point_due) wanted_points_.erase(wanted_points_.begin(), wanted_points_.upper_bound(end));
   slide_windows();
@@ -152,8 +155,9 @@ void Lease::commit(std::span<const Token> tokens) {
 
     if (point == wanted_points_.end() || point->first != end) continue;
     const bool saved = std::ranges::any_of(point->second, &RequestPage::operator bool);
-    if (saved || !tree().has_state())
+    if (saved || !tree().has_state()) {
       tree().add_resume_point(node, point->second, end < latest_turn_);
+    }
   }
 }
 

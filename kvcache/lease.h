@@ -76,18 +76,18 @@ class Lease {
   Position computed_;
   Position hit_;
   Position latest_turn_;
-  bool started_ = false;
+  Position reach_ = 0;  // The page edge that the rows have been extended to. 0 before any step.
   bool continues_conversation_ = false;
 
   Node* cursor_ = nullptr;  // Pinned. Ends where the committed tokens end.
   Position committed_;
   std::array<int, kMaxGroups> first_page_{};  // Rows name the null page before this.
+  std::map<Position, Snapshots> wanted_points_;
   std::array<PageRow, kMaxGroups> rows_;
   // The node that ends each complete committed page. Those of a window's pages are held.
   std::vector<Node*> page_ends_;
 
   std::array<RequestPage, kMaxGroups> sources_;  // What the first step copies from.
-  std::map<Position, Snapshots> wanted_points_;
 };
 
 }  // namespace oriel

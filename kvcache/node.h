@@ -2,13 +2,13 @@
 #pragma once
 
 #include <array>
+#include <boost/container/small_vector.hpp>
 #include <boost/intrusive/list_hook.hpp>
 #include <boost/intrusive/set_hook.hpp>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "kvcache/page_pool.h"
 
@@ -58,7 +58,7 @@ struct Node : SetHook {
   Node* parent = nullptr;
   Position end = 0;
   int pins = 0;  // Requests whose committed tokens end here. They keep the whole path above.
-  std::vector<Token> tokens;
+  boost::container::small_vector<Token, 16> tokens;
   std::map<Token, std::unique_ptr<Node>> children;  // By first token.
   std::array<Slot, kMaxGroups> slots;
   std::unique_ptr<ResumePoint> point;

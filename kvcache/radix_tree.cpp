@@ -15,8 +15,16 @@ constexpr int kSharedResumes = 2;
 // Missing one costs only the page that could have been shared.
 constexpr int kSiblingsSearched = 8;
 
-int common_length(std::span<const Token> a, std::span<const Token> b) {
-  return static_cast<int>(std::ranges::mismatch(a, b).in1 - a.begin());
+int common_length(const Node& node, std::span<const Token> tokens) {
+  return static_cast<int>(std::ranges::mismatch(tokens, node.tokens).in1 - tokens.begin());
+}
+
+// Eviction climbs paths that have long left the processor's caches, one node for each page.
+void prefetch(const Node* node) {
+  constexpr std::size_t kCacheLine = 64;
+  for (std::size_t offset = 0; node && offset < sizeof(Node); offset += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const char*>(node) + offset);
+  }
 }
 
 Node* child_of(const Node& node, Token first) {
@@ -48,7 +56,7 @@ Match RadixTree::match(const std::string& salt, std::span<const Token> tokens) c
   while (match.matched == node->end && match.matched < std::ssize(tokens)) {
     node = child_of(*node, tokens[match.matched]);
     if (!node) break;
-    match.matched += common_length(node->tokens, tokens.subspan(match.matched));
+    match.matched += common_length(*node, tokens.subspan(match.matched));
 
     // Within a node, a later position needs no page that an earlier one does not.
     bool usable = !has_state() || (node->point && match.matched == node->end);
@@ -87,7 +95,7 @@ Node& RadixTree::insert(Node& from, std::span<const Token> tokens) {
       order_.count_tokens(std::ssize(tokens), 0);
       return *child;
     }
-    const int common = common_length(child->tokens, tokens);
+    const int common = common_length(*child, tokens);
     node = &split(*child, node->end + common);
     tokens = tokens.subspan(common);
   }
@@ -250,6 +258,7 @@ void RadixTree::drop_leaf(Node& node) {
     roots_.erase(roots_.find(*node.salt));
     return;
   }
+  prefetch(node.parent->parent);
   if (node.point) drop_resume_point(node);
   for (int g = 0; g < std::ssize(groups_); ++g) drop_page(node.slots[g]);
   order_.count_tokens(-std::ssize(node.tokens), node.proven ? -std::ssize(node.tokens) : 0);

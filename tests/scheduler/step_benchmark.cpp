@@ -2,6 +2,7 @@
 // The pool is full, so every new page evicts one.
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <vector>
@@ -65,15 +66,22 @@ class Bench {
   std::uint64_t last_id_ = 0;
 };
 
-void report(int page_size, int cached_tokens) {
-  Bench bench(page_size, cached_tokens);
-  std::vector<double> times(kSteps);
-  for (double& time : times) time = bench.step();
-  std::ranges::sort(times);
-  const SchedulerStatus status = bench.status();
-  std::printf("%9d %14lld %8d %10.1f %10.1f\n", page_size,
-              static_cast<long long>(status.groups[0].cached_pages) * page_size, status.running,
-              times[kSteps / 2], times[kSteps * 99 / 100]);
+// The two sizes take turns in short bursts, so that both see the same machine.
+void report(int page_size) {
+  constexpr int kBurst = 32;
+  std::array<Bench, 2> benches{Bench(page_size, 100'000), Bench(page_size, 1'000'000)};
+  std::array<std::vector<double>, 2> times;
+  for (int step = 0; step < 2 * kSteps; ++step) {
+    const int turn = step / kBurst % 2;
+    times[turn].push_back(benches[turn].step());
+  }
+  for (int i = 0; i < 2; ++i) {
+    std::ranges::sort(times[i]);
+    const SchedulerStatus status = benches[i].status();
+    std::printf("%9d %14lld %8d %10.1f %10.1f\n", page_size,
+                static_cast<long long>(status.groups[0].cached_pages) * page_size, status.running,
+                times[i][kSteps / 2], times[i][kSteps * 99 / 100]);
+  }
 }
 
 }  // namespace
@@ -81,7 +89,5 @@ void report(int page_size, int cached_tokens) {
 
 int main() {
   std::printf("page size  cached tokens  running  median us     p99 us\n");
-  for (const int page_size : {16, 1}) {
-    for (const int tokens : {100'000, 1'000'000}) oriel::test::report(page_size, tokens);
-  }
+  for (const int page_size : {16, 1}) oriel::test::report(page_size);
 }
