@@ -6,7 +6,9 @@
 #include <optional>
 
 #include "attention/paged_attention.h"
+#include "attention/recurrence.h"
 #include "compute/device.h"
+#include "compute/experts.h"
 
 namespace oriel {
 
@@ -21,6 +23,15 @@ struct Backend {
 
   // Prompt tokens in one step, unless the user says otherwise.
   int default_prefill_length = 0;
+
+  // As make_attention, for a layout with a state group.
+  std::function<std::unique_ptr<Recurrence>(const PoolLayout& layout, std::byte* pool,
+                                            const StepLimits& limits)>
+      make_recurrence;
+
+  // Both throw Error for a shape that this back end has no kernel for.
+  std::function<ExpertsMemory(const ExpertsShape& shape, int max_rows)> experts_memory;
+  std::function<std::unique_ptr<Experts>(const ExpertsOptions& options)> make_experts;
 };
 
 // With no count given, uses as many threads as the affinity mask and the cgroup's quota allow.

@@ -15,6 +15,11 @@ struct AttentionLayer {
   float soft_cap = 0;  // If set, a scaled score s becomes cap * tanh(s / cap).
   Norm query_norm;     // RMS norms over each head, before the rotation. May be absent.
   Norm key_norm;
+  Norm value_norm;
+  // One logit for each query head, which joins the softmax's denominator unscaled. May be empty.
+  DeviceSpan<const float> sinks;
+  // Whether an earlier layer has written the slabs at `index`. Then `qkv` holds only the queries.
+  bool shares_kv = false;
 };
 
 class PagedAttention {

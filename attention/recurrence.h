@@ -1,0 +1,48 @@
+// Recurrent layers over the cache's state group. The recurrence runs token by token in prefill too,
+// so a row's result does not depend on the batch or the chunking, and a snapshot can be taken after
+// any token.
+#pragma once
+
+#include <limits>
+
+#include "attention/recurrent_shape.h"
+#include "compute/device.h"
+#include "step/plan.h"
+
+namespace oriel {
+
+// A row of input is [z, channels, scalars], and the channels pass through the convolution and SiLU.
+// For each head, with S its state, step = softplus(a + step_bias) and decay = exp(step * rate):
+//
+// Gated delta: the channels are [q, k, v] and the scalars [b, a]. With q and k of unit length,
+//   S *= decay;  S += k (v - S^T k)^T * sigmoid(b);  y = S^T q / sqrt(key_size);
+//   out = norm(y) * silu(z), normed over each head.
+// Mamba-2: the channels are [x, B, C] and the scalars [a]. With the step clamped,
+//   S = S * decay + B (x * step)^T;  y = S^T C + skip * x;
+//   out = norm(y * silu(z)), normed over the heads of each key head.
+struct RecurrentLayer {
+  int index = 0;                        // Among the recurrent layers.
+  DeviceSpan<const float> conv_weight;  // [conv_width, conv_channels], the oldest token first.
+  DeviceSpan<const float> conv_bias;    // May be empty.
+  DeviceSpan<const float> step_bias;    // These three have one value a head.
+  DeviceSpan<const float> rate;         // -exp(A_log).
+  DeviceSpan<const float> skip;         // Mamba-2 only.
+  float min_step = 0;
+  float max_step = std::numeric_limits<float>::infinity();
+  Norm norm;  // RMS, with one weight for each column of the output.
+};
+
+class Recurrence {
+ public:
+  virtual ~Recurrence() = default;
+
+  // Applies the plan's mappings and copies for the state group, and takes in its chunks and
+  // snapshots. A chunk that begins at 0 starts from nothing, whatever its page holds.
+  virtual void begin_step(const StepPlan& plan) = 0;
+
+  // Advances each chunk's live state over its tokens, and writes this layer's part of the plan's
+  // snapshots. `in` is [tokens, input_cols] and may be overwritten; `out` is [tokens, output_cols].
+  virtual void advance(const RecurrentLayer& layer, Tensor in, Tensor out) = 0;
+};
+
+}  // namespace oriel
