@@ -11,79 +11,107 @@ namespace {
 
 constexpr double kMaxPadding = 0.05;
 
-// One group for each window size, with the full group first.
-std::vector<Group> groups_of(std::span<const AttentionShape> layers) {
+// One group for each window size, with the full group first and the state group last.
+std::vector<Group> groups_of(std::span<const AttentionShape> layers, bool has_state) {
   std::vector<Position> windows;
   for (const AttentionShape& layer : layers) windows.push_back(layer.window);
   std::ranges::sort(windows);
   windows.erase(std::unique(windows.begin(), windows.end()), windows.end());
-  if (windows.size() > kMaxGroups) {
+  const std::size_t most = kMaxGroups - (has_state ? 1 : 0);
+  if (windows.size() > most) {
     throw Error("the model's layers use " + std::to_string(windows.size()) +
-                " different attention windows; at most " + std::to_string(kMaxGroups) +
-                " are supported");
+                " different attention windows; at most " + std::to_string(most) + " are supported");
   }
   std::vector<Group> groups;
-  groups.reserve(windows.size());
+  groups.reserve(kMaxGroups);
   for (const Position window : windows) {
     groups.push_back({window == 0 ? GroupKind::kFull : GroupKind::kWindow, window, 0});
   }
+  if (has_state) groups.push_back({GroupKind::kState, 0, 0});
   return groups;
 }
 
-// Packs each group's slabs into blocks in layer order, and returns the worst group's padding.
-double pack(PoolLayout& layout) {
+// Packs a group's slabs into blocks in layer order, and returns how many bytes they fill.
+std::size_t pack_slabs(PoolLayout& layout, int g) {
+  Group& group = layout.cache.groups[g];
+  int block = 0;
+  std::size_t offset = 0;
+  std::size_t used = 0;
+  for (LayerPlace& layer : layout.layers) {
+    if (layer.shape.window != group.window) continue;
+    const std::size_t slab = layer.shape.slab_bytes(layout.cache.page_size);
+    if (offset + slab > layout.block_bytes) {
+      ++block;
+      offset = 0;
+    }
+    layer = {layer.shape, g, block, offset};
+    offset += slab;
+    used += slab;
+  }
+  group.blocks_per_page = block + 1;
+  return used;
+}
+
+std::size_t pack_state(PoolLayout& layout, int g) {
+  const std::size_t used = layout.state_floats() * sizeof(float);
+  layout.cache.groups[g].blocks_per_page = static_cast<int>((used - 1) / layout.block_bytes + 1);
+  return used;
+}
+
+// Returns the worst group's padding.
+double pack(PoolLayout& layout, std::size_t block_bytes) {
+  layout.block_bytes = block_bytes;
   double worst = 0;
   for (int g = 0; g < std::ssize(layout.cache.groups); ++g) {
-    Group& group = layout.cache.groups[g];
-    int block = 0;
-    std::size_t offset = 0;
-    std::size_t used = 0;
-    for (LayerPlace& layer : layout.layers) {
-      if (layer.shape.window != group.window) continue;
-      const std::size_t slab = layer.shape.slab_bytes(layout.cache.page_size);
-      if (offset + slab > layout.block_bytes) {
-        ++block;
-        offset = 0;
-      }
-      layer = {layer.shape, g, block, offset};
-      offset += slab;
-      used += slab;
-    }
-    group.blocks_per_page = block + 1;
-    const auto taken = static_cast<double>(group.blocks_per_page * layout.block_bytes);
+    const Group& group = layout.cache.groups[g];
+    const std::size_t used =
+        group.kind == GroupKind::kState ? pack_state(layout, g) : pack_slabs(layout, g);
+    const auto taken = static_cast<double>(group.blocks_per_page * block_bytes);
     worst = std::max(worst, 1 - static_cast<double>(used) / taken);
   }
   return worst;
 }
 
-}  // namespace
-
-PoolLayout plan_pool_layout(std::span<const AttentionShape> layers, int page_size) {
-  expect(!layers.empty(), "a model has layers");
-  PoolLayout layout{.cache = {groups_of(layers), page_size, 0}};
+// Larger blocks make shorter pages, so search downwards, until the packing is tight and the next
+// size is no tighter. If none is tight, keep the tightest.
+std::size_t choose_block_bytes(PoolLayout& layout) {
+  if (layout.layers.empty()) return layout.state_floats() * sizeof(float);
   std::size_t unit = 0;
   std::size_t largest = 0;
   std::size_t total = 0;
-  for (const AttentionShape& shape : layers) {
-    layout.layers.push_back({.shape = shape});
-    const std::size_t slab = shape.slab_bytes(page_size);
+  for (const LayerPlace& layer : layout.layers) {
+    const std::size_t slab = layer.shape.slab_bytes(layout.cache.page_size);
     unit = std::gcd(unit, slab);
     largest = std::max(largest, slab);
     total += slab;
   }
-
-  // Larger blocks make shorter pages, so search downwards. If none is tight, keep the tightest.
   std::size_t best_bytes = largest;
   double best_padding = 1;
-  for (std::size_t bytes = total; bytes >= largest && best_padding >= kMaxPadding; bytes -= unit) {
-    layout.block_bytes = bytes;
-    if (const double padding = pack(layout); padding < best_padding) {
+  for (std::size_t bytes = total; bytes >= largest; bytes -= unit) {
+    if (const double padding = pack(layout, bytes); padding < best_padding) {
       best_padding = padding;
       best_bytes = bytes;
+    } else if (best_padding < kMaxPadding) {
+      break;
     }
   }
-  layout.block_bytes = best_bytes;
-  pack(layout);
+  return best_bytes;
+}
+
+}  // namespace
+
+PoolLayout plan_pool_layout(std::span<const AttentionShape> layers,
+                            std::span<const RecurrentShape> recurrent_layers, int page_size) {
+  expect(!layers.empty() || !recurrent_layers.empty(), "a model has layers");
+  PoolLayout layout{.cache = {groups_of(layers, !recurrent_layers.empty()), page_size, 0}};
+  for (const AttentionShape& shape : layers) layout.layers.push_back({.shape = shape});
+  for (const RecurrentShape& shape : recurrent_layers) {
+    expect(shape.key_heads > 0 && shape.heads > 0 && shape.heads % shape.key_heads == 0 &&
+               shape.key_size > 0 && shape.value_size > 0 && shape.conv_width > 0,
+           "a recurrent layer's sizes are positive, and its key heads divide its heads");
+    layout.states.push_back({shape, layout.state_floats()});
+  }
+  pack(layout, choose_block_bytes(layout));
   return layout;
 }
 

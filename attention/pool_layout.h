@@ -1,14 +1,17 @@
-// Where each layer's keys and values lie in the cache's memory.
+// Where each layer's keys and values, or its recurrent state, lie in the cache's memory.
 //
 // The pool is one address range cut into equal blocks. A *slab* is one layer's keys and values for
 // one page; how it is arranged inside is the back end's choice. A page is the slabs of all its
 // group's layers, packed into blocks that need not be adjacent, so any free block serves any group.
+// A state page is one array of fp32, every recurrent layer's state in turn, which runs on from the
+// end of each block into the next.
 #pragma once
 
 #include <cstddef>
 #include <span>
 #include <vector>
 
+#include "attention/recurrent_shape.h"
 #include "step/cache_shape.h"
 
 namespace oriel {
@@ -35,10 +38,22 @@ struct LayerPlace {
   std::size_t offset = 0;
 };
 
+struct StatePlace {
+  RecurrentShape shape;
+  std::size_t first_float = 0;  // In a state page's array.
+};
+
 struct PoolLayout {
   CacheShape cache;
   std::size_t block_bytes = 0;
   std::vector<LayerPlace> layers;
+  std::vector<StatePlace> states;
+
+  // It is the last group, and exists only if there are states.
+  [[nodiscard]] int state_group() const { return static_cast<int>(cache.groups.size()) - 1; }
+  [[nodiscard]] std::size_t state_floats() const {
+    return states.empty() ? 0 : states.back().first_float + states.back().shape.state_floats();
+  }
 
   // With the null block.
   [[nodiscard]] std::size_t pool_bytes() const {
@@ -48,6 +63,11 @@ struct PoolLayout {
 
 // Groups the layers by window, and picks the largest block with which padding wastes under 5% of
 // every group's page. `cache.blocks` is left at 0, for the caller to set.
-PoolLayout plan_pool_layout(std::span<const AttentionShape> layers, int page_size);
+PoolLayout plan_pool_layout(std::span<const AttentionShape> layers,
+                            std::span<const RecurrentShape> recurrent_layers, int page_size);
+
+inline PoolLayout plan_pool_layout(std::span<const AttentionShape> layers, int page_size) {
+  return plan_pool_layout(layers, {}, page_size);
+}
 
 }  // namespace oriel

@@ -24,6 +24,7 @@ void copy_slots(HeadSlab from, HeadSlab to, int count) {
 PageStore::PageStore(PoolLayout layout, std::byte* pool) : layout_(std::move(layout)), pool_(pool) {
   const std::size_t pages = static_cast<std::size_t>(layout_.cache.blocks) + 1;
   for (const Group& group : layout_.cache.groups) {
+    if (group.kind == GroupKind::kState) continue;
     blocks_.push_back(allocate_zeroed(pages * group.blocks_per_page * sizeof(BlockId)));
   }
 }
@@ -34,6 +35,7 @@ bool PageStore::is_page(PageId page) const {
 
 void PageStore::apply(const StepPlan& plan) {
   for (const PageMapping& mapping : plan.mappings) {
+    if (layout_.cache.groups[mapping.group].kind == GroupKind::kState) continue;
     expect(is_page(mapping.page), "a mapped page is in the pool");
     const std::size_t count = layout_.cache.groups[mapping.group].blocks_per_page;
     std::copy_n(plan.mapped_blocks.begin() + mapping.first_block, count,
@@ -52,6 +54,7 @@ LayerSlabs PageStore::slabs(const LayerPlace& layer) const {
 }
 
 void PageStore::copy(const PageCopy& copy) {
+  if (layout_.cache.groups[copy.group].kind == GroupKind::kState) return;
   expect(is_page(copy.from) && is_page(copy.to) && copy.tokens <= layout_.cache.page_size,
          "a copy is between pages of the pool");
   for (const LayerPlace& layer : layout_.layers) {
