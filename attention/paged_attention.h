@@ -1,6 +1,6 @@
 // Causal attention over paged keys and values. A slot that no query may see never reaches a result,
 // whatever it holds, and keys are blocked at fixed absolute positions, so that a row's result does
-// not depend on the batch, the chunking or the page size.
+// not depend on the page size. On the CPU it does not depend on the batch or the chunking either.
 #pragma once
 
 #include "attention/pool_layout.h"

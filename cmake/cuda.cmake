@@ -82,17 +82,27 @@ elseif(ORIEL_CUDA)
 endif()
 
 if(ORIEL_HAS_CUDA)
-  # CMake 3.25 knows neither sm_90a nor C++20 for nvcc, so both are passed as flags.
+  # CMake 3.25 does not know sm_90a, so the cards are passed as flags.
   set(CMAKE_CUDA_COMPILER ${ORIEL_NVCC})
   set(CMAKE_CUDA_ARCHITECTURES OFF)
   set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
   enable_language(CUDA)
+  # Debian 12's CMake is older than nvcc's C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA_STANDARD 20)
   find_package(CUDAToolkit REQUIRED)
   oriel_gencode_flags(gencode)
-  set(ORIEL_CUDA_FLAGS -std=c++20 ${gencode} --expt-relaxed-constexpr -Xptxas=-warn-spills,-Werror
+  set(ORIEL_CUDA_FLAGS ${gencode} --expt-relaxed-constexpr -Xptxas=-warn-spills,-Werror
       -Xfatbin=-compress-all)
   if(ORIEL_WERROR)
     list(APPEND ORIEL_CUDA_FLAGS -Werror=all-warnings)
   endif()
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${ORIEL_CUDA_FLAGS}>")
 endif()
+
+# Names sources of the current folder that tests/emulator compiles too, as plain C++.
+function(oriel_emulate)
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE paths)
+  set_property(GLOBAL APPEND PROPERTY ORIEL_EMULATED_SOURCES ${paths})
+endfunction()

@@ -1,2 +1,11 @@
-oriel_library(attention_cuda SOURCES no_toolkit.cpp USES oriel_attention
-              PRIVATE_USES ${CMAKE_DL_LIBS})
+set(sources block_lists.cpp cuda_attention.cpp cuda_backend.cpp flash_kernel.cu page_kernels.cu
+    tiling.cpp)
+oriel_emulate(${sources})
+
+if(ORIEL_HAS_CUDA)
+  oriel_library(attention_cuda SOURCES ${sources} USES oriel_attention
+                PRIVATE_USES oriel_compute_cuda)
+else()
+  oriel_library(attention_cuda SOURCES no_toolkit.cpp USES oriel_attention
+                PRIVATE_USES ${CMAKE_DL_LIBS})
+endif()

@@ -1,0 +1,12 @@
+# All that the emulator runs too. It has its own stand-in for cublas_library.cpp.
+set(sources blas.cpp card.cpp card_matrix.cpp cuda_device.cpp row_kernels.cu sample_kernel.cu
+    sampler.cpp status.cpp stream.cpp)
+oriel_emulate(${sources})
+
+if(ORIEL_HAS_CUDA)
+  # The static runtime looks for the driver only when it is called, so no driver is needed to start.
+  oriel_library(compute_cuda SOURCES ${sources} cublas_library.cpp
+                USES oriel_compute CUDA::cudart_static PRIVATE_USES ${CMAKE_DL_LIBS})
+  set_source_files_properties(cublas_library.cpp PROPERTIES
+    COMPILE_DEFINITIONS ORIEL_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+endif()

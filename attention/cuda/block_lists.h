@@ -1,0 +1,46 @@
+// Which blocks make up each page of one group. The host resolves a step's rows to blocks, so that a
+// kernel reaches a key through one look-up and the card keeps no table between steps.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "attention/cuda/layer_pages.h"
+#include "step/plan.h"
+
+namespace oriel::cuda {
+
+class BlockLists {
+ public:
+  BlockLists(const CacheShape& cache, int group, const StepLimits& limits);
+
+  void map(PageId page, std::span<const BlockId> blocks);
+  // Part `index` of a page that has been mapped.
+  [[nodiscard]] BlockId block_of(PageId page, int index) const;
+
+  // Lists the pages that the chunks read or write, and no others.
+  void list(std::span<const Chunk> chunks);
+
+  // One list of list_size() entries for each of a page's blocks.
+  [[nodiscard]] std::span<const BlockId> lists() const { return lists_; }
+  [[nodiscard]] std::size_t list_size() const { return lists_.size() / group_.blocks_per_page; }
+  [[nodiscard]] std::size_t max_entries() const { return max_entries_; }
+  // For each chunk: its page i is entry page_base + i of a list. It may be negative.
+  [[nodiscard]] std::span<const int> page_bases() const { return page_bases_; }
+  [[nodiscard]] std::span<const TokenPlace> places() const { return places_; }
+
+ private:
+  [[nodiscard]] std::size_t first_entry(PageId page) const;
+
+  int index_;
+  Group group_;
+  int page_size_;
+  int pool_blocks_;
+  std::size_t max_entries_;
+  std::vector<BlockId> table_;  // [page][block], up to the highest page that has been mapped.
+  std::vector<BlockId> lists_;
+  std::vector<int> page_bases_;
+  std::vector<TokenPlace> places_;
+};
+
+}  // namespace oriel::cuda

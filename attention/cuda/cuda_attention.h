@@ -1,0 +1,64 @@
+// Paged attention on a GPU. begin_step works out what all layers will need and sends it in one
+// upload; attend only starts kernels.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "attention/cuda/block_lists.h"
+#include "attention/cuda/page_kernels.h"
+#include "attention/cuda/tiling.h"
+#include "attention/paged_attention.h"
+#include "compute/cuda/cuda_device.h"
+
+namespace oriel::cuda {
+
+class CudaAttention final : public PagedAttention {
+ public:
+  CudaAttention(CudaDevice& device, PoolLayout layout, std::byte* pool, const StepLimits& limits);
+
+  void begin_step(const StepPlan& plan) override;
+  void attend(const AttentionLayer& layer, Tensor qkv, Tensor rotary, Tensor out) override;
+
+ private:
+  // Each of these has a part on the host, and where this step's copy of it lies on the card.
+  struct GroupPages {
+    BlockLists host;
+    DeviceSpan<const BlockId> lists;
+    DeviceSpan<const TokenPlace> places;
+  };
+  struct Pass {
+    Tiling host;
+    DeviceSpan<const FlashTask> tasks;
+    DeviceSpan<const MergeTask> merges;
+  };
+  // Layers of one shape share their tasks.
+  struct LayerKind {
+    LayerPlace example;
+    std::array<Pass, 2> passes;
+  };
+
+  int kind_for(const LayerPlace& layer, int multiprocessors);
+  void allocate_scratch();
+  void copy_page(const PageCopy& copy);
+  template <typename T>
+  DeviceSpan<const T> stage(std::span<const T> values);
+
+  Stream& stream_;
+  DType type_;
+  PoolLayout layout_;
+  std::byte* pool_;
+  StepLimits limits_;
+  std::vector<GroupPages> groups_;
+  std::vector<LayerKind> kinds_;
+  std::vector<int> kind_of_layer_;
+
+  std::vector<std::byte> staged_;
+  Buffer card_step_;
+  std::vector<SlabCopy> slab_copies_;
+  Buffer card_slab_copies_;
+  Buffer partial_outputs_;
+  Buffer partial_log_sums_;
+};
+
+}  // namespace oriel::cuda

@@ -1,0 +1,25 @@
+#include <utility>
+
+#include "attention/backend.h"
+#include "attention/cuda/cuda_attention.h"
+
+namespace oriel {
+namespace {
+
+// Enough rows to keep tensor cores busy, and few enough that running streams wait little.
+constexpr int kGpuPrefillLength = 4096;
+
+}  // namespace
+
+std::optional<Backend> open_cuda_backend(DType weight_type) {
+  std::optional<cuda::Card> card = cuda::find_card();
+  if (!card) return std::nullopt;
+  auto device = std::make_unique<cuda::CudaDevice>(std::move(*card), weight_type);
+  const auto make_attention = [gpu = device.get()](const PoolLayout& layout, std::byte* pool,
+                                                   const StepLimits& limits) {
+    return std::make_unique<cuda::CudaAttention>(*gpu, layout, pool, limits);
+  };
+  return Backend{std::move(device), make_attention, kGpuPrefillLength};
+}
+
+}  // namespace oriel

@@ -1,0 +1,198 @@
+// One warp's share of flash attention, in registers: scores, the online softmax and the output.
+//
+// Rows come in bands of 16, as mma has them. In each band a lane holds two rows, lane / 4 and
+// 8 + lane / 4 (its `half` 0 and 1), and of every 8 columns the two from 2 * (lane % 4).
+#pragma once
+
+#include "attention/cuda/flash_tiles.cuh"
+#include "compute/cuda/reduce.cuh"
+
+namespace oriel::cuda {
+
+inline constexpr float kLog2E = 1.44269504F;
+
+// What to subtract from scores whose largest is `largest`: a row that has seen no key has none.
+__device__ __forceinline__ float softmax_shift(float largest) {
+  return largest == -INFINITY ? 0 : largest;
+}
+
+template <typename Shape>
+struct FlashWarp {
+  using Tile = typename Shape::Tile;
+  static constexpr int kBands = Shape::kWarpRows / 16;
+  static constexpr int kKeyColumns = Shape::kWarpKeys / 8;
+  static constexpr int kOutputColumns = Shape::kWidth / 8;
+  static constexpr int kLanesInRow = 4;
+
+  float scores[kBands][kKeyColumns][4];
+  float output[kBands][kOutputColumns][4];
+  float largest[kBands][2];  // Of the row's scores so far.
+  float sum[kBands][2];      // Of this lane's weights alone, until finish_sums.
+
+  [[nodiscard]] static __device__ __forceinline__ int row_of(int band, int half) {
+    return 16 * band + 8 * half + lane_index() / kLanesInRow;
+  }
+  [[nodiscard]] static __device__ __forceinline__ int first_col() {
+    return 2 * (lane_index() % kLanesInRow);
+  }
+
+  template <typename Visit>
+  static __device__ __forceinline__ void for_each_row(Visit visit) {
+#pragma unroll
+    for (int band = 0; band < kBands; ++band) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) visit(band, half);
+    }
+  }
+
+  // Calls visit(element, column - first_col()) for this lane's elements of one row.
+  template <int kColumns, typename Visit>
+  static __device__ __forceinline__ void for_each_in(float (&band)[kColumns][4], int half,
+                                                     Visit visit) {
+#pragma unroll
+    for (int n = 0; n < kColumns; ++n) {
+      visit(band[n][2 * half], 8 * n);
+      visit(band[n][2 * half + 1], 8 * n + 1);
+    }
+  }
+
+  __device__ __forceinline__ void start() {
+    for_each_row([&](int band, int half) {
+      largest[band][half] = -INFINITY;
+      sum[band][half] = 0;
+      for_each_in(output[band], half, [](float& x, int) { x = 0; });
+    });
+  }
+
+  // Called even for a tile that the warp skips, or the old scores would hold on to registers.
+  __device__ __forceinline__ void clear_scores() {
+    for_each_row(
+        [&](int band, int half) { for_each_in(scores[band], half, [](float& s, int) { s = 0; }); });
+  }
+
+  // scores += queries * keys^T.
+  __device__ __forceinline__ void score(Tile queries, int first_row, Tile keys, int first_key) {
+#pragma unroll
+    for (int square = 0; square < Shape::kWidth / 16; ++square) {
+      std::uint32_t q[kBands][4];
+#pragma unroll
+      for (int band = 0; band < kBands; ++band) {
+        load_matrices(q[band], queries.template lane_row<true>(first_row + 16 * band, square));
+      }
+#pragma unroll
+      for (int n = 0; n < kKeyColumns; n += 2) {
+        std::uint32_t k[4];
+        load_matrices(k, keys.template lane_row<false>(first_key + 8 * n, square));
+#pragma unroll
+        for (int band = 0; band < kBands; ++band) {
+          mma<Shape::kType>(scores[band][n], q[band], k[0], k[1]);
+          mma<Shape::kType>(scores[band][n + 1], q[band], k[2], k[3]);
+        }
+      }
+    }
+  }
+
+  // scores = tanh(scale * scores). The hardware's own tanh has too few bits for a cap of 50.
+  __device__ __forceinline__ void squash(float scale) {
+    for_each_row([&](int band, int half) {
+      for_each_in(scores[band], half, [&](float& s, int) {
+        s = 1 - __fdividef(2, exp2_approx(s * (2 * kLog2E * scale)) + 1);
+      });
+    });
+  }
+
+  // By selecting, so that a hidden score may be anything. `positions` are this lane's rows'.
+  __device__ __forceinline__ void mask(const Position (&positions)[kBands][2], Position first_key,
+                                       Position window) {
+    for_each_row([&](int band, int half) {
+      const int first_age = positions[band][half] - first_key - first_col();
+      for_each_in(scores[band], half, [&](float& s, int col) {
+        // A later key's age is negative, and so is large when unsigned.
+        if (static_cast<unsigned>(first_age - col) >= static_cast<unsigned>(window)) s = -INFINITY;
+      });
+    });
+  }
+
+  // Turns scores into the weights 2^(factor * (score - largest)), and rescales what came before.
+  __device__ __forceinline__ void weigh(float factor) {
+    for_each_row([&](int band, int half) {
+      float top = largest[band][half];
+      for_each_in(scores[band], half, [&](float s, int) { top = fmaxf(top, s); });
+      top = reduce_lanes<kLanesInRow>(top, Largest());
+      const float shift = softmax_shift(top);
+      const float decay = exp2_approx((largest[band][half] - shift) * factor);
+      largest[band][half] = top;
+      sum[band][half] *= decay;
+      for_each_in(output[band], half, [&](float& x, int) { x *= decay; });
+      for_each_in(scores[band], half, [&](float& s, int) {
+        s = exp2_approx(fmaf(s, factor, -shift * factor));
+        sum[band][half] += s;
+      });
+    });
+  }
+
+  // output += weights * values. Two columns of mma's result are laid out as its left operand.
+  __device__ __forceinline__ void accumulate(Tile values, int first_key) {
+#pragma unroll
+    for (int n = 0; n < kKeyColumns; n += 2) {
+      std::uint32_t weights[kBands][4];
+#pragma unroll
+      for (int band = 0; band < kBands; ++band) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float(&from)[4] = scores[band][n + i / 2];
+          weights[band][i] = pack<Shape::kType>(from[i % 2 * 2], from[i % 2 * 2 + 1]);
+        }
+      }
+#pragma unroll
+      for (int square = 0; square < Shape::kWidth / 16; ++square) {
+        std::uint32_t v[4];
+        load_matrices_transposed(v, values.template lane_row<true>(first_key + 8 * n, square));
+#pragma unroll
+        for (int band = 0; band < kBands; ++band) {
+          mma<Shape::kType>(output[band][2 * square], weights[band], v[0], v[1]);
+          mma<Shape::kType>(output[band][2 * square + 1], weights[band], v[2], v[3]);
+        }
+      }
+    }
+  }
+
+  // Warps that share rows pass their state to the first, lane to lane, through shared memory. The
+  // state of half h is [largest, sum, output...][lane], at `to` + h * kHalfFloats.
+  static constexpr int kHalfFloats = (2 + 2 * kOutputColumns) * kWarpSize;
+
+  [[nodiscard]] static __device__ __forceinline__ int saved_index(int col) {
+    return (2 + col / 8 * 2 + col % 8) * kWarpSize;
+  }
+
+  __device__ __forceinline__ void save(float* to) {
+    for_each_row([&](int band, int half) {
+      float* const mine = to + half * kHalfFloats + lane_index();
+      mine[0] = largest[band][half];
+      mine[kWarpSize] = sum[band][half];
+      for_each_in(output[band], half, [&](float x, int col) { mine[saved_index(col)] = x; });
+    });
+  }
+
+  __device__ __forceinline__ void absorb(const float* from, float factor) {
+    for_each_row([&](int band, int half) {
+      const float* const theirs = from + half * kHalfFloats + lane_index();
+      const float top = fmaxf(largest[band][half], theirs[0]);
+      const float own_share = exp2_approx((largest[band][half] - softmax_shift(top)) * factor);
+      const float their_share = exp2_approx((theirs[0] - softmax_shift(top)) * factor);
+      largest[band][half] = top;
+      sum[band][half] = sum[band][half] * own_share + theirs[kWarpSize] * their_share;
+      for_each_in(output[band], half, [&](float& x, int col) {
+        x = x * own_share + theirs[saved_index(col)] * their_share;
+      });
+    });
+  }
+
+  __device__ __forceinline__ void finish_sums() {
+    for_each_row([&](int band, int half) {
+      sum[band][half] = reduce_lanes<kLanesInRow>(sum[band][half], Sum());
+    });
+  }
+};
+
+}  // namespace oriel::cuda

@@ -1,0 +1,54 @@
+#include "compute/cuda/blas.h"
+
+#include <cstdio>
+#include <string>
+
+#include "config/error.h"
+
+namespace oriel::cuda {
+namespace {
+
+// The sizes that the cuBLAS manual recommends.
+std::size_t workspace_bytes(const Card& card) { return card.major >= 9 ? 32 << 20 : 4 << 20; }
+
+cudaDataType cublas_type(DType type) {
+  if (type == DType::kF32) return CUDA_R_32F;
+  return type == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+}  // namespace
+
+Blas::Blas(const Card& card, const Stream& stream)
+    : cublas_(load_cublas()), workspace_(allocate_on_card(workspace_bytes(card))) {
+  cublasHandle_t handle = nullptr;
+  check(cublas_.create(&handle), "start");
+  handle_ = {handle, [this](cublasHandle_t ending) {
+               if (const auto status = cublas_.destroy(ending); status != CUBLAS_STATUS_SUCCESS) {
+                 std::fprintf(stderr, "cuBLAS failed to stop: %s\n", cublas_.status_string(status));
+               }
+             }};
+  // In this order: setting the stream resets the workspace.
+  check(cublas_.set_stream(handle, stream.handle()), "take a stream");
+  check(cublas_.set_workspace(handle, workspace_.data(), workspace_.bytes()), "take a workspace");
+  // Otherwise a product that is split along its inputs may add the parts in 16 bits.
+  check(cublas_.set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+        "set its precision");
+}
+
+// cuBLAS is column-major, so it sees each matrix transposed: out^T = weights * in^T.
+void Blas::multiply(Tensor in, Tensor weights, bool accumulate, Tensor out) {
+  const float alpha = 1;
+  const float beta = accumulate ? 1 : 0;
+  check(cublas_.gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, weights.rows, in.rows, in.cols,
+                     &alpha, weights.data, cublas_type(weights.type), weights.stride, in.data,
+                     cublas_type(in.type), in.stride, &beta, out.data, cublas_type(out.type),
+                     out.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+        "multiply");
+}
+
+void Blas::check(cublasStatus_t status, const char* action) const {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw Error(std::string("cuBLAS failed to ") + action + ": " + cublas_.status_string(status));
+}
+
+}  // namespace oriel::cuda

@@ -1,0 +1,27 @@
+// Finds the GPU to run on: the first that CUDA_VISIBLE_DEVICES leaves.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "compute/device.h"
+
+namespace oriel::cuda {
+
+struct Card {
+  std::string name;
+  int major = 0;  // The compute capability.
+  int minor = 0;
+  int multiprocessors = 0;
+};
+
+// Empty if there is no driver or no GPU. Throws Error if there is a GPU that cannot be used.
+std::optional<Card> find_card();
+
+std::size_t free_card_memory();
+
+// Throws Error, with both sizes, if the card has too little left.
+Buffer allocate_on_card(std::size_t bytes);
+
+}  // namespace oriel::cuda

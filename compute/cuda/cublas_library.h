@@ -1,0 +1,28 @@
+// The few cuBLAS functions in use. They are looked up at run time, because the library and
+// cuBLASLt behind it are some 600 MB that a machine without a GPU should not need.
+#pragma once
+
+#include <cublas_v2.h>
+
+namespace oriel::cuda {
+
+// Spelled out, because C++ sees a second overload of cublasGemmEx.
+using CublasGemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int,
+                                      int, int, const void*, const void*, cudaDataType, int,
+                                      const void*, cudaDataType, int, const void*, void*,
+                                      cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
+
+struct CublasLibrary {
+  decltype(&cublasCreate_v2) create;
+  decltype(&cublasDestroy_v2) destroy;
+  decltype(&cublasSetStream_v2) set_stream;
+  decltype(&cublasSetWorkspace_v2) set_workspace;
+  decltype(&cublasSetMathMode) set_math_mode;
+  decltype(&cublasGetStatusString) status_string;
+  CublasGemm gemm;
+};
+
+// Throws Error if the library is not installed. It stays loaded.
+CublasLibrary load_cublas();
+
+}  // namespace oriel::cuda

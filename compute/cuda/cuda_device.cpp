@@ -1,0 +1,88 @@
+#include "compute/cuda/cuda_device.h"
+
+#include <utility>
+
+#include "compute/cuda/card_matrix.h"
+#include "compute/cuda/row_kernels.h"
+#include "config/error.h"
+
+namespace oriel::cuda {
+namespace {
+
+const CardMatrix& on_card(const Matrix& matrix) { return static_cast<const CardMatrix&>(matrix); }
+
+}  // namespace
+
+// An fp32 checkpoint runs in bf16, which has its range: some models overflow f16.
+CudaDevice::CudaDevice(Card card, DType weight_type)
+    : card_(std::move(card)),
+      type_(weight_type == DType::kF16 ? DType::kF16 : DType::kBF16),
+      blas_(card_, stream_) {
+  // A build with no code for this card fails here, before any weight is loaded.
+  const Buffer probe = allocate_on_card(sizeof(float));
+  stream_.fill(probe.data(), probe.bytes(), std::byte{0});
+  cuda::soft_cap(stream_, {probe.data(), DType::kF32, 1, 1, 1}, 1);
+  stream_.wait();
+}
+
+std::string CudaDevice::description() const {
+  return card_.name + " (CUDA, sm_" + std::to_string(card_.major * 10 + card_.minor) + ", " +
+         (type_ == DType::kF16 ? "f16" : "bf16") + ")";
+}
+
+std::unique_ptr<Matrix> CudaDevice::load_matrix(const MatrixSource& source) {
+  return std::make_unique<CardMatrix>(stream_, source, type_);
+}
+
+void CudaDevice::reserve(int /*rows*/, int sample_rows, int vocabulary) {
+  sampler_.emplace(stream_, sample_rows, vocabulary);
+}
+
+void CudaDevice::embed(const Matrix& table, DeviceSpan<const std::int32_t> ids, float scale,
+                       bool accumulate, Tensor out) {
+  embed_rows(stream_, on_card(table).weights(), ids.data, scale, accumulate, out);
+}
+
+void CudaDevice::matmul(Tensor in, const Matrix& matrix, Tensor out) {
+  expect(in.type == type_ && in.cols == matrix.inputs() && out.cols == matrix.outputs() &&
+             out.rows == in.rows,
+         "a product's shapes agree");
+  if (in.rows == 0) return;
+  const CardMatrix& weights = on_card(matrix);
+  // With the bias in place first, the sum is rounded only once.
+  if (weights.has_bias()) convert(stream_, weights.bias(out.rows), /*transpose=*/false, out);
+  blas_.multiply(in, weights.weights(), weights.has_bias(), out);
+}
+
+void CudaDevice::norm(Tensor in, const Norm& norm, Tensor out) {
+  normalize(stream_, in, {}, norm, out);
+}
+
+void CudaDevice::add_norm(Tensor residual, Tensor delta, const Norm& norm, Tensor out) {
+  normalize(stream_, residual, delta, norm, out);
+}
+
+void CudaDevice::activate(Activation f, Tensor in, Tensor out) {
+  cuda::activate(stream_, f, in, out);
+}
+
+void CudaDevice::rotary_table(DeviceSpan<const std::int32_t> positions,
+                              DeviceSpan<const float> frequencies, float scale, Tensor out) {
+  expect(static_cast<std::size_t>(out.cols) == 2 * frequencies.size, "a frequency has two columns");
+  fill_rotary_table(stream_, positions.data, frequencies.data, scale, out);
+}
+
+void CudaDevice::gather_rows(Tensor in, DeviceSpan<const std::int32_t> rows, Tensor out) {
+  expect(in.type == type_ && out.type == type_, "gathered rows have the activation type");
+  cuda::gather_rows(stream_, in, rows.data, out);
+}
+
+void CudaDevice::soft_cap(Tensor logits, float cap) { cuda::soft_cap(stream_, logits, cap); }
+
+void CudaDevice::sample(Tensor logits, std::span<const SampleRow> rows,
+                        std::span<ScoredToken> out) {
+  expect(sampler_.has_value(), "reserve comes before the first step");
+  sampler_->sample(logits, rows, out);
+}
+
+}  // namespace oriel::cuda

@@ -1,0 +1,55 @@
+// The Device of an NVIDIA GPU. Its operations queue work on one stream and return; only download
+// and sample wait.
+#pragma once
+
+#include <optional>
+
+#include "compute/cuda/blas.h"
+#include "compute/cuda/card.h"
+#include "compute/cuda/sampler.h"
+#include "compute/cuda/stream.h"
+#include "compute/device.h"
+
+namespace oriel::cuda {
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(Card card, DType weight_type);
+
+  [[nodiscard]] const Card& card() const { return card_; }
+  [[nodiscard]] Stream& stream() { return stream_; }
+
+  [[nodiscard]] std::string description() const override;
+  [[nodiscard]] DType activation_type() const override { return type_; }
+  [[nodiscard]] std::size_t free_memory() const override { return free_card_memory(); }
+
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return allocate_on_card(bytes); }
+  void upload(std::span<const std::byte> from, void* to) override { stream_.upload(from, to); }
+  void download(const void* from, std::span<std::byte> to) override { stream_.download(from, to); }
+  void fill(void* to, std::size_t bytes, std::byte value) override {
+    stream_.fill(to, bytes, value);
+  }
+  [[nodiscard]] std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override;
+  void reserve(int rows, int sample_rows, int vocabulary) override;
+
+  void embed(const Matrix& table, DeviceSpan<const std::int32_t> ids, float scale, bool accumulate,
+             Tensor out) override;
+  void matmul(Tensor in, const Matrix& matrix, Tensor out) override;
+  void norm(Tensor in, const Norm& norm, Tensor out) override;
+  void add_norm(Tensor residual, Tensor delta, const Norm& norm, Tensor out) override;
+  void activate(Activation f, Tensor in, Tensor out) override;
+  void rotary_table(DeviceSpan<const std::int32_t> positions, DeviceSpan<const float> frequencies,
+                    float scale, Tensor out) override;
+  void gather_rows(Tensor in, DeviceSpan<const std::int32_t> rows, Tensor out) override;
+  void soft_cap(Tensor logits, float cap) override;
+  void sample(Tensor logits, std::span<const SampleRow> rows, std::span<ScoredToken> out) override;
+
+ private:
+  Card card_;
+  DType type_;
+  Stream stream_;
+  Blas blas_;
+  std::optional<Sampler> sampler_;
+};
+
+}  // namespace oriel::cuda

@@ -1,0 +1,116 @@
+// All that the kernels use beyond plain CUDA C++. The emulator has a twin of this header, so what
+// is added here must be added there. Everything needs sm_80 and no more.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "compute/tensor.h"
+
+namespace oriel::cuda {
+
+// The block's dynamic shared memory.
+__device__ __forceinline__ std::byte* shared_memory() {
+  extern __shared__ __align__(128) std::byte dynamic_shared_memory[];
+  return dynamic_shared_memory;
+}
+
+// One access to global memory, which must be aligned to its size.
+template <typename Vector>
+__device__ __forceinline__ Vector load_vector(const void* from) {
+  return *static_cast<const Vector*>(from);
+}
+
+template <typename Vector>
+__device__ __forceinline__ void store_vector(void* to, Vector value) {
+  *static_cast<Vector*>(to) = value;
+}
+
+// Rounds two numbers to the nearest of a 16-bit type. `low` comes first in memory.
+template <DType T>
+__device__ __forceinline__ std::uint32_t pack(float low, float high) {
+  std::uint32_t pair;
+  if constexpr (T == DType::kBF16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <DType T>
+__device__ __forceinline__ float widen(std::uint16_t bits) {
+  if constexpr (T == DType::kBF16) {
+    return __uint_as_float(std::uint32_t{bits} << 16);
+  } else {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+}
+
+// 2^x to within two units in the last place. It is exact at 0 and at -infinity.
+__device__ __forceinline__ float exp2_approx(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
+__device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts to copy 16 aligned bytes from global to shared memory, or to write zeros if not `present`.
+__device__ __forceinline__ void copy_async(void* to, const void* from, bool present) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+               "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0)
+               : "memory");
+}
+
+// Waits for this thread's copies. Other threads see them only after a barrier.
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// Loads four 8 x 8 matrices of 16-bit elements from shared memory. Lane l names row l % 8 of matrix
+// l / 8, and receives from each matrix the elements (l / 4, 2 * (l % 4) + {0, 1}).
+__device__ __forceinline__ void load_matrices(std::uint32_t (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// The same, but lane l receives the elements (2 * (l % 4) + {0, 1}, l / 4).
+__device__ __forceinline__ void load_matrices_transposed(std::uint32_t (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// c (16 x 8) += a (16 x 16) * b (16 x 8), by a whole warp. With g = lane / 4, t = 2 * (lane % 4):
+//   a[i] holds (g + 8 * (i % 2), t + 8 * (i / 2) + {0, 1}),
+//   b0 and b1 hold (t + {0, 1}, g) and (t + 8 + {0, 1}, g),
+//   c[i] is (g + 8 * (i / 2), t + i % 2).
+template <DType T>
+__device__ __forceinline__ void mma(float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
+                                    std::uint32_t b1) {
+  if constexpr (T == DType::kBF16) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  } else {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  }
+}
+
+}  // namespace oriel::cuda

@@ -1,0 +1,196 @@
+#include "compute/cuda/row_kernels.h"
+
+#include "compute/cuda/elements.cuh"
+#include "compute/cuda/launch.cuh"
+#include "compute/cuda/reduce.cuh"
+
+namespace oriel::cuda {
+namespace {
+
+constexpr int kElementwiseThreads = 256;
+constexpr int kNormThreads = 512;
+
+// An elementwise kernel has a thread for each `width` columns, and no block spans two rows.
+Grid elementwise_grid(int rows, int cols, int width) {
+  if (cols == 0) return {};
+  const int threads = threads_for(divide_up(cols, width), kElementwiseThreads);
+  return {std::int64_t{rows} * divide_up(cols, threads * width), threads};
+}
+
+struct Cell {
+  int row;
+  int col;  // May be past the row's end.
+};
+
+__device__ Cell my_cell(int cols, int width) {
+  const int blocks = divide_up(cols, block_threads() * width);
+  return {block_index() / blocks,
+          (block_index() % blocks * block_threads() + thread_index()) * width};
+}
+
+__global__ void embed_kernel(Tensor in, const std::int32_t* rows, float scale, bool accumulate,
+                             Tensor out) {
+  const auto [row, col] = my_cell(out.cols, kQuad);
+  if (col >= out.cols) return;
+  const Quad embedding = load_quad(in, rows[row], col);
+  Quad sum = accumulate ? load_quad(out, row, col) : Quad{};
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) sum.at[i] += scale * embedding.at[i];
+  store_quad(out, row, col, sum);
+}
+
+__global__ void gather_kernel(Tensor in, const std::int32_t* rows, Tensor out) {
+  const auto [row, col] = my_cell(out.cols, 1);
+  if (col >= out.cols) return;
+  store_vector(address_of(out, row, col),
+               load_vector<std::uint16_t>(address_of(in, rows[row], col)));
+}
+
+__global__ void convert_kernel(Tensor in, bool transpose, Tensor out) {
+  const auto [row, col] = my_cell(out.cols, kQuad);
+  if (col >= out.cols) return;
+  if (!transpose) return store_quad(out, row, col, load_quad(in, row, col));
+  for (int i = col; i < min(col + kQuad, out.cols); ++i) {
+    store_element(out, row, i, load_element(in, i, row));
+  }
+}
+
+// A block to a row. A thread keeps to the same columns in every pass, so `out` may be `in` or
+// `delta`, and the later passes hit the cache.
+__global__ void __launch_bounds__(kNormThreads, 2)
+    norm_kernel(Tensor in, Tensor delta, NormKind kind, float epsilon, Tensor weight, Tensor bias,
+                Tensor out) {
+  const int row = block_index();
+  const int first = thread_index() * kQuad;
+  const int step = block_threads() * kQuad;
+  const auto count = static_cast<float>(in.cols);
+
+  float sum = 0;
+  float squares = 0;
+  for (int col = first; col < in.cols; col += step) {
+    Quad x = load_quad(in, row, col);
+    if (delta.data != nullptr) {
+      const Quad change = load_quad(delta, row, col);
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) x.at[i] += change.at[i];
+      store_quad(in, row, col, x);
+    }
+#pragma unroll
+    for (const float value : x.at) {
+      sum += value;
+      squares += value * value;
+    }
+  }
+
+  float mean = 0;
+  if (kind == NormKind::kLayer) {
+    // A second pass, since E[x^2] - E[x]^2 cancels when the mean is large.
+    mean = reduce_block(sum, Sum()) / count;
+    squares = 0;
+    for (int col = first; col < in.cols; col += step) {
+      const Quad x = load_quad(in, row, col);
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+        if (col + i < in.cols) squares += (x.at[i] - mean) * (x.at[i] - mean);
+      }
+    }
+  }
+  const float scale = rsqrtf(reduce_block(squares, Sum()) / count + epsilon);
+
+  for (int col = first; col < in.cols; col += step) {
+    Quad x = load_quad(in, row, col);
+    if (weight.data != nullptr) {
+      const Quad gain = load_quad(weight, 0, col);
+      const Quad shift = bias.data != nullptr ? load_quad(bias, 0, col) : Quad{};
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) x.at[i] = (x.at[i] - mean) * scale * gain.at[i] + shift.at[i];
+    }
+    store_quad(out, row, col, x);
+  }
+}
+
+__device__ float activation_of(Activation f, float x) {
+  constexpr float kRootHalf = 0.70710678F;
+  constexpr float kTwiceRootTwoOverPi = 1.59576912F;
+  if (f == Activation::kRelu) return x < 0 ? 0 : x;
+  if (f == Activation::kGeluErf) return 0.5F * x * (1 + erff(x * kRootHalf));
+  // (1 + tanh(y)) / 2 is the logistic function of 2y.
+  const float gate = f == Activation::kSilu ? x : kTwiceRootTwoOverPi * (x + 0.044715F * x * x * x);
+  return __fdividef(x, 1 + expf(-gate));
+}
+
+__global__ void activate_kernel(Activation f, Tensor in, Tensor out) {
+  const auto [row, col] = my_cell(out.cols, kQuad);
+  if (col >= out.cols) return;
+  Quad x = load_quad(in, row, col);
+  const Quad up = in.cols > out.cols ? load_quad(in, row, out.cols + col) : Quad{{1, 1, 1, 1}};
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) x.at[i] = activation_of(f, x.at[i]) * up.at[i];
+  store_quad(out, row, col, x);
+}
+
+__global__ void rotary_kernel(const std::int32_t* positions, const float* frequencies, float scale,
+                              Tensor out) {
+  const int pairs = out.cols / 2;
+  const auto [row, col] = my_cell(pairs, 1);
+  if (col >= pairs) return;
+  float sine = 0;
+  float cosine = 0;
+  sincosf(static_cast<float>(positions[row]) * frequencies[col], &sine, &cosine);
+  store_element(out, row, col, scale * cosine);
+  store_element(out, row, pairs + col, scale * sine);
+}
+
+__global__ void soft_cap_kernel(Tensor logits, float cap) {
+  const auto [row, col] = my_cell(logits.cols, kQuad);
+  if (col >= logits.cols) return;
+  Quad x = load_quad(logits, row, col);
+#pragma unroll
+  for (float& value : x.at) value = cap * tanhf(value / cap);
+  store_quad(logits, row, col, x);
+}
+
+Tensor as_row(DeviceSpan<const float> values) {
+  if (values.empty()) return {};
+  return {const_cast<float*>(values.data), DType::kF32, 1, static_cast<int>(values.size), 0};
+}
+
+Grid quad_grid(const Tensor& out) { return elementwise_grid(out.rows, out.cols, kQuad); }
+
+}  // namespace
+
+void embed_rows(const Stream& stream, Tensor in, const std::int32_t* rows, float scale,
+                bool accumulate, Tensor out) {
+  launch("embed", embed_kernel, quad_grid(out), stream, in, rows, scale, accumulate, out);
+}
+
+void gather_rows(const Stream& stream, Tensor in, const std::int32_t* rows, Tensor out) {
+  launch("gather rows", gather_kernel, elementwise_grid(out.rows, out.cols, 1), stream, in, rows,
+         out);
+}
+
+void convert(const Stream& stream, Tensor in, bool transpose, Tensor out) {
+  launch("convert a matrix", convert_kernel, quad_grid(out), stream, in, transpose, out);
+}
+
+void normalize(const Stream& stream, Tensor in, Tensor delta, const Norm& norm, Tensor out) {
+  const Grid grid{in.rows, threads_for(divide_up(in.cols, kQuad), kNormThreads), kReduceBytes};
+  launch("normalize", norm_kernel, grid, stream, in, delta, norm.kind, norm.epsilon,
+         as_row(norm.weight), as_row(norm.bias), out);
+}
+
+void activate(const Stream& stream, Activation f, Tensor in, Tensor out) {
+  launch("apply an activation", activate_kernel, quad_grid(out), stream, f, in, out);
+}
+
+void fill_rotary_table(const Stream& stream, const std::int32_t* positions,
+                       const float* frequencies, float scale, Tensor out) {
+  launch("fill a rotary table", rotary_kernel, elementwise_grid(out.rows, out.cols / 2, 1), stream,
+         positions, frequencies, scale, out);
+}
+
+void soft_cap(const Stream& stream, Tensor logits, float cap) {
+  launch("cap logits", soft_cap_kernel, quad_grid(logits), stream, logits, cap);
+}
+
+}  // namespace oriel::cuda

@@ -1,0 +1,29 @@
+// The kernels that work on each row alone. Device says what most of them compute.
+#pragma once
+
+#include "compute/cuda/stream.h"
+#include "compute/device.h"
+
+namespace oriel::cuda {
+
+// out[i] = scale * in[rows[i]], added to what is there if `accumulate`.
+void embed_rows(const Stream& stream, Tensor in, const std::int32_t* rows, float scale,
+                bool accumulate, Tensor out);
+
+// out[i] = in[rows[i]], bit for bit. Both have a 16-bit type.
+void gather_rows(const Stream& stream, Tensor in, const std::int32_t* rows, Tensor out);
+
+// out = in, or its transpose, rounded to out's type. A stride of 0 repeats one row of `in`.
+void convert(const Stream& stream, Tensor in, bool transpose, Tensor out);
+
+// If `delta` has data, in += delta first.
+void normalize(const Stream& stream, Tensor in, Tensor delta, const Norm& norm, Tensor out);
+
+void activate(const Stream& stream, Activation f, Tensor in, Tensor out);
+
+void fill_rotary_table(const Stream& stream, const std::int32_t* positions,
+                       const float* frequencies, float scale, Tensor out);
+
+void soft_cap(const Stream& stream, Tensor logits, float cap);
+
+}  // namespace oriel::cuda

@@ -1,0 +1,15 @@
+// Turns the CUDA runtime's statuses into exceptions.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace oriel::cuda {
+
+// Throws Error unless `status` is success. `action` completes "CUDA failed to ...". A kernel's
+// fault surfaces at a later call, usually the one that waits for it.
+void check(cudaError_t status, const char* action);
+
+// For destructors. Prints the first failure only: after a fault, every call repeats it.
+void check_quietly(cudaError_t status, const char* action) noexcept;
+
+}  // namespace oriel::cuda
