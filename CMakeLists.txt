@@ -5,11 +5,16 @@ option(ORIEL_TESTS "Build the tests" OFF)
 option(ORIEL_WERROR "Treat compiler warnings as errors" OFF)
 option(ORIEL_UNITY "Compile each target as one unit: quicker from cold, slower after an edit" OFF)
 option(ORIEL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(ORIEL_KERNELS_ONLY "Build only the CUDA kernels' checks, with the toolkit alone" OFF)
 
 include(cmake/toolchain.cmake)
-include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
+if(ORIEL_KERNELS_ONLY)
+  include(cmake/kernels_only.cmake)
+  return()
+endif()
+include(cmake/dependencies.cmake)
 
 # Bottom layer first: a folder may use only those before it.
 set(ORIEL_LAYERS config step compute attention kvcache models scheduler text server cli)

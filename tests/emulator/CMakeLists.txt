@@ -1,0 +1,45 @@
+# The CUDA back end's own sources, compiled as plain C++ against the headers in include/.
+find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS context)
+
+get_property(back_end GLOBAL PROPERTY ORIEL_EMULATED_SOURCES)
+set_source_files_properties(${back_end} PROPERTIES LANGUAGE CXX)
+oriel_library(emulated_cuda
+  SOURCES ${back_end} cublas.cpp instructions.cpp memory.cpp runtime.cpp simt.cpp streams.cpp
+  USES oriel_attention PRIVATE_USES Boost::context)
+target_include_directories(oriel_emulated_cuda BEFORE PUBLIC include)
+target_compile_options(oriel_emulated_cuda PUBLIC -Wno-unknown-pragmas)
+
+add_executable(kernel-checks-emulated)
+target_link_libraries(kernel-checks-emulated PRIVATE oriel_kernel_checks oriel_emulated_cuda)
+set_target_properties(kernel-checks-emulated
+                      PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(unit_tests kernel-checks-emulated)
+add_test(NAME kernels_emulated COMMAND kernel-checks-emulated)
+
+if(TARGET oriel_cli)
+  add_executable(oriel-emulated)
+  target_link_libraries(oriel-emulated PRIVATE oriel_cli oriel_emulated_cuda)
+  set_target_properties(oriel-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
+oriel_bundled(oriel-emulated kernel-checks-emulated)
+
+oriel_test(emulator SOURCES emulator_test.cpp USES oriel_emulated_cuda)
+
+# CuTe's headers come from the nvidia-cutlass package, and include the toolkit's.
+file(GLOB cutlass ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/cutlass_library/source/include)
+find_path(ORIEL_CUTE_DIR cute/atom/mma_traits_sm80.hpp HINTS ${cutlass})
+find_path(ORIEL_TOOLKIT_HEADERS cuda_bf16.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CUDA_HOME
+          PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(ORIEL_CUTE_DIR AND ORIEL_TOOLKIT_HEADERS)
+  oriel_library(cute_layouts SOURCES cute_layouts.cpp)
+  target_include_directories(oriel_cute_layouts SYSTEM PRIVATE ${ORIEL_CUTE_DIR}
+                             ${ORIEL_TOOLKIT_HEADERS} ${ORIEL_TOOLKIT_HEADERS}/cccl)
+  target_compile_options(oriel_cute_layouts PRIVATE -O0)
+  target_sources(emulator_test PRIVATE layout_test.cpp)
+  target_link_libraries(emulator_test PRIVATE oriel_cute_layouts)
+else()
+  set(why "skipped: the layout check needs nvidia-cutlass in .venv and the CUDA toolkit's headers")
+  message(STATUS "Emulator: ${why}")
+  add_test(NAME emulator_layouts COMMAND ${CMAKE_COMMAND} -E echo "${why}")
+  set_tests_properties(emulator_layouts PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()

@@ -1,0 +1,153 @@
+// Stands in for cuBLAS: a column-major GEMM that checks its arguments as the manual states them.
+// Like the real one, it sums in an order that depends on the shape.
+#include <cstdint>
+#include <vector>
+
+#include "compute/cuda/cublas_library.h"
+#include "tests/emulator/memory.h"
+#include "tests/emulator/runtime.h"
+#include "tests/kernels/half.h"
+
+struct cublasContext {
+  cudaStream_t stream = nullptr;
+};
+
+namespace oriel::emulator {
+namespace {
+
+// A column-major matrix, seen as `count` vectors of `length` elements.
+struct BlasOperand {
+  BlasOperand(const void* start, cudaDataType cuda_type, int leading, int vectors, int elements,
+              bool vectors_are_columns)
+      : data(static_cast<std::byte*>(const_cast<void*>(start))),
+        type(cuda_type == CUDA_R_32F ? DType::kF32
+                                     : (cuda_type == CUDA_R_16F ? DType::kF16 : DType::kBF16)),
+        count(vectors),
+        length(elements),
+        vector_stride(vectors_are_columns ? leading : 1),
+        element_stride(vectors_are_columns ? 1 : leading),
+        has_room(leading >= 1 && leading >= (vectors_are_columns ? elements : vectors)) {}
+
+  [[nodiscard]] std::byte* at(int vector, int element) const {
+    return data + (vector * vector_stride + element * element_stride) * size_of(type);
+  }
+
+  [[nodiscard]] bool is_valid() const {
+    if (count < 0 || length < 0 || !has_room) return false;
+    return count == 0 || length == 0 ||
+           (reinterpret_cast<std::uintptr_t>(data) % size_of(type) == 0 &&
+            lies_in(Space::kCard, data, at(count - 1, length - 1) - data + size_of(type)));
+  }
+
+  [[nodiscard]] std::vector<float> widened() const {
+    std::vector<float> values;
+    values.reserve(static_cast<std::size_t>(count) * length);
+    for (int i = 0; i < count; ++i) {
+      for (int j = 0; j < length; ++j) values.push_back(read_number(type, at(i, j)));
+    }
+    return values;
+  }
+
+  std::byte* data;
+  DType type;
+  int count;
+  int length;
+  std::int64_t vector_stride;
+  std::int64_t element_stride;
+  bool has_room;
+};
+
+template <int kWays>
+float interleaved_dot(const float* a, const float* b, int length) {
+  float sums[kWays] = {};
+  int i = 0;
+  for (; i + kWays <= length; i += kWays) {
+    for (int way = 0; way < kWays; ++way) sums[way] += a[i + way] * b[i + way];
+  }
+  float total = 0;
+  for (; i < length; ++i) total += a[i] * b[i];
+  for (const float sum : sums) total += sum;
+  return total;
+}
+
+void gemm(float alpha, const BlasOperand& a, const BlasOperand& b, float beta,
+          const BlasOperand& c) {
+  const auto dot = b.count == 1       ? interleaved_dot<16>
+                   : b.count % 2 == 0 ? interleaved_dot<8>
+                                      : interleaved_dot<4>;
+  const std::vector<float> rows = a.widened();
+  const std::vector<float> cols = b.widened();
+  const std::size_t k = a.length;
+  for (int col = 0; col < b.count; ++col) {
+    for (int row = 0; row < a.count; ++row) {
+      const float product = dot(rows.data() + row * k, cols.data() + col * k, a.length);
+      // With beta at 0, C is not read, and may hold NaN.
+      const float before = beta != 0 ? beta * read_number(c.type, c.at(col, row)) : 0;
+      write_number(c.type, alpha * product + before, c.at(col, row));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace oriel::emulator
+
+using namespace oriel::emulator;
+
+cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
+  if (forbid_during_capture() != cudaSuccess) return CUBLAS_STATUS_NOT_INITIALIZED;
+  *handle = new cublasContext;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t /*handle*/, void* workspace,
+                                     std::size_t bytes) {
+  const bool aligned = reinterpret_cast<std::uintptr_t>(workspace) % 256 == 0;
+  return aligned && lies_in(Space::kCard, workspace, bytes) ? CUBLAS_STATUS_SUCCESS
+                                                            : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) {
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+const char* cublasGetStatusString(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_EXECUTION_FAILED) return cudaGetErrorString(first_fault());
+  return status == CUBLAS_STATUS_NOT_SUPPORTED ? "unsupported types" : "an invalid value";
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                            int m, int n, int k, const void* alpha, const void* a,
+                            cudaDataType type_a, int lda, const void* b, cudaDataType type_b,
+                            int ldb, const void* beta, void* c, cudaDataType type_c, int ldc,
+                            cublasComputeType_t /*compute_type*/, cublasGemmAlgo_t /*algorithm*/) {
+  if (type_a != type_b || (type_c != type_a && type_c != CUDA_R_32F)) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  const BlasOperand left(a, type_a, lda, m, k, op_a == CUBLAS_OP_T);
+  const BlasOperand right(b, type_b, ldb, n, k, op_b == CUBLAS_OP_N);
+  const BlasOperand result(c, type_c, ldc, n, m, true);
+  if (!left.is_valid() || !right.is_valid() || !result.is_valid() ||
+      lies_in(Space::kCard, alpha, 1) || lies_in(Space::kCard, beta, 1)) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  const float scale = *static_cast<const float*>(alpha);
+  const float keep = *static_cast<const float*>(beta);
+  return enqueue(handle->stream, [=] { gemm(scale, left, right, keep, result); }) == cudaSuccess
+             ? CUBLAS_STATUS_SUCCESS
+             : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+oriel::cuda::CublasLibrary oriel::cuda::load_cublas() {
+  return {cublasCreate_v2,   cublasDestroy_v2,      cublasSetStream_v2, cublasSetWorkspace_v2,
+          cublasSetMathMode, cublasGetStatusString, cublasGemmEx};
+}

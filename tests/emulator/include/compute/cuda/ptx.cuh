@@ -1,0 +1,58 @@
+// The host twin of compute/cuda/ptx.cuh, which it precedes on the include path.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "tests/emulator/instructions.h"
+#include "tests/emulator/memory.h"
+#include "tests/kernels/half.h"
+
+namespace oriel::cuda {
+
+inline std::byte* shared_memory() { return emulator::block_shared_memory().data(); }
+
+template <typename Vector>
+Vector load_vector(const void* from) {
+  Vector value{};
+  if (emulator::check_global_access(from, sizeof value)) std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <typename Vector>
+void store_vector(void* to, Vector value) {
+  if (emulator::check_global_access(to, sizeof value)) std::memcpy(to, &value, sizeof value);
+}
+
+template <DType T>
+std::uint32_t pack(float low, float high) {
+  return std::uint32_t{to_half(T, high)} << 16 | to_half(T, low);
+}
+
+template <DType T>
+float widen(std::uint16_t bits) {
+  return from_half(T, bits);
+}
+
+inline float exp2_approx(float x) { return x < -126 ? 0 : std::exp2(x); }
+
+using emulator::copy_async;
+using emulator::wait_for_copies;
+
+inline void load_matrices(std::uint32_t (&to)[4], const void* row) {
+  emulator::load_matrices(to, row, /*transposed=*/false);
+}
+
+inline void load_matrices_transposed(std::uint32_t (&to)[4], const void* row) {
+  emulator::load_matrices(to, row, /*transposed=*/true);
+}
+
+template <DType T>
+void mma(float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0, std::uint32_t b1) {
+  emulator::mma(T, c, a, b0, b1);
+}
+
+}  // namespace oriel::cuda

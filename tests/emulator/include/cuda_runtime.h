@@ -1,0 +1,89 @@
+// CUDA C++ as the kernels use it, for an ordinary compiler. There is no __shared__ and no <<<>>>:
+// kernels use dynamic shared memory and start through cudaLaunchKernelEx.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "tests/emulator/runtime.h"
+#include "tests/emulator/simt.h"
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+using oriel::emulator::blockDim;
+using oriel::emulator::blockIdx;
+using oriel::emulator::gridDim;
+using oriel::emulator::threadIdx;
+
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+using std::isfinite;
+using std::isnan;
+inline int min(int a, int b) { return std::min(a, b); }
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
+inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
+// It multiplies by a reciprocal, which is 0 for the largest divisors.
+inline float __fdividef(float x, float y) { return x * (std::fabs(y) > 0x1p126F ? 0 : 1 / y); }
+
+inline int atomicAdd(int* to, int value) { return (*to += value) - value; }
+
+inline void __syncthreads() { oriel::emulator::meet_block(); }
+inline void __syncwarp() {
+  oriel::emulator::meet_warp([](oriel::emulator::Operands) {}, nullptr);
+}
+
+template <typename T>
+T __shfl_sync(unsigned mask, T value, int lane) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  bits = oriel::emulator::shuffle(mask, bits, lane);
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, oriel::emulator::current_lane() ^ distance);
+}
+
+template <typename T>
+T __shfl_up_sync(unsigned mask, T value, int distance) {
+  const int lane = oriel::emulator::current_lane();
+  return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
+}
+
+template <typename... Parameters>
+cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute, int bytes) {
+  return oriel::emulator::allow_shared_memory(reinterpret_cast<const void*>(kernel), bytes);
+}
+
+template <typename... Parameters, typename... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments&&... arguments) {
+  return [&](Parameters... values) {
+    return oriel::emulator::launch_kernel(*config, reinterpret_cast<const void*>(kernel),
+                                          {oriel::emulator::bytes_of_argument(values)...},
+                                          [=] { kernel(values...); });
+  }(arguments...);
+}

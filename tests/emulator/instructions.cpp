@@ -1,0 +1,108 @@
+#include "tests/emulator/instructions.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "tests/emulator/memory.h"
+#include "tests/emulator/simt.h"
+#include "tests/kernels/half.h"
+
+namespace oriel::emulator {
+namespace {
+
+constexpr std::size_t kCopyBytes = 16;
+
+struct MatrixLoad {
+  std::uint32_t* to;
+  const void* row;
+};
+
+template <bool kTransposed>
+void load_for_warp(Operands lanes) {
+  std::uint16_t matrices[4][8][8] = {};
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const void* const row = static_cast<MatrixLoad*>(lanes[lane])->row;
+    if (check_shared_access(row, kCopyBytes)) std::memcpy(matrices[lane / 8][lane % 8], row, 16);
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int group = lane / 4;
+    const int pair = lane % 4 * 2;
+    for (int i = 0; i < 4; ++i) {
+      const auto at = [&](int j) -> std::uint32_t {
+        return kTransposed ? matrices[i][j][group] : matrices[i][group][j];
+      };
+      static_cast<MatrixLoad*>(lanes[lane])->to[i] = at(pair + 1) << 16 | at(pair);
+    }
+  }
+}
+
+struct Fragments {
+  float* c;
+  const std::uint32_t* a;
+  std::uint32_t b[2];
+};
+
+float truncated(double exact) {
+  const auto nearest = static_cast<float>(exact);
+  const bool away = std::fabs(static_cast<double>(nearest)) > std::fabs(exact);
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(nearest) - (away ? 1 : 0));
+}
+
+template <DType T>
+void multiply_for_warp(Operands lanes) {
+  double a[16][16];
+  double b[16][8];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto& mine = *static_cast<Fragments*>(lanes[lane]);
+    const int group = lane / 4;
+    for (int half = 0; half < 2; ++half) {
+      const int k = lane % 4 * 2 + half;
+      const auto element = [&](std::uint32_t pair) {
+        return from_half(T, static_cast<std::uint16_t>(pair >> 16 * half));
+      };
+      for (int i = 0; i < 4; ++i) a[group + i % 2 * 8][k + i / 2 * 8] = element(mine.a[i]);
+      for (int i = 0; i < 2; ++i) b[k + i * 8][group] = element(mine.b[i]);
+    }
+  }
+  for (int row = 0; row < 16; ++row) {
+    double sums[8] = {};
+    for (int k = 0; k < 16; ++k) {
+      for (int col = 0; col < 8; ++col) sums[col] += a[row][k] * b[k][col];
+    }
+    for (int col = 0; col < 8; ++col) {
+      float& c = static_cast<Fragments*>(lanes[row % 8 * 4 + col / 2])->c[row / 8 * 2 + col % 2];
+      c = truncated(sums[col] + c);
+    }
+  }
+}
+
+}  // namespace
+
+void copy_async(void* to, const void* from, bool present) {
+  if (!check_shared_access(to, kCopyBytes) || !check_global_access(from, kCopyBytes)) return;
+  std::memset(to, std::to_integer<int>(kNanByte), kCopyBytes);
+  pending_copies().push_back({to, present ? from : nullptr});
+}
+
+void wait_for_copies() {
+  constexpr std::byte kZeros[kCopyBytes] = {};
+  for (const PendingCopy& copy : pending_copies()) {
+    std::memcpy(copy.to, copy.from != nullptr ? copy.from : kZeros, kCopyBytes);
+  }
+  pending_copies().clear();
+}
+
+void load_matrices(std::uint32_t (&to)[4], const void* row, bool transposed) {
+  MatrixLoad mine{to, row};
+  meet_warp(transposed ? load_for_warp<true> : load_for_warp<false>, &mine);
+}
+
+void mma(DType type, float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
+         std::uint32_t b1) {
+  Fragments mine{c, a, {b0, b1}};
+  meet_warp(type == DType::kBF16 ? multiply_for_warp<DType::kBF16> : multiply_for_warp<DType::kF16>,
+            &mine);
+}
+
+}  // namespace oriel::emulator

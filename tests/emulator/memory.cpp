@@ -1,0 +1,136 @@
+#include "tests/emulator/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+#include <vector>
+
+#include "tests/emulator/runtime.h"
+#include "tests/emulator/simt.h"
+
+namespace oriel::emulator {
+namespace {
+
+constexpr std::size_t kAlignment = 256;
+constexpr std::size_t kNanFileBytes = 4 << 20;
+constexpr std::size_t kLargestOnHeap = 16 << 20;
+
+struct Allocation {
+  std::uintptr_t start;
+  std::size_t bytes;
+  Space space;
+};
+
+std::vector<Allocation> allocations;  // By address.
+
+std::uintptr_t number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
+
+auto first_after(const void* address) {
+  return std::ranges::upper_bound(allocations, number_of(address), {}, &Allocation::start);
+}
+
+int open_nan_file() {
+  const int file = memfd_create("nan", MFD_CLOEXEC);
+  const std::vector<std::byte> bytes(kNanFileBytes, kNanByte);
+  if (write(file, bytes.data(), bytes.size()) != std::ssize(bytes)) throw std::bad_alloc();
+  return file;
+}
+
+// Private views of one small file of NaN, so that a pool of gigabytes costs only what is written.
+void* map_nan(std::size_t bytes) {
+  static const int file = open_nan_file();
+  void* const start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  for (std::size_t done = 0; done < bytes; done += kNanFileBytes) {
+    if (mmap(static_cast<std::byte*>(start) + done, std::min(kNanFileBytes, bytes - done),
+             PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file,
+             0) == MAP_FAILED) {
+      throw std::bad_alloc();
+    }
+  }
+  return start;
+}
+
+bool check_access(const void* data, std::size_t bytes, bool inside, const char* outside) {
+  const bool aligned = (number_of(data) & (bytes - 1)) == 0;
+  if (!aligned) fault(cudaErrorMisalignedAddress, "a kernel made a misaligned access");
+  if (!inside) fault(cudaErrorIllegalAddress, outside);
+  return aligned && inside;
+}
+
+}  // namespace
+
+AlignedBytes allocate_aligned(std::size_t bytes) {
+  void* data = nullptr;
+  if (posix_memalign(&data, kAlignment, bytes) != 0) throw std::bad_alloc();
+  return {static_cast<std::byte*>(data), std::free};
+}
+
+void* allocate_in(Space space, std::size_t bytes) {
+  if (space == Space::kCard && bytes > kCardBytes - card_bytes_in_use()) return nullptr;
+  void* const data = bytes > kLargestOnHeap ? map_nan(bytes)
+                                            : std::memset(allocate_aligned(bytes).release(),
+                                                          std::to_integer<int>(kNanByte), bytes);
+  allocations.insert(first_after(data), {number_of(data), bytes, space});
+  return data;
+}
+
+bool free_in(Space space, void* data) {
+  if (!lies_in(space, data, 0)) return false;
+  const auto allocation = first_after(data) - 1;
+  if (allocation->start != number_of(data)) return false;
+  if (allocation->bytes > kLargestOnHeap) {
+    munmap(data, allocation->bytes);
+  } else {
+    std::free(data);
+  }
+  allocations.erase(allocation);
+  return true;
+}
+
+bool lies_in(Space space, const void* data, std::size_t bytes) {
+  const auto next = first_after(data);
+  if (next == allocations.begin()) return false;
+  const Allocation& allocation = next[-1];
+  return allocation.space == space &&
+         number_of(data) - allocation.start + bytes <= allocation.bytes;
+}
+
+std::size_t card_bytes_in_use() {
+  std::size_t bytes = 0;
+  for (const Allocation& allocation : allocations) {
+    if (allocation.space == Space::kCard) bytes += allocation.bytes;
+  }
+  return bytes;
+}
+
+bool is_pageable_address(void* address) {
+  // Pairs of small integers are passed over, and so is every unmapped address.
+  constexpr std::uintptr_t kLowestMapping = std::uintptr_t{0x5000} << 32;
+  if (number_of(address) < kLowestMapping || lies_in(Space::kCard, address, 0) ||
+      lies_in(Space::kPinned, address, 0)) {
+    return false;
+  }
+  const std::size_t into_page = number_of(address) % static_cast<std::size_t>(getpagesize());
+  unsigned char resident = 0;
+  return mincore(static_cast<std::byte*>(address) - into_page, 1, &resident) == 0;
+}
+
+bool check_global_access(const void* data, std::size_t bytes) {
+  return check_access(data, bytes, lies_in(Space::kCard, data, bytes),
+                      "a kernel reached outside the card's allocations");
+}
+
+bool check_shared_access(const void* data, std::size_t bytes) {
+  const std::span<std::byte> shared = block_shared_memory();
+  const std::uintptr_t offset = number_of(data) - number_of(shared.data());
+  return check_access(data, bytes, offset < shared.size() && bytes <= shared.size() - offset,
+                      "a kernel reached outside its shared memory");
+}
+
+}  // namespace oriel::emulator

@@ -1,0 +1,32 @@
+// The emulated card's memory: host memory that starts as NaN, with a record of what lies where.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace oriel::emulator {
+
+inline constexpr std::byte kNanByte{0xff};  // In every floating-point type.
+inline constexpr std::size_t kCardBytes = std::size_t{6} << 30;
+
+using AlignedBytes = std::unique_ptr<std::byte, void (*)(void*)>;
+AlignedBytes allocate_aligned(std::size_t bytes);
+
+enum class Space { kCard, kPinned };
+
+// Null if the card is full.
+void* allocate_in(Space space, std::size_t bytes);
+// False if `data` is not the start of an allocation in that space.
+bool free_in(Space space, void* data);
+// Whether the range is within one allocation.
+bool lies_in(Space space, const void* data, std::size_t bytes);
+std::size_t card_bytes_in_use();
+
+// Whether this is the address of memory that a kernel cannot reach.
+bool is_pageable_address(void* address);
+
+// An access by a kernel, which must be aligned to its size. These fault and return false if not.
+bool check_global_access(const void* data, std::size_t bytes);
+bool check_shared_access(const void* data, std::size_t bytes);
+
+}  // namespace oriel::emulator

@@ -1,0 +1,48 @@
+// The emulated runtime's inner interface. Work on a stream runs as late as it may, when the host
+// waits for it, so a host that reads a result or reuses pinned memory too early gets wrong values.
+//
+// It is a small sm_89 card, which has the least shared memory of those that Oriel supports. One
+// host thread may use it at a time.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+#include <initializer_list>
+#include <span>
+
+namespace oriel::emulator {
+
+inline constexpr int kMostThreads = 1024;
+
+// A kernel's fault. As on a card, every later call reports it, until cudaDeviceReset.
+void fault(cudaError_t status, const char* reason);
+cudaError_t first_fault();
+
+// Returns `status`, and keeps `reason` for cudaGetErrorString.
+cudaError_t refuse(cudaError_t status, const char* reason);
+
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+// Refuses while any stream is being captured, and spoils that capture.
+cudaError_t forbid_during_capture();
+cudaError_t finish_all_streams();
+
+cudaError_t allow_shared_memory(const void* kernel, int bytes);
+
+// Arguments are searched for host pointers, so their padding must hold no stale ones.
+template <typename T>
+std::span<const std::byte> bytes_of_argument(T& value) {
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&value);
+#else
+  if (sizeof value > sizeof(void*)) return {};
+#endif
+  return {reinterpret_cast<const std::byte*>(&value), alignof(T) < alignof(void*) ? 0 : sizeof(T)};
+}
+
+cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,
+                          std::initializer_list<std::span<const std::byte>> arguments,
+                          std::function<void()> thread);
+
+}  // namespace oriel::emulator

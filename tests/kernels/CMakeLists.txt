@@ -1,0 +1,28 @@
+# The kernel checks use no library but Oriel's own, so that they build on a bare GPU box.
+add_library(oriel_kernel_checks OBJECT attention_checks.cpp attention_rig.cpp main.cpp
+            row_checks.cpp sampling_checks.cpp trial.cpp)
+target_link_libraries(oriel_kernel_checks PRIVATE oriel_attention)
+target_compile_options(oriel_kernel_checks PRIVATE -O1)
+
+if(ORIEL_HAS_CUDA)
+  add_executable(kernel-checks)
+  target_link_libraries(kernel-checks PRIVATE oriel_kernel_checks oriel_attention_cuda)
+  set_target_properties(kernel-checks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  add_test(NAME kernels_on_gpu COMMAND kernel-checks)
+  set_tests_properties(kernels_on_gpu PROPERTIES SKIP_RETURN_CODE 77)
+  if(TARGET unit_tests)
+    add_dependencies(unit_tests kernel-checks)
+  endif()
+endif()
+
+# oriel_bundled(PROGRAM...) lets programs find the libraries that `gpu-check --bundle` packs. The
+# older kind of tag also serves the libraries that those need in turn.
+function(oriel_bundled)
+  foreach(program IN LISTS ARGN)
+    if(TARGET ${program})
+      set_property(TARGET ${program} APPEND PROPERTY BUILD_RPATH $ORIGIN/bundled)
+      target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
+    endif()
+  endforeach()
+endfunction()
+oriel_bundled(oriel kernel-checks)

@@ -1,0 +1,95 @@
+// Attention at each head size and grouping, over the steps that a scheduler makes.
+#include "config/error.h"
+#include "tests/kernels/attention_rig.h"
+
+namespace oriel::checks {
+namespace {
+
+// Chunks that start and end inside tiles and pages, mixed with decodes, and a fork inside a page.
+// The first sequence grows to a little over `length`.
+Numbers converse(Trial& trial, const AttentionCase& settings, int length) {
+  AttentionRig rig(trial, settings);
+  rig.step({{0, length / 2 + 3}});
+  rig.step({{1, 1}, {0, length / 2}, {2, 2}});
+  const int branch = rig.fork(0, length - 7);
+  rig.step({{0, 1}, {branch, 9}, {1, 1}});
+  rig.step({{branch, 1}, {2, 1}, {0, 1}});
+  rig.step({{0, 1}});
+  return rig.outputs();
+}
+
+void check_page_sizes(Trial& trial) {
+  AttentionCase settings{2, 1, 32, {20, 0, 20}, 1, 32};
+  const Numbers first = converse(trial, settings, 130);
+  for (const int page_size : {4, 7, 16, 64, 256}) {
+    settings.page_size = page_size;
+    trial.compare(converse(trial, settings, 130), first, {},
+                  "page size " + std::to_string(page_size));
+  }
+}
+
+// Every alignment of the window's two edges to tiles, warps and pages.
+void check_each_decode(Trial& trial) {
+  AttentionRig rig(trial, {2, 1, 16, {1, 17, 64}, 4});
+  for (int i = 0; i < 82; ++i) rig.step({{0, 1}});
+}
+
+// Short chunks and decodes on a long prefix are split along their keys.
+void check_splits(Trial& trial) {
+  AttentionRig rig(trial, {.heads = 1,
+                           .kv_heads = 1,
+                           .head_size = 16,
+                           .windows = {0, 520},
+                           .most_tokens = 9700,
+                           .compare_every = 5});
+  rig.step({{0, 160}, {1, 160}});
+  rig.repeat(0, 19);
+  rig.repeat(1, 60);
+  rig.step({{0, 100}});  // The last split starts at 3072, so the first 32 rows see none of it.
+  rig.step({{0, 5}, {1, 1}, {2, 1}});
+  rig.step({{1, 1}, {0, 1}});
+}
+
+void check_refusal(Trial& trial, int head_size) {
+  try {
+    const AttentionRig rig(trial, {1, 1, head_size});
+    trial.require(false, "head size " + std::to_string(head_size) + " was accepted");
+  } catch (const Error& error) {
+    trial.require(std::string(error.what()).find(std::to_string(head_size)) != std::string::npos,
+                  error.what());
+  }
+}
+
+}  // namespace
+
+void add_attention_checks(std::vector<Check>& checks, bool large) {
+  const auto add = [&](const AttentionCase& c, int length, const std::string& note = "") {
+    checks.push_back({"attention, " + std::to_string(c.heads) + "/" + std::to_string(c.kv_heads) +
+                          " heads of " + std::to_string(c.head_size) + note,
+                      [=](Trial& trial) { converse(trial, c, length); }});
+  };
+  // Heads, KV heads, head size, windows, page size, rotated dimensions, soft cap, head norms.
+  add({2, 2, 8, {0}, 5}, 40);
+  add({6, 2, 64, {0, 33}, 16, 64}, 140);
+  add({20, 1, 64, {9}, 16, 64}, 20);
+  add({2, 2, 80, {0}, 8, 32}, 70);
+  add({1, 1, 96, {50}, 1, 96}, 140);
+  add({7, 1, 128, {0, 40}, 16, 128, 0, true}, 70);
+  add({2, 1, 256, {0, 48}, 64, 256, 3, true}, 140);
+  add({.heads = 2, .kv_heads = 1, .head_size = 64, .unused_bytes = std::size_t{33} << 27}, 40,
+      ", past 4 GiB");
+  checks.push_back({"attention gives the same bits at every page size", check_page_sizes});
+  checks.push_back({"attention at each position of a decode", check_each_decode});
+  checks.push_back({"attention split along a long prefix", check_splits});
+  checks.push_back({"attention refuses a head size that it has no kernel for", [](Trial& trial) {
+                      check_refusal(trial, 100);
+                      check_refusal(trial, 512);
+                    }});
+  if (!large) return;
+  add({32, 8, 128, {0}, 16, 128, 0, false, 0, 8300, 397}, 8192, ", as in Llama 3");
+  add({64, 8, 64, {128, 0}, 16, 64, 0, false, 0, 4200, 397}, 4096, ", as in gpt-oss");
+  add({16, 8, 256, {4096, 0}, 16, 256, 50, false, 0, 5100, 397}, 5000, ", as in Gemma 2");
+  add({4, 1, 256, {512, 0}, 64, 256, 0, true, 0, 20100, 997}, 20000, ", as in Gemma 3");
+}
+
+}  // namespace oriel::checks

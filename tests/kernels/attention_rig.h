@@ -1,0 +1,74 @@
+// Drives PagedAttention as a scheduler would, and compares every output with attention written as
+// its definition. The pool starts as NaN, and pages lie in scattered blocks.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "tests/kernels/trial.h"
+
+namespace oriel::checks {
+
+struct AttentionCase {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  std::vector<Position> windows = {0};  // One for each layer.
+  int page_size = 16;
+  int rotated = 0;  // How many of a head's dimensions.
+  float soft_cap = 0;
+  bool head_norms = false;
+  std::size_t unused_bytes = 0;  // At the start of the pool.
+  int most_tokens = 1024;        // Over all sequences.
+  int compare_every = 1;         // Tokens. The reference is slow on long sequences.
+};
+
+class AttentionRig {
+ public:
+  struct Advance {
+    int sequence;
+    int tokens;
+  };
+
+  AttentionRig(Trial& trial, AttentionCase settings);
+
+  // Returns a sequence that starts with the first `length` tokens of `parent`.
+  int fork(int parent, Position length);
+  // Makes a long sequence cheaply: its pages, which must be full, follow each other `times` times.
+  void repeat(int index, int times);
+  // Sequences are numbered from 0, and start empty.
+  void step(const std::vector<Advance>& advances);
+
+  // All outputs so far.
+  [[nodiscard]] const Numbers& outputs() const { return outputs_; }
+
+ private:
+  struct Sequence {
+    Position length = 0;
+    std::array<std::vector<PageId>, kMaxGroups> pages;
+    std::vector<Numbers> stored;  // For each layer, [position][k, then v], as the cache should be.
+  };
+
+  PageId new_page(int group);
+  void attend(int layer, const std::vector<Advance>& advances);
+  void prepare_heads(std::span<float> qkv, std::span<const float> rotary) const;
+  void append_reference(int layer, const Sequence& sequence, Position position,
+                        std::span<const float> queries, Numbers& out) const;
+
+  Trial& trial_;
+  AttentionCase case_;
+  float scale_;
+  std::array<Numbers, 2> gains_;  // Of queries, and of keys.
+  PoolLayout layout_;
+  Buffer pool_;
+  std::unique_ptr<PagedAttention> attention_;
+  std::vector<BlockId> free_blocks_;
+  std::array<int, kMaxGroups> pages_made_{};
+  std::vector<Sequence> sequences_;
+  StepPlan plan_;
+  std::uint64_t seed_ = 0;
+  Numbers outputs_;
+};
+
+}  // namespace oriel::checks

@@ -1,0 +1,87 @@
+// Checks every CUDA kernel against a plain reference, in both activation types, and prints a line
+// of JSON for each check.
+//
+//   kernel-checks [--large] [WORDS]     With WORDS, only the checks whose names contain them.
+#include <cinttypes>
+#include <cstdio>
+#include <exception>
+#include <string_view>
+
+#include "tests/kernels/trial.h"
+
+namespace oriel::checks {
+namespace {
+
+constexpr int kUsageStatus = 2;
+constexpr int kNoGpuStatus = 77;
+
+std::string json_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+  }
+  return quoted + '"';
+}
+
+bool run_check(const Check& check, Backend& backend) {
+  Trial trial(backend);
+  try {
+    check.run(trial);
+  } catch (const std::exception& error) {
+    trial.require(false, error.what());
+  }
+  const bool passed = trial.failure().empty();
+  std::printf(R"({"passed": %s, "check": %s, "device": %s, "error_over_tolerance": %.3f, )"
+              R"("digest": "%016)" PRIx64 R"(", "failure": %s})"
+              "\n",
+              passed ? "true" : "false", json_string(check.name).c_str(),
+              json_string(backend.device->description()).c_str(), trial.worst_error(),
+              trial.digest(), passed ? "null" : json_string(trial.failure()).c_str());
+  std::fflush(stdout);
+  return passed;
+}
+
+int run_checks(std::span<char*> arguments) {
+  bool large = false;
+  std::string_view words;
+  for (const std::string_view argument : arguments) {
+    if (argument == "--large") {
+      large = true;
+    } else {
+      words = argument;
+    }
+  }
+  std::vector<Check> checks;
+  add_row_checks(checks, large);
+  add_sampling_checks(checks, large);
+  add_attention_checks(checks, large);
+  std::erase_if(checks, [&](const Check& c) { return c.name.find(words) == std::string::npos; });
+  if (checks.empty()) {
+    std::fputs("no check has such a name; usage: kernel-checks [--large] [WORDS]\n", stderr);
+    return kUsageStatus;
+  }
+
+  bool passed = true;
+  for (const DType type : {DType::kBF16, DType::kF16}) {
+    std::optional<Backend> backend = open_cuda_backend(type);
+    if (!backend) {
+      std::fputs("this machine has no NVIDIA GPU, so no kernel was checked on one\n", stderr);
+      return kNoGpuStatus;
+    }
+    for (const Check& check : checks) passed = run_check(check, *backend) && passed;
+  }
+  return passed ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace oriel::checks
+
+int main(int argc, char** argv) {
+  try {
+    return oriel::checks::run_checks(std::span(argv, argc).subspan(1));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

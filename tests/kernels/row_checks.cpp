@@ -1,0 +1,254 @@
+// Transfers, matrices, and the kernels that work on each row alone.
+#include <algorithm>
+#include <numeric>
+
+#include "tests/kernels/trial.h"
+
+namespace oriel::checks {
+namespace {
+
+constexpr DType kF32 = DType::kF32;
+
+// Far more than the pinned memory that they pass through, from a buffer that is reused at once.
+void check_transfers(Trial& trial) {
+  constexpr std::size_t kPiece = (3 << 20) + 5;
+  constexpr int kPieces = 5;
+  const Buffer buffer = trial.device().allocate(kPiece * kPieces);
+  std::vector<std::byte> expected;
+  std::vector<std::byte> piece;
+  for (int i = 0; i < kPieces; ++i) {
+    piece.assign(kPiece, static_cast<std::byte>(i));
+    trial.device().upload(piece, buffer.data() + i * kPiece);
+    expected.insert(expected.end(), piece.begin(), piece.end());
+  }
+  trial.device().fill(buffer.data() + 3, 9, std::byte{42});
+  std::fill_n(expected.begin() + 3, 9, std::byte{42});
+  std::vector<std::byte> result(expected.size());
+  trial.device().download(buffer.data(), result);
+  trial.require(std::memcmp(result.data(), expected.data(), result.size()) == 0, "bytes changed");
+}
+
+struct ProductCase {
+  int rows;
+  int inputs;
+  std::vector<int> part_outputs;
+  DType stored;
+  bool transposed = false;
+  bool bias = false;
+  bool logits = false;
+};
+
+// Returns the matrix, and leaves its weights in `weights` as [outputs, inputs].
+std::unique_ptr<Matrix> load_random(Trial& trial, const ProductCase& c, std::span<const float> bias,
+                                    Numbers& weights) {
+  std::vector<std::vector<std::byte>> files;
+  std::vector<HostTensor> parts;
+  std::size_t unread = 0;
+  for (const int outputs : c.part_outputs) {
+    const Numbers values = random_numbers(parts.size() + 1, std::size_t{1} * outputs * c.inputs,
+                                          c.stored, 1 / std::sqrt(static_cast<float>(c.inputs)));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const std::size_t stored_at = c.transposed ? i % c.inputs * outputs + i / c.inputs : i;
+      weights.push_back(rounded(trial.type(), values[stored_at]));
+    }
+    // A checkpoint's tensors need not be aligned.
+    std::vector<std::byte>& file = files.emplace_back(encoded(c.stored, values));
+    unread += file.size();
+    file.insert(file.begin(), std::byte{0});
+    parts.push_back(c.transposed ? HostTensor{&file[1], c.stored, c.inputs, outputs}
+                                 : HostTensor{&file[1], c.stored, outputs, c.inputs});
+  }
+  auto matrix = trial.device().load_matrix(
+      {parts, c.transposed, bias, [&](std::span<const std::byte> read) { unread -= read.size(); }});
+  trial.require(unread == 0, "some of the source was not reported as consumed");
+  return matrix;
+}
+
+void check_product(Trial& trial, const ProductCase& c) {
+  const int outputs = std::reduce(c.part_outputs.begin(), c.part_outputs.end());
+  const Numbers bias = random_numbers(10, c.bias ? outputs : 0, trial.type());
+  Numbers weights;
+  const auto matrix = load_random(trial, c, bias, weights);
+  const Numbers in = random_numbers(11, std::size_t{1} * c.rows * c.inputs, trial.type());
+  Numbers expected;
+  for (std::size_t row = 0; row < in.size(); row += c.inputs) {
+    for (std::size_t o = 0; o < static_cast<std::size_t>(outputs); ++o) {
+      expected.push_back(std::inner_product(&in[row], &in[row] + c.inputs, &weights[o * c.inputs],
+                                            c.bias ? double{bias[o]} : 0.0));
+    }
+  }
+  const Tensor out = trial.tensor(c.logits ? kF32 : trial.type(), c.rows, outputs, {},
+                                  c.logits ? -outputs & 15 : 0);
+  trial.device().matmul(trial.tensor(trial.type(), c.rows, c.inputs, in), *matrix, out);
+  // Tensor cores truncate as they sum, so the error grows with the inputs.
+  const Tolerance tolerance{2e-5 + 1e-7 * c.inputs, rounding_to(out.type).relative};
+  trial.compare(trial.read(out), expected, tolerance, std::to_string(c.inputs) + " inputs");
+}
+
+void check_embedding(Trial& trial) {
+  for (const int cols : {6, 1100}) {
+    Numbers table;
+    const auto matrix = load_random(trial, {0, cols, {9}, trial.type()}, {}, table);
+    const std::vector<std::int32_t> ids = {8, 0, 8, 3};
+    const Tensor out = trial.tensor(kF32, 4, cols, {}, 3);
+    trial.device().embed(*matrix, trial.array(ids), 2.5F, /*accumulate=*/false, out);
+    trial.device().embed(*matrix, trial.array<std::int32_t>({1, 1, 1, 1}), 1, true, out);
+    Numbers expected;
+    for (const int id : ids) {
+      for (int i = 0; i < cols; ++i)
+        expected.push_back(2.5F * table[id * cols + i] + table[cols + i]);
+    }
+    trial.compare(trial.read(out), expected, rounding_to(kF32), "embedding");
+  }
+}
+
+Numbers normalized(const Numbers& in, const Norm& norm, const Numbers& gain, const Numbers& bias) {
+  Numbers out;
+  for (std::size_t first = 0; first < in.size(); first += gain.size()) {
+    const std::span<const float> row(&in[first], gain.size());
+    const auto count = static_cast<double>(row.size());
+    const double mean =
+        norm.kind == NormKind::kLayer ? std::accumulate(row.begin(), row.end(), 0.0) / count : 0;
+    double variance = 0;
+    for (const float x : row) variance += (x - mean) * (x - mean) / count;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      out.push_back((row[i] - mean) / std::sqrt(variance + norm.epsilon) * gain[i] +
+                    (bias.empty() ? 0 : bias[i]));
+    }
+  }
+  return out;
+}
+
+void check_norm(Trial& trial, NormKind kind, int cols) {
+  constexpr int kRows = 3;
+  const DType type = trial.type();
+  const std::string what = std::to_string(cols) + " columns";
+  const Numbers gain = random_numbers(1, cols, kF32);
+  const Numbers bias = random_numbers(2, kind == NormKind::kLayer ? cols : 0, kF32);
+  const Norm norm{kind, 0.25F, trial.array(gain), trial.array(bias)};
+  Numbers sums = random_numbers(3, kRows * cols, kF32);
+  for (float& x : sums) x += 20;  // A mean that would ruin a one-pass variance.
+  const Numbers delta = random_numbers(4, sums.size(), type);
+
+  const Tensor residual = trial.tensor(kF32, kRows, cols, sums);
+  const Tensor out = trial.tensor(type, kRows, cols, {}, 5);
+  trial.device().norm(residual, norm, out);
+  trial.compare(trial.read(out), normalized(sums, norm, gain, bias), rounding_to(type), what);
+
+  const Tensor own = trial.tensor(type, kRows, cols, delta);
+  trial.device().norm(own, norm, own);
+  trial.compare(trial.read(own), normalized(delta, norm, gain, bias), rounding_to(type),
+                what + " in place");
+
+  const Tensor hidden = trial.tensor(type, kRows, cols, delta);
+  trial.device().add_norm(residual, hidden, norm, hidden);
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += delta[i];
+  trial.compare(trial.read(residual), sums, {}, what + " of residual");
+  trial.compare(trial.read(hidden), normalized(sums, norm, gain, bias), rounding_to(type),
+                what + " after adding");
+  trial.device().norm(residual, Norm{}, out);
+  trial.compare(trial.read(out), sums, rounding_to(type), what + " with no norm");
+}
+
+double activated(Activation f, double x) {
+  if (f == Activation::kRelu) return std::max(x, 0.0);
+  if (f == Activation::kSilu) return x / (1 + std::exp(-x));
+  if (f == Activation::kGeluErf) return x / 2 * (1 + std::erf(x / std::sqrt(2.0)));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
+void check_activation(Trial& trial, Activation f, int cols, bool gated) {
+  const int width = gated ? 2 * cols : cols;
+  Numbers in = random_numbers(1, 2 * width, trial.type(), 3);
+  in[0] = 1024;
+  in[1] = -1024;
+  Numbers expected;
+  for (int i = 0; i < 2 * cols; ++i) {
+    const int at = i / cols * width + i % cols;
+    expected.push_back(activated(f, in[at]) * (gated ? in[at + cols] : 1));
+  }
+  const Tensor out = trial.tensor(trial.type(), 2, cols, {}, 4);
+  trial.device().activate(f, trial.tensor(trial.type(), 2, width, in), out);
+  trial.compare(trial.read(out), expected, rounding_to(trial.type()),
+                "activation " + std::to_string(static_cast<int>(f)));
+}
+
+void check_rotary_table(Trial& trial) {
+  const std::vector<std::int32_t> positions = {0, 1, 977, 131071, 1 << 20};
+  Numbers frequencies(40);
+  for (int i = 0; i < 40; ++i) frequencies[i] = std::pow(1e4F, static_cast<float>(i) / -40);
+  Numbers expected;
+  for (const int position : positions) {
+    for (int i = 0; i < 80; ++i) {
+      const double angle = static_cast<float>(position) * frequencies[i % 40];
+      expected.push_back(1.25 * (i < 40 ? std::cos(angle) : std::sin(angle)));
+    }
+  }
+  const Tensor out = trial.tensor(kF32, 5, 80);
+  trial.device().rotary_table(trial.array(positions), trial.array(frequencies), 1.25F, out);
+  trial.compare(trial.read(out), expected, {1e-6, 0}, "table");
+}
+
+// The model gathers fp32 rows as pairs of 16-bit elements, some of which look like NaN.
+void check_gather(Trial& trial) {
+  constexpr int kCols = 700;
+  const Numbers in = random_numbers(1, 3 * kCols, kF32);
+  const auto as_halves = [&](Tensor t) {
+    return Tensor{t.data, trial.type(), t.rows, 2 * t.cols, 2 * t.stride};
+  };
+  const Tensor out = trial.tensor(kF32, 2, kCols, {}, 1);
+  trial.device().gather_rows(as_halves(trial.tensor(kF32, 3, kCols, in)),
+                             trial.array<std::int32_t>({2, 0}), as_halves(out));
+  Numbers expected(in.begin() + 2 * kCols, in.end());
+  expected.insert(expected.end(), in.begin(), in.begin() + kCols);
+  trial.compare(trial.read(out), expected, {}, "rows");
+}
+
+void check_soft_cap(Trial& trial) {
+  Numbers values = random_numbers(1, 2 * 1031, kF32, 40);
+  const Tensor logits = trial.tensor(kF32, 2, 1031, values, 9);
+  trial.device().soft_cap(logits, 30);
+  for (float& x : values) x = 30 * std::tanh(x / 30.0);
+  trial.compare(trial.read(logits), values, rounding_to(kF32), "logits");
+}
+
+void check_small_products(Trial& trial) {
+  check_product(trial, {1, 64, {64, 16, 16}, DType::kBF16});
+  check_product(trial, {17, 72, {40, 40}, DType::kF16, false, true});
+  check_product(trial, {4, 37, {21, 6}, kF32, true, true});
+  check_product(trial, {5, 48, {101}, trial.type(), false, false, true});
+}
+
+void check_large_products(Trial& trial) {
+  check_product(trial, {1, 4096, {4096, 1024, 1024}, trial.type(), false, true});
+  check_product(trial, {33, 14336, {1024}, kF32, true, true});
+  check_product(trial, {3, 768, {50257}, kF32, false, false, true});
+}
+
+}  // namespace
+
+void add_row_checks(std::vector<Check>& checks, bool large) {
+  checks.push_back({"transfers", check_transfers});
+  checks.push_back({"matmul", check_small_products});
+  if (large) checks.push_back({"matmul at full size", check_large_products});
+  checks.push_back({"embedding", check_embedding});
+  checks.push_back({"norms", [](Trial& trial) {
+                      for (const int cols : {7, 576, 5376}) {
+                        check_norm(trial, NormKind::kRms, cols);
+                        check_norm(trial, NormKind::kLayer, cols);
+                      }
+                    }});
+  checks.push_back({"activations", [](Trial& trial) {
+                      using enum Activation;
+                      for (const Activation f : {kSilu, kGeluTanh, kGeluErf, kRelu}) {
+                        check_activation(trial, f, 1200, true);
+                        check_activation(trial, f, 13, true);
+                        check_activation(trial, f, 130, false);
+                      }
+                    }});
+  checks.push_back({"rotary table", check_rotary_table});
+  checks.push_back({"gather", check_gather});
+  checks.push_back({"logit soft cap", check_soft_cap});
+}
+
+}  // namespace oriel::checks
