@@ -1,0 +1,72 @@
+"""Scenarios for a back end whose rounding depends on the batch. Any model will do.
+
+`launch` takes flags and returns a Server. Each scenario raises AssertionError on a fault.
+"""
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .server import Server
+from .tiny import random_tokens
+
+
+def nan_in_unused_slots_changes_no_bit(launch: Callable[..., Server], page_size: int) -> None:
+    """Free pages and unused tails hold NaN in one run, and earlier requests' keys in the other.
+
+    Requests go one at a time, so both runs make the same steps.
+    """
+    edge = max(page_size, 16)
+    context = 2 * edge + 5
+
+    def answers(*flags: object) -> list[Any]:
+        results = []
+        with launch("--page-size", page_size, "--max-seq-len", context, *flags) as server:
+            for length in (context - 3, edge - 1, edge, edge + 1):
+                prompt = random_tokens(length, length)
+                results.append(server.fingerprint(prompt, max_tokens=3))
+                # A branch, for which a partly shared page is copied.
+                results.append(server.fingerprint([*prompt[:-2], 1, 2], max_tokens=2))
+                server.post("/flush_cache")
+            assert server.get("/v1/cache/status")["cached_tokens"] > 0, "no page was shared"
+        return results
+
+    assert answers("--check-cache") == answers(), "NaN in unused slots changed an answer"
+
+
+def mixed_load(
+    launch: Callable[..., Server], tolerance: float, requests: int, longest: int
+) -> float:
+    """Prefills, decodes, sampling and abandoned streams at once. Each answer is then scored alone.
+
+    Returns the largest difference between a logprob under load and alone.
+    """
+    shared = random_tokens(longest // 2)
+    new_tokens = longest // 8
+    settings: list[dict[str, Any]] = [
+        {"temperature": 0},
+        {"temperature": 1, "top_p": 0.9},
+        {"temperature": 0.7, "top_k": 20, "frequency_penalty": 0.5},
+        {"temperature": 1.2, "min_p": 0.05, "repetition_penalty": 1.2, "logit_bias": {"5": 3}},
+    ]
+
+    def ask(server: Server, i: int) -> tuple[list[int], list[float]]:
+        prompt = shared[: i % 3 * len(shared) // 2] + random_tokens(1 + i * 37 % len(shared), i)
+        if i % 5 == 0:
+            with contextlib.closing(server.stream(prompt, max_tokens=new_tokens)) as abandoned:  # type: ignore[type-var]
+                next(abandoned)
+        fields = settings[i % len(settings)]
+        ((tokens, report),) = server.fingerprint(prompt, max_tokens=new_tokens, seed=i, **fields)
+        assert len(tokens) == new_tokens
+        return prompt + tokens, report["token_logprobs"]
+
+    worst = 0.0
+    flags = ("--max-seq-len", longest + new_tokens + 1, "--max-prefill-length", longest // 3)
+    with launch(*flags, "--check-cache") as server, ThreadPoolExecutor(requests) as threads:
+        for tokens, loaded in list(threads.map(lambda i: ask(server, i), range(requests))):
+            scored = server.complete(tokens, max_tokens=0, echo=True, logprobs=0)["choices"][0]
+            alone = scored["logprobs"]["token_logprobs"][-new_tokens:]
+            worst = max(worst, *(abs(a - b) for a, b in zip(loaded, alone, strict=True)))
+    assert worst <= tolerance, f"a logprob under load is {worst:.4f} from its value alone"
+    return worst

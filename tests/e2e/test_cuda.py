@@ -1,0 +1,102 @@
+"""The server with the CUDA back end's own kernels, on the emulator. Nothing here runs on a GPU."""
+
+import functools
+import json
+import subprocess
+
+import pytest
+
+from tests.e2e.support import cache_scenarios, gpu_scenarios
+from tests.e2e.support.oracle import Oracle, disagreement
+from tests.e2e.support.server import REPOSITORY, Server, ServerExited, build_dir
+from tests.e2e.support.tiny import FAMILIES, WINDOW, random_tokens, tiny_checkpoint
+
+# In nats, against fp32. Activations have 8 bits in bf16, and 11 in f16.
+TOLERANCE = {"bfloat16": 0.3, "float16": 0.04, "float32": 0.3}
+
+
+def emulated(model, *flags, machine=""):
+    env = {"ORIEL_EMULATOR_MACHINE": machine}
+    return Server(model, *flags, binary=build_dir() / "oriel-emulated", env=env)
+
+
+@pytest.fixture
+def launch():
+    return functools.partial(emulated, tiny_checkpoint("gemma2", dtype="float16"))
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [(family, dtype) for family in FAMILIES for dtype in ("bfloat16", "float16")]
+    + [("gpt2", "float32")],
+)
+def test_logprobs_agree_with_transformers(family, dtype):
+    model = tiny_checkpoint(family, dtype=dtype)
+    with emulated(model, "--max-prefill-length", 50) as server:
+        assert "Device: Emulated GPU" in server.output()
+        found = disagreement(server, Oracle(model), random_tokens(3 * WINDOW), new_tokens=8)
+    print(found)
+    assert found.within(TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("page_size", [1, 4, 16, 64])
+def test_whole_pages(launch, page_size):
+    gpu_scenarios.nan_in_unused_slots_changes_no_bit(launch, page_size)
+    cache_scenarios.whole_pages(cache_scenarios.Stage(launch, TOLERANCE["float16"]), page_size)
+
+
+def test_a_seed_gives_the_tokens_that_it_gives_on_the_cpu(serve):
+    model = tiny_checkpoint("llama", dtype="float16")
+    fields = {"temperature": 1.5, "top_k": 50, "top_p": 0.95, "presence_penalty": 1, "seed": 3}
+    with emulated(model) as server:
+        tokens = [
+            [ids for ids, _ in side.fingerprint(random_tokens(9), max_tokens=6, n=2, **fields)]
+            for side in (server, serve(model))
+        ]
+    assert tokens[0] == tokens[1]
+    assert tokens[0][0] != tokens[0][1]
+
+
+@pytest.mark.parametrize("machine", ["no-driver", "no-card"])
+def test_a_machine_with_no_gpu_uses_the_cpu_unless_cuda_was_asked_for(machine):
+    with emulated(tiny_checkpoint("llama"), machine=machine) as server:
+        assert "Device: CPU" in server.output()
+    with pytest.raises(ServerExited, match="no NVIDIA GPU was found"):
+        emulated(tiny_checkpoint("llama"), "--device", "cuda", machine=machine)
+
+
+@pytest.mark.parametrize(
+    ("machine", "message"),
+    [
+        ("old-driver", r"supports CUDA 12\.4, but Oriel was built with CUDA 13\.0"),
+        ("broken-driver", "the NVIDIA driver did not start"),
+        ("old-card", r"compute capability 7\.5"),
+        ("other-card", "ORIEL_CUDA_ARCHITECTURES"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_stops_the_server_unless_the_cpu_was_asked_for(machine, message):
+    with pytest.raises(ServerExited, match=message) as exit_:
+        emulated(tiny_checkpoint("llama"), machine=machine)
+    assert exit_.value.status > 0
+    with emulated(tiny_checkpoint("llama"), "--device", "cpu", machine=machine) as server:
+        assert "Device: CPU" in server.output()
+
+
+def test_a_cache_larger_than_the_card_is_refused_with_both_sizes():
+    with pytest.raises(ServerExited, match=r"out of memory: \d+ MiB more .* \d+ MiB are free"):
+        emulated(tiny_checkpoint("llama"), "--kv-cache-size", "7GiB")
+
+
+def test_a_build_with_cuda_does_not_need_its_libraries_to_start():
+    needed = subprocess.check_output(["ldd", build_dir() / "oriel"], text=True)
+    assert "libc.so" in needed
+    assert "libcuda" not in needed and "libcublas" not in needed
+
+
+@pytest.mark.parametrize(("stage", "only"), [("1", "96"), ("3", "mixed load")])
+def test_gpu_check_reports_a_stage_as_json(tmp_path, stage, only):
+    script = REPOSITORY / "scripts" / "gpu-check"
+    subprocess.run([script, stage, "--emulated", "--only", only, "--out", tmp_path], check=True)
+    report = json.loads((tmp_path / f"stage{stage}.json").read_text())
+    assert report["emulated"] and report["passed"]
+    assert {check["status"] for check in report["checks"]} == {"passed"}

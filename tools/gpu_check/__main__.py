@@ -1,0 +1,53 @@
+"""Checks the CUDA back end on this machine's GPU. Each stage runs alone and writes stageN.json.
+
+1  every kernel against a plain reference, then under compute-sanitizer
+2  every family's logprobs against transformers
+3  the cache scenarios and a mixed load, through HTTP
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from tools.gpu_check import bundle, families, kernels, serving
+from tools.gpu_check.stage import CannotRun, Settings, run_stage
+
+STAGES = {1: kernels.checks, 2: families.checks, 3: serving.checks}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "scripts/gpu-check", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("stages", nargs="*", type=int, metavar="STAGE", help="default: all; with --model, 2 and 3")
+    add("--model", type=Path, metavar="PATH", help="check this checkpoint, not random ones")
+    add("--only", default="", metavar="WORDS", help="run the checks whose names contain these")
+    add("--out", type=Path, default=Path("build-gpu-check"), help="default: %(default)s")
+    add("--emulated", action="store_true", help="use the emulator and tiny sizes, not a GPU")
+    add("--bundle", type=Path, metavar="FOLDER", help="pack all that a bare GPU box needs, and end")
+    arguments = parser.parse_args()
+    if not set(arguments.stages) <= set(STAGES):
+        parser.error(f"the stages are {', '.join(map(str, STAGES))}")
+    if arguments.model and not (arguments.model / "config.json").is_file():
+        parser.error(f"--model: {arguments.model} is not a folder with a config.json")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    settings = Settings(arguments.emulated, arguments.model, arguments.only)
+    try:
+        if arguments.bundle:
+            bundle.pack(arguments.bundle, settings)
+            return 0
+        numbers = arguments.stages or ([2, 3] if arguments.model else list(STAGES))
+        passed = [run_stage(n, STAGES[n], settings, arguments.out) for n in numbers]
+    except (CannotRun, OSError) as error:
+        print(f"gpu-check: {error}", file=sys.stderr)
+        return 1
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,93 @@
+"""Stage 2: logprobs against transformers in fp32."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tests.e2e.support.oracle import Oracle, disagreement
+from tests.e2e.support.tiny import FAMILIES, random_tokens, tiny_checkpoint
+from tools.gpu_check.stage import Check, Figures, Settings
+
+# The server may be this many times as far from fp32 as transformers is in 16 bits.
+MARGIN = 3
+
+
+def _widths(hidden: int, mlp: int, heads: int, kv: int, size: int, **more: Any) -> dict[str, Any]:
+    return more | {
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv,
+        "head_dim": size,
+    }
+
+
+# The widths of a published model of each family. Layers stay few, and windows shorter than the
+# prompt. Only the narrower models have their true vocabularies, which are slow to write.
+TRUE_SHAPES = {
+    "llama": _widths(4096, 14336, 32, 8, 128),
+    "mistral": _widths(4096, 14336, 32, 8, 128, sliding_window=200),
+    "qwen2": _widths(896, 4864, 14, 2, 64, sliding_window=200),
+    "qwen3": _widths(1024, 3072, 16, 8, 128, vocab_size=151936),
+    "gpt2": {"n_embd": 768, "n_head": 12, "vocab_size": 50257},
+    "gemma2": _widths(2304, 9216, 8, 4, 256, sliding_window=200, query_pre_attn_scalar=256),
+    "gemma3": _widths(
+        1152, 6912, 4, 1, 256, sliding_window=512, query_pre_attn_scalar=256, vocab_size=262144
+    ),
+}
+
+
+def prompt_for(settings: Settings) -> list[int]:
+    return random_tokens(72 if settings.emulated else 700)
+
+
+@functools.cache
+def tolerance_for(model: Path, settings: Settings) -> float:
+    """How far rounding may move a logprob, measured on transformers itself."""
+    import torch
+    import transformers
+
+    config = json.loads((model / "config.json").read_text())
+    half = "float16" in (config.get("dtype"), config.get("torch_dtype"))
+    tokens = torch.tensor(prompt_for(settings))
+    exact = Oracle(model).logits(tokens.tolist()).log_softmax(-1)[:-1]
+    narrow = transformers.AutoModelForCausalLM.from_pretrained(
+        model, dtype=torch.float16 if half else torch.bfloat16, attn_implementation="eager"
+    )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    with torch.no_grad():
+        logits = narrow.to(device)(input_ids=tokens[None].to(device)).logits[0].cpu()
+    del narrow
+    torch.cuda.empty_cache()  # The server needs the card next.
+    errors = (logits.float().log_softmax(-1)[:-1] - exact).gather(1, tokens[1:, None])
+    return MARGIN * float(errors.abs().max())
+
+
+def _compare(model: Path, settings: Settings) -> Figures:
+    prompt = prompt_for(settings)
+    flags = ("--max-seq-len", len(prompt) + 32, "--max-prefill-length", len(prompt) * 3 // 4)
+    with settings.launch(model, *flags) as server:
+        found = disagreement(server, Oracle(model), prompt)
+    tolerance = tolerance_for(model, settings)
+    assert found.within(tolerance), f"{found} is past the tolerance of {tolerance:.4f}"
+    return dataclasses.asdict(found) | {"tolerance": tolerance}
+
+
+def _compare_random(family: str, dtype: str, settings: Settings) -> Figures:
+    shape = {} if settings.emulated or dtype == "float16" else TRUE_SHAPES[family]
+    return _compare(tiny_checkpoint(family, dtype=dtype, **shape), settings)
+
+
+def checks(settings: Settings) -> Iterator[Check]:
+    """Tiny models in f16 have the tightest tolerance, and those in bf16 have the true shapes."""
+    settings.program("oriel")
+    if settings.model:
+        yield Check(str(settings.model), functools.partial(_compare, settings.model, settings))
+        return
+    for dtype in ("float16", "bfloat16"):
+        for family in FAMILIES:
+            if settings.only in (name := f"{family} in {dtype}"):
+                yield Check(name, functools.partial(_compare_random, family, dtype, settings))
