@@ -53,23 +53,6 @@ DType common_type(const MatrixSource& source) {
   return std::ranges::all_of(source.parts, same) ? first : DType::kF32;
 }
 
-float read_float(const std::byte* from, DType type) {
-  if (type == DType::kF32) {
-    float value = 0;
-    std::memcpy(&value, from, sizeof value);
-    return value;
-  }
-  std::uint16_t bits = 0;
-  std::memcpy(&bits, from, sizeof bits);
-  if (type == DType::kBF16) return std::bit_cast<float>(std::uint32_t{bits} << 16);
-
-  // Moved into an fp32's fields, an f16 is too small by the difference of the exponent biases.
-  const std::uint32_t fields = (bits & 0x7FFFU) << 13;
-  const float size = (bits & 0x7C00U) == 0x7C00U ? std::bit_cast<float>(fields | 0x7F800000U)
-                                                 : std::bit_cast<float>(fields) * 0x1p112F;
-  return (bits & 0x8000U) != 0 ? -size : size;
-}
-
 template <std::size_t Bytes>
 void copy_strided(const std::byte* from, std::size_t from_step, std::byte* to, std::size_t to_step,
                   int count) {
@@ -96,6 +79,23 @@ void report_consumed(const MatrixSource& source, Range packed) {
 }
 
 }  // namespace
+
+float read_float(const std::byte* from, DType type) {
+  if (type == DType::kF32) {
+    float value = 0;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+  std::uint16_t bits = 0;
+  std::memcpy(&bits, from, sizeof bits);
+  if (type == DType::kBF16) return std::bit_cast<float>(std::uint32_t{bits} << 16);
+
+  // Moved into an fp32's fields, an f16 is too small by the difference of the exponent biases.
+  const std::uint32_t fields = (bits & 0x7FFFU) << 13;
+  const float size = (bits & 0x7C00U) == 0x7C00U ? std::bit_cast<float>(fields | 0x7F800000U)
+                                                 : std::bit_cast<float>(fields) * 0x1p112F;
+  return (bits & 0x8000U) != 0 ? -size : size;
+}
 
 PackedMatrix::PackedMatrix(const MatrixSource& source, PanelShape shape, WeightArena& arena,
                            ThreadPool& pool)
