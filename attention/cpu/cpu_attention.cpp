@@ -6,6 +6,7 @@
 #include "attention/cpu/flash_kernel.h"
 #include "attention/cpu/page_store.h"
 #include "compute/cpu/cpu_device.h"
+#include "compute/cpu/cpu_experts.h"
 #include "compute/cpu/memory.h"
 #include "compute/cpu/resources.h"
 #include "compute/cpu/row_kernels.h"
@@ -217,7 +218,14 @@ Backend open_backend(Isa isa, int threads) {
                                           const StepLimits& limits) {
     return std::make_unique<CpuAttention>(isa, pool, layout, memory, limits);
   };
-  return {make_device(isa, pool), make_attention, kDefaultPrefillLength};
+  Backend backend{make_device(isa, pool), make_attention, kDefaultPrefillLength};
+  backend.experts_memory = [isa, threads](const ExpertsShape& shape, int max_rows) {
+    return experts_memory(isa, threads, shape, max_rows);
+  };
+  backend.make_experts = [isa, pool](const ExpertsOptions& options) {
+    return make_experts(isa, pool, options);
+  };
+  return backend;
 }
 
 }  // namespace oriel::cpu
