@@ -107,8 +107,8 @@ TEST_CASE("real hybrids and Gemma 4 waste under 5% of any page, at any page size
 }
 
 TEST_CASE("a model with too many window sizes is refused with both numbers") {
-  std::vector<AttentionShape> shapes;
-  for (Position window = 0; window < 5; ++window) shapes.push_back({1, 1, 8, window});
+  std::vector<AttentionShape> shapes(5);
+  for (Position window = 0; window < 5; ++window) shapes[window] = {1, 1, 8, window};
   CHECK_THROWS_WITH(plan_pool_layout(shapes, 16),
                     ContainsSubstring("use 5 different") && ContainsSubstring("at most 4"));
 }

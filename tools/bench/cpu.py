@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.e2e.support.client import HttpError
-from tests.e2e.support.real import SMOLLM2
 from tests.e2e.support.server import Server, ServerExited, build_dir
 
 from .model_cost import ModelCost, Work, cached_folder, read_model_cost
 
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 READY_GOAL_SECONDS = 1
 MEMORY_GOAL_BYTES = 150e6
 
@@ -148,7 +148,7 @@ def positive(text: str) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--model", default=SMOLLM2, help="a folder or hub id (%(default)s)")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a folder or hub id (%(default)s)")
     parser.add_argument("--threads", type=positive, help="(as the server's default)")
     parser.add_argument("--rounds", type=positive, default=5, help="(%(default)s)")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
