@@ -9,6 +9,8 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -55,7 +57,7 @@ HWY_INLINE Vec load_up_to(const float* from, int count, float padding = 0) {
   if (HWY_LIKELY(count >= kLanes)) return load(from);
   float lanes[kLanes];
   store(splat(padding), lanes);
-  std::memcpy(lanes, from, count * sizeof(float));
+  std::memcpy(lanes, from, std::max(count, 0) * sizeof(float));
   return load(lanes);
 }
 
@@ -63,7 +65,7 @@ HWY_INLINE void store_up_to(Vec v, float* to, int count) {
   if (HWY_LIKELY(count >= kLanes)) return store(v, to);
   float lanes[kLanes];
   store(v, lanes);
-  std::memcpy(to, lanes, count * sizeof(float));
+  std::memcpy(to, lanes, std::max(count, 0) * sizeof(float));
 }
 
 // e^x for x <= 0, within 3e-7 of its value. It is exactly 1 at 0, and exactly 0 below -80, which
