@@ -147,6 +147,8 @@ void CudaAttention::attend(const AttentionLayer& layer, Tensor qkv, Tensor rotar
              has_aligned_heads(out) && static_cast<std::size_t>(qkv.rows) == group.places.size &&
              rotary.cols <= shape.head_size && layer.scale > 0,
          "attention's tensors fit the step");
+  expect(layer.sinks.empty() && layer.value_norm.weight.empty() && !layer.shares_kv,
+         "the CUDA kernels have no sinks, value norm or shared keys");
 
   const LayerPages pages{.slabs = pool_ + place.offset,
                          .blocks = group.lists.data + place.block * group.host.list_size(),

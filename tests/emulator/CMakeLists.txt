@@ -14,7 +14,9 @@ target_link_libraries(kernel-checks-emulated PRIVATE oriel_kernel_checks oriel_e
 set_target_properties(kernel-checks-emulated
                       PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(unit_tests kernel-checks-emulated)
-add_test(NAME kernels_emulated COMMAND kernel-checks-emulated)
+# The two types make the same accesses, so the slow sanitizer build checks one.
+add_test(NAME kernels_emulated COMMAND kernel-checks-emulated $<$<BOOL:${ORIEL_SANITIZE}>:--bf16>
+         COMMAND_EXPAND_LISTS)
 
 if(TARGET oriel_cli)
   add_executable(oriel-emulated)
@@ -35,6 +37,8 @@ if(ORIEL_CUTE_DIR AND ORIEL_TOOLKIT_HEADERS)
   target_include_directories(oriel_cute_layouts SYSTEM PRIVATE ${ORIEL_CUTE_DIR}
                              ${ORIEL_TOOLKIT_HEADERS} ${ORIEL_TOOLKIT_HEADERS}/cccl)
   target_compile_options(oriel_cute_layouts PRIVATE -O0)
+  # Kept from clang-tidy, which would spend a minute in CuTe's templates.
+  set_target_properties(oriel_cute_layouts PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_sources(emulator_test PRIVATE layout_test.cpp)
   target_link_libraries(emulator_test PRIVATE oriel_cute_layouts)
 else()

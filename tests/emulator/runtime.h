@@ -33,12 +33,13 @@ cudaError_t allow_shared_memory(const void* kernel, int bytes);
 // Arguments are searched for host pointers, so their padding must hold no stale ones.
 template <typename T>
 std::span<const std::byte> bytes_of_argument(T& value) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(&value, 1));
 #if __has_builtin(__builtin_clear_padding)
   __builtin_clear_padding(&value);
 #else
-  if (sizeof value > sizeof(void*)) return {};
+  if (bytes.size() > sizeof(void*)) return {};
 #endif
-  return {reinterpret_cast<const std::byte*>(&value), alignof(T) < alignof(void*) ? 0 : sizeof(T)};
+  return alignof(T) < alignof(void*) ? bytes.first(0) : bytes;
 }
 
 cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,

@@ -1,7 +1,9 @@
 // Checks every CUDA kernel against a plain reference, in both activation types, and prints a line
 // of JSON for each check.
 //
-//   kernel-checks [--large] [WORDS]     With WORDS, only the checks whose names contain them.
+//   kernel-checks [--large] [--bf16] [WORDS]
+//
+// --large adds the sizes of real models, --bf16 leaves out f16, and WORDS picks checks by name.
 #include <cinttypes>
 #include <cstdio>
 #include <exception>
@@ -44,10 +46,13 @@ bool run_check(const Check& check, Backend& backend) {
 
 int run_checks(std::span<char*> arguments) {
   bool large = false;
+  std::vector<DType> types = {DType::kBF16, DType::kF16};
   std::string_view words;
   for (const std::string_view argument : arguments) {
     if (argument == "--large") {
       large = true;
+    } else if (argument == "--bf16") {
+      types = {DType::kBF16};
     } else {
       words = argument;
     }
@@ -58,12 +63,13 @@ int run_checks(std::span<char*> arguments) {
   add_attention_checks(checks, large);
   std::erase_if(checks, [&](const Check& c) { return c.name.find(words) == std::string::npos; });
   if (checks.empty()) {
-    std::fputs("no check has such a name; usage: kernel-checks [--large] [WORDS]\n", stderr);
+    std::fputs("no check has such a name; usage: kernel-checks [--large] [--bf16] [WORDS]\n",
+               stderr);
     return kUsageStatus;
   }
 
   bool passed = true;
-  for (const DType type : {DType::kBF16, DType::kF16}) {
+  for (const DType type : types) {
     std::optional<Backend> backend = open_cuda_backend(type);
     if (!backend) {
       std::fputs("this machine has no NVIDIA GPU, so no kernel was checked on one\n", stderr);

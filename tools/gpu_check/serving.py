@@ -46,9 +46,10 @@ def _for_window_models(settings: Settings) -> Iterator[Check]:
     yield Check(
         "rewind to a partial endpoint", partial(cache_scenarios.rewind_to_a_partial_endpoint, stage)
     )
+    sizes = {"shared": 318, "decode": 100} if settings.emulated else {}
     yield Check(
         "commit through a pinned tombstone",
-        partial(cache_scenarios.commit_through_a_pinned_tombstone, stage),
+        partial(cache_scenarios.commit_through_a_pinned_tombstone, stage, **sizes),
     )
     if not settings.emulated:  # Its cold runs would take the emulator hours.
         yield Check("agents under pressure", partial(cache_scenarios.agents_under_pressure, stage))
