@@ -22,6 +22,13 @@ struct AttentionLayer {
   bool shares_kv = false;
 };
 
+// Whether the sinks and the input have the sizes that the shape calls for.
+inline bool fits(const AttentionLayer& layer, const AttentionShape& shape, Tensor qkv) {
+  const int heads = shape.heads + (layer.shares_kv ? 0 : 2 * shape.kv_heads);
+  return qkv.cols >= heads * shape.head_size &&
+         (layer.sinks.empty() || layer.sinks.size == static_cast<std::size_t>(shape.heads));
+}
+
 class PagedAttention {
  public:
   virtual ~PagedAttention() = default;

@@ -39,14 +39,16 @@ std::size_t pack_slabs(PoolLayout& layout, int g) {
   std::size_t used = 0;
   for (LayerPlace& layer : layout.layers) {
     if (layer.shape.window != group.window) continue;
-    const std::size_t slab = layer.shape.slab_bytes(layout.cache.page_size);
-    if (offset + slab > layout.block_bytes) {
-      ++block;
-      offset = 0;
-    }
-    layer = {layer.shape, g, block, offset};
-    offset += slab;
-    used += slab;
+    const std::size_t head = layer.shape.kv_head_bytes(layout.cache.page_size);
+    const auto heads_in_block = static_cast<int>(layout.block_bytes / head);
+    const auto index = static_cast<int>((offset + head - 1) / head);
+    layer.group = g;
+    layer.slab = {index < heads_in_block ? HeadPlace{block, index} : HeadPlace{block + 1, 0},
+                  heads_in_block};
+    const HeadPlace last = layer.slab.of(layer.shape.kv_heads - 1);
+    block = last.block;
+    offset = (last.index + 1) * head;
+    used += layer.shape.slab_bytes(layout.cache.page_size);
   }
   group.blocks_per_page = block + 1;
   return used;
@@ -80,10 +82,10 @@ std::size_t choose_block_bytes(PoolLayout& layout) {
   std::size_t largest = 0;
   std::size_t total = 0;
   for (const LayerPlace& layer : layout.layers) {
-    const std::size_t slab = layer.shape.slab_bytes(layout.cache.page_size);
-    unit = std::gcd(unit, slab);
-    largest = std::max(largest, slab);
-    total += slab;
+    const std::size_t head = layer.shape.kv_head_bytes(layout.cache.page_size);
+    unit = std::gcd(unit, head);
+    largest = std::max(largest, head);
+    total += layer.shape.kv_heads * head;
   }
   std::size_t best_bytes = largest;
   double best_padding = 1;

@@ -1,10 +1,11 @@
 // Where each layer's keys and values, or its recurrent state, lie in the cache's memory.
 //
 // The pool is one address range cut into equal blocks. A *slab* is one layer's keys and values for
-// one page; how it is arranged inside is the back end's choice. A page is the slabs of all its
-// group's layers, packed into blocks that need not be adjacent, so any free block serves any group.
-// A state page is one array of fp32, every recurrent layer's state in turn, which runs on from the
-// end of each block into the next.
+// one page, a KV head at a time; how a head is arranged is the back end's choice. A page is the
+// slabs of all its group's layers, packed into blocks that need not be adjacent, so any free block
+// serves any group. A slab may run on into the next block, but a head may not. A state page is one
+// array of fp32, every recurrent layer's state in turn, which runs on from the end of each block
+// into the next.
 #pragma once
 
 #include <cstddef>
@@ -25,17 +26,35 @@ struct AttentionShape {
   int head_size = 0;
   Position window = 0;  // 0 for a full layer.
 
+  [[nodiscard]] std::size_t kv_head_bytes(int page_size) const {
+    return 2 * kKvElementBytes * head_size * page_size;
+  }
   [[nodiscard]] std::size_t slab_bytes(int page_size) const {
-    return 2 * kKvElementBytes * kv_heads * head_size * page_size;
+    return kv_heads * kv_head_bytes(page_size);
   }
 };
 
-// A layer's slab is `offset` bytes into block number `block` of each page of its group.
+// A KV head is `index` heads of its own size into block number `block` of each page of its group.
+struct HeadPlace {
+  int block = 0;
+  int index = 0;
+};
+
+struct SlabPlace {
+  HeadPlace first;
+  int heads_in_block = 0;
+
+  [[nodiscard]] constexpr HeadPlace of(int kv_head) const {
+    const int index = first.index + kv_head;
+    if (index < heads_in_block) return {first.block, index};
+    return {first.block + index / heads_in_block, index % heads_in_block};
+  }
+};
+
 struct LayerPlace {
   AttentionShape shape;
   int group = 0;
-  int block = 0;
-  std::size_t offset = 0;
+  SlabPlace slab;
 };
 
 struct StatePlace {

@@ -32,6 +32,23 @@ struct RecurrentLayer {
   Norm norm;  // RMS, with one weight for each column of the output.
 };
 
+// Added to a query's or key's squared length, before dividing by its root.
+inline constexpr float kUnitLengthEpsilon = 1e-6F;
+
+// Whether the weights and tensors have the sizes that the shape calls for.
+inline bool fits(const RecurrentLayer& layer, const RecurrentShape& shape, Tensor in, Tensor out) {
+  const auto has = [](DeviceSpan<const float> weights, int size) {
+    return weights.size == static_cast<std::size_t>(size);
+  };
+  return has(layer.conv_weight, shape.conv_width * shape.conv_channels()) &&
+         (layer.conv_bias.empty() || has(layer.conv_bias, shape.conv_channels())) &&
+         has(layer.step_bias, shape.heads) && has(layer.rate, shape.heads) &&
+         (shape.is_delta() || has(layer.skip, shape.heads)) &&
+         has(layer.norm.weight, shape.output_cols()) && layer.norm.kind == NormKind::kRms &&
+         layer.norm.bias.empty() && in.cols == shape.input_cols() &&
+         out.cols == shape.output_cols() && in.rows == out.rows;
+}
+
 class Recurrence {
  public:
   virtual ~Recurrence() = default;

@@ -19,22 +19,41 @@ struct RecurrentShape {
   int value_size = 0;  // Mamba's head size.
   int conv_width = 0;
 
-  [[nodiscard]] int output_cols() const { return heads * value_size; }
-  [[nodiscard]] int conv_channels() const { return output_cols() + 2 * key_heads * key_size; }
-  [[nodiscard]] int input_cols() const {
-    return output_cols() + conv_channels() + (kind == RecurrenceKind::kGatedDelta ? 2 : 1) * heads;
+  [[nodiscard]] constexpr bool is_delta() const { return kind == RecurrenceKind::kGatedDelta; }
+  [[nodiscard]] constexpr int output_cols() const { return heads * value_size; }
+  [[nodiscard]] constexpr int key_cols() const { return key_heads * key_size; }
+  [[nodiscard]] constexpr int conv_channels() const { return output_cols() + 2 * key_cols(); }
+  [[nodiscard]] constexpr int input_cols() const { return step_col() + heads; }
+  // How many neighbouring columns of the output are normed together.
+  [[nodiscard]] constexpr int normed_cols() const {
+    return is_delta() ? value_size : output_cols() / key_heads;
   }
+
+  // Where each part starts in a row of input. Mamba's C, B and x are queries, keys and values.
+  [[nodiscard]] constexpr int query_col() const {
+    return key_col() + (is_delta() ? -1 : 1) * key_cols();
+  }
+  [[nodiscard]] constexpr int key_col() const {
+    return output_cols() + (is_delta() ? key_cols() : output_cols());
+  }
+  [[nodiscard]] constexpr int value_col() const {
+    return output_cols() + (is_delta() ? 2 * key_cols() : 0);
+  }
+  [[nodiscard]] constexpr int strength_col() const { return output_cols() + conv_channels(); }
+  [[nodiscard]] constexpr int step_col() const { return strength_col() + (is_delta() ? heads : 0); }
 
   // A layer's state is the convolution's last conv_width - 1 inputs, padded to whole cache lines,
   // and then the heads' matrices. How a matrix is arranged is the back end's choice.
-  [[nodiscard]] std::size_t conv_floats() const {
+  [[nodiscard]] constexpr std::size_t conv_floats() const {
     return (static_cast<std::size_t>(conv_width - 1) * conv_channels() + 15) / 16 * 16;
   }
-  [[nodiscard]] std::size_t head_floats() const {
+  [[nodiscard]] constexpr std::size_t head_floats() const {
     const std::size_t strips = (value_size + kStateColumns - 1) / kStateColumns;
     return strips * kStateColumns * key_size;
   }
-  [[nodiscard]] std::size_t state_floats() const { return conv_floats() + heads * head_floats(); }
+  [[nodiscard]] constexpr std::size_t state_floats() const {
+    return conv_floats() + heads * head_floats();
+  }
 };
 
 }  // namespace oriel

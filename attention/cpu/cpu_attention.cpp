@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "attention/cpu/cpu_recurrence.h"
 #include "attention/cpu/flash_kernel.h"
 #include "attention/cpu/page_store.h"
 #include "compute/cpu/cpu_device.h"
@@ -68,6 +69,7 @@ class CpuAttention final : public PagedAttention {
     expect(qkv.rows == std::ssize(tokens_), "attention has a row for each token of the step");
     expect(layer.scale > 0, "attention's scale is positive");
     const LayerPlace& place = pages_.layout().layers.at(layer.index);
+    expect(fits(layer, place.shape, qkv), "an attention layer's sinks and input fit its shape");
     threads_->for_each_row(qkv.rows, std::int64_t{qkv.cols} * kStoreCost, [&](int row) {
       store_token(layer, place, tokens_[row], row_of(qkv, row),
                   rotary.cols > 0 ? rotary.slice_rows(row, 1) : rotary);
@@ -116,7 +118,8 @@ class CpuAttention final : public PagedAttention {
   void store_token(const AttentionLayer& layer, const LayerPlace& place, StepToken token,
                    float* qkv, Tensor rotary) const {
     const AttentionShape& shape = place.shape;
-    for (int head = 0; head < shape.heads + shape.kv_heads; ++head) {
+    const int new_keys = layer.shares_kv ? 0 : shape.kv_heads;
+    for (int head = 0; head < shape.heads + new_keys; ++head) {
       float* const x = qkv + head * shape.head_size;
       const Norm& norm = head < shape.heads ? layer.query_norm : layer.key_norm;
       if (!norm.weight.empty()) rows_.norm(x, shape.head_size, norm, x);
@@ -124,10 +127,12 @@ class CpuAttention final : public PagedAttention {
     }
     const LayerSlabs slabs = pages_.slabs(place);
     const PageId page = token.chunk->rows[place.group][token.position / slabs.page_size];
-    for (int head = 0; head < shape.kv_heads; ++head) {
-      const float* const key = qkv + (shape.heads + head) * shape.head_size;
-      flash_.store(key, key + shape.kv_heads * shape.head_size, slabs.of(page, head),
-                   token.position % slabs.page_size);
+    for (int head = 0; head < new_keys; ++head) {
+      float* const key = qkv + (shape.heads + head) * shape.head_size;
+      float* const value = key + shape.kv_heads * shape.head_size;
+      if (!layer.value_norm.weight.empty())
+        rows_.norm(value, shape.head_size, layer.value_norm, value);
+      flash_.store(key, value, slabs.of(page, head), token.position % slabs.page_size);
     }
   }
 
@@ -137,7 +142,8 @@ class CpuAttention final : public PagedAttention {
                    .group = pages_.layout().cache.groups[place.group],
                    .group_size = place.shape.heads / place.shape.kv_heads,
                    .scale = layer.scale,
-                   .soft_cap = layer.soft_cap};
+                   .soft_cap = layer.soft_cap,
+                   .sinks = layer.sinks.empty() ? nullptr : layer.sinks.data};
     // Larger tasks read the cache less often, but every thread needs several.
     const int share = qkv.rows * place.shape.heads / (kTasksPerThread * threads_->threads());
     const int size =
@@ -219,6 +225,10 @@ Backend open_backend(Isa isa, int threads) {
     return std::make_unique<CpuAttention>(isa, pool, layout, memory, limits);
   };
   Backend backend{make_device(isa, pool), make_attention, kDefaultPrefillLength};
+  backend.make_recurrence = [isa, pool](const PoolLayout& layout, std::byte* memory,
+                                        const StepLimits& limits) {
+    return make_recurrence(isa, pool, layout, memory, limits);
+  };
   backend.experts_memory = [isa, threads](const ExpertsShape& shape, int max_rows) {
     return experts_memory(isa, threads, shape, max_rows);
   };

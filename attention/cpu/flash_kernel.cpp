@@ -8,6 +8,7 @@
 #include "attention/cpu/flash_kernel.h"
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 
 #include "attention/cpu/segment_view.h"
@@ -79,8 +80,7 @@ Range keys_in_segment(Range keys, int segment) {
 
 // A token's heads lie side by side, in the order of their KV heads.
 float* head_of(Tensor tensor, const FlashTask& task, int query) {
-  const int head = task.kv_head * task.group_size + query % task.group_size;
-  return row_of(tensor, query / task.group_size) + head * task.slabs.head_size;
+  return row_of(tensor, query / task.group_size) + task.head_of(query) * task.slabs.head_size;
 }
 
 template <int Queries, int Vectors>
@@ -298,7 +298,11 @@ void write_output(const FlashTask& task, const float* partial) {
   for (int q = task.queries.begin; q < task.queries.end;
        ++q, partial += partial_floats(head_size)) {
     float* const out = head_of(task.out, task, q);
-    const Vec factor = splat(1 / partial[padded_head_size(head_size) + 1]);
+    const float* const summary = partial + padded_head_size(head_size);
+    // The sink joins here, after all segments, so that it counts once.
+    const float sink =
+        task.sinks != nullptr ? std::exp(task.sinks[task.head_of(q)] - summary[0]) : 0;
+    const Vec factor = splat(1 / (summary[1] + sink));
     for (int i = 0; i < head_size; i += kLanes) {
       // Terms of weight 0 can change the sign of a zero sum, and nothing else. Adding 0 clears it.
       store_up_to(hn::Add(hn::Mul(load(partial + i), factor), splat(0)), out + i, head_size - i);

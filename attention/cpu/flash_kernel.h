@@ -33,6 +33,7 @@ struct FlashTask {
   int group_size = 0;  // Query heads to a KV head.
   float scale = 1;     // Positive.
   float soft_cap = 0;
+  const float* sinks = nullptr;  // One for each of the layer's query heads, or none.
 
   Position begin = 0;  // Of the chunk's first token, which is row 0 of both tensors.
   Tensor qkv;
@@ -40,6 +41,7 @@ struct FlashTask {
   Range queries;  // At most kMaxTaskQueries.
 
   [[nodiscard]] Position position_of(int query) const { return begin + query / group_size; }
+  [[nodiscard]] int head_of(int query) const { return kv_head * group_size + query % group_size; }
   // The keys that any of these queries sees.
   [[nodiscard]] Range keys_of(Range some) const {
     return {group.first_visible(position_of(some.begin)), position_of(some.end - 1) + 1};

@@ -45,9 +45,10 @@ void PageStore::apply(const StepPlan& plan) {
 }
 
 LayerSlabs PageStore::slabs(const LayerPlace& layer) const {
-  return {pool_ + layer.offset,
+  return {pool_,
+          layer.slab,
           layout_.block_bytes,
-          blocks_[layer.group].as<BlockId>().data + layer.block,
+          blocks_[layer.group].as<BlockId>().data,
           static_cast<std::size_t>(layout_.cache.groups[layer.group].blocks_per_page),
           layer.shape.head_size,
           layout_.cache.page_size};

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "attention/pool_layout.h"
 #include "step/plan.h"
 
 namespace oriel::cpu {
@@ -35,17 +36,20 @@ struct HeadSlab {
 
 // One layer's slabs in all the pages of its group.
 struct LayerSlabs {
-  std::byte* first = nullptr;  // In the null block.
+  std::byte* pool = nullptr;
+  SlabPlace place;
   std::size_t block_bytes = 0;
-  const BlockId* blocks = nullptr;  // Page p's slab is in blocks[p * blocks_per_page].
+  const BlockId* blocks = nullptr;  // [page][blocks_per_page]
   std::size_t blocks_per_page = 0;
   int head_size = 0;
   int page_size = 0;
 
   [[nodiscard]] HeadSlab of(PageId page, int kv_head) const {
-    std::byte* const slab = first + raw(blocks[raw(page) * blocks_per_page]) * block_bytes;
-    const std::size_t offset = std::size_t{2} * kv_head * head_size * page_size;
-    return {reinterpret_cast<Half*>(slab) + offset, head_size, page_size};
+    const HeadPlace head = place.of(kv_head);
+    std::byte* const block =
+        pool + raw(blocks[raw(page) * blocks_per_page + head.block]) * block_bytes;
+    const std::size_t offset = std::size_t{2} * head.index * head_size * page_size;
+    return {reinterpret_cast<Half*>(block) + offset, head_size, page_size};
   }
 };
 

@@ -33,6 +33,7 @@ CudaAttention::CudaAttention(CudaDevice& device, PoolLayout layout, std::byte* p
       pool_(pool),
       limits_(limits) {
   for (int group = 0; group < std::ssize(layout_.cache.groups); ++group) {
+    if (layout_.cache.groups[group].kind == GroupKind::kState) continue;
     groups_.push_back({BlockLists(layout_.cache, group, limits)});
   }
   for (const LayerPlace& layer : layout_.layers) {
@@ -77,8 +78,10 @@ void CudaAttention::allocate_scratch() {
   }
   staged_.reserve(step_bytes);
   card_step_ = allocate_on_card(step_bytes);
-  slab_copies_.reserve(layout_.layers.size());
-  card_slab_copies_ = allocate_on_card(layout_.layers.size() * sizeof(SlabCopy));
+  std::size_t kv_heads = 0;
+  for (const LayerPlace& layer : layout_.layers) kv_heads += layer.shape.kv_heads;
+  slab_copies_.reserve(kv_heads);
+  card_slab_copies_ = allocate_on_card(kv_heads * sizeof(SlabCopy));
   partial_outputs_ = allocate_on_card(partial_floats * sizeof(float));
   partial_log_sums_ = allocate_on_card(partial_heads * sizeof(float));
 }
@@ -96,6 +99,7 @@ DeviceSpan<const T> CudaAttention::stage(std::span<const T> values) {
 
 void CudaAttention::begin_step(const StepPlan& plan) {
   for (const PageMapping& mapping : plan.mappings) {
+    if (layout_.cache.groups[mapping.group].kind == GroupKind::kState) continue;
     groups_[mapping.group].host.map(mapping.page,
                                     std::span(plan.mapped_blocks).subspan(mapping.first_block));
   }
@@ -119,20 +123,24 @@ void CudaAttention::begin_step(const StepPlan& plan) {
 
 // A kernel for each copy, since one may read what an earlier one wrote.
 void CudaAttention::copy_page(const PageCopy& copy) {
+  if (layout_.cache.groups[copy.group].kind == GroupKind::kState) return;
   expect(copy.tokens <= layout_.cache.page_size, "a copy is within a page");
   slab_copies_.clear();
   for (const LayerPlace& layer : layout_.layers) {
     if (layer.group != copy.group) continue;
-    const auto slab = [&](PageId page) {
-      const BlockId block = groups_[copy.group].host.block_of(page, layer.block);
-      return static_cast<std::int64_t>(raw(block) * layout_.block_bytes + layer.offset);
-    };
-    const auto head_bytes = static_cast<std::int64_t>(layer.shape.head_size * kKvElementBytes);
-    slab_copies_.push_back({.from = slab(copy.from),
-                            .to = slab(copy.to),
-                            .run_stride = layout_.cache.page_size * head_bytes,
-                            .bytes = copy.tokens * head_bytes,
-                            .runs = 2 * layer.shape.kv_heads});
+    const auto row_bytes = static_cast<std::int64_t>(layer.shape.head_size * kKvElementBytes);
+    const std::int64_t run_stride = layout_.cache.page_size * row_bytes;
+    for (int first = 0, heads = 0; first < layer.shape.kv_heads; first += heads) {
+      const HeadPlace head = layer.slab.of(first);
+      heads = std::min(layer.shape.kv_heads - first, layer.slab.heads_in_block - head.index);
+      const auto start = [&](PageId page) {
+        const BlockId block = groups_[copy.group].host.block_of(page, head.block);
+        return static_cast<std::int64_t>(raw(block) * layout_.block_bytes) +
+               2 * head.index * run_stride;
+      };
+      slab_copies_.push_back(
+          {start(copy.from), start(copy.to), run_stride, copy.tokens * row_bytes, 2 * heads});
+    }
   }
   stream_.upload(std::as_bytes(std::span(slab_copies_)), card_slab_copies_.data());
   copy_slabs(stream_, pool_,
@@ -145,13 +153,13 @@ void CudaAttention::attend(const AttentionLayer& layer, Tensor qkv, Tensor rotar
   const GroupPages& group = groups_[place.group];
   expect(qkv.type == type_ && out.type == type_ && has_aligned_heads(qkv) &&
              has_aligned_heads(out) && static_cast<std::size_t>(qkv.rows) == group.places.size &&
-             rotary.cols <= shape.head_size && layer.scale > 0,
+             rotary.cols <= shape.head_size && layer.scale > 0 && fits(layer, shape, qkv),
          "attention's tensors fit the step");
-  expect(layer.sinks.empty() && layer.value_norm.weight.empty() && !layer.shares_kv,
-         "the CUDA kernels have no sinks, value norm or shared keys");
 
-  const LayerPages pages{.slabs = pool_ + place.offset,
-                         .blocks = group.lists.data + place.block * group.host.list_size(),
+  const LayerPages pages{.pool = pool_,
+                         .blocks = group.lists.data,
+                         .list_size = static_cast<int>(group.host.list_size()),
+                         .slab = place.slab,
                          .block_bytes = static_cast<std::int64_t>(layout_.block_bytes),
                          .page_size = layout_.cache.page_size,
                          .heads = shape.heads,
@@ -166,6 +174,7 @@ void CudaAttention::attend(const AttentionLayer& layer, Tensor qkv, Tensor rotar
       .window = shape.window > 0 ? shape.window : std::numeric_limits<Position>::max(),
       .scale = layer.scale,
       .soft_cap = layer.soft_cap,
+      .sinks = layer.sinks.empty() ? nullptr : layer.sinks.data,
       .partial_outputs = partial_outputs_.as<float>().data,
       .partial_log_sums = partial_log_sums_.as<float>().data};
   for (const Pass& pass : kinds_[kind_of_layer_[layer.index]].passes) {

@@ -2,6 +2,7 @@
 
 #include "attention/backend.h"
 #include "attention/cuda/cuda_attention.h"
+#include "attention/cuda/cuda_recurrence.h"
 
 namespace oriel {
 namespace {
@@ -19,7 +20,11 @@ std::optional<Backend> open_cuda_backend(DType weight_type) {
                                                    const StepLimits& limits) {
     return std::make_unique<cuda::CudaAttention>(*gpu, layout, pool, limits);
   };
-  return Backend{std::move(device), make_attention, kGpuPrefillLength};
+  const auto make_recurrence = [gpu = device.get()](const PoolLayout& layout, std::byte* pool,
+                                                    const StepLimits& limits) {
+    return std::make_unique<cuda::CudaRecurrence>(*gpu, layout, pool, limits);
+  };
+  return Backend{std::move(device), make_attention, kGpuPrefillLength, make_recurrence};
 }
 
 }  // namespace oriel

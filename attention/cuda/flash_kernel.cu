@@ -16,6 +16,14 @@ __device__ __forceinline__ std::byte* head_in(const Tensor& tensor, const LayerP
                     (kv_head * group + row % group) * pages.head_size);
 }
 
+// What a row's sink adds to a denominator whose terms were divided by 2^shift.
+__device__ __forceinline__ float sink_weight(const FlashArguments& args, int row, int kv_head,
+                                             float shift) {
+  if (args.sinks == nullptr) return 0;
+  const int group = args.pages.group_heads();
+  return exp2_approx(args.sinks[kv_head * group + row % group] * kLog2E - shift);
+}
+
 // Normalises a warp's rows, and writes them to the output or, for a split, to the partial rows.
 template <typename Shape>
 __device__ __forceinline__ void write_rows(FlashWarp<Shape>& warp, const FlashArguments& args,
@@ -28,14 +36,19 @@ __device__ __forceinline__ void write_rows(FlashWarp<Shape>& warp, const FlashAr
     const int row = warp_row + Warp::row_of(band, half);
     if (row >= task.rows) return;
     // A row may see no key of a split. Its sum is then 0, and its logarithm -infinity.
-    const float sum = warp.sum[band][half];
+    float sum = warp.sum[band][half];
+    // A split leaves the sink to the merge, so that it counts once.
+    if (task.first_partial == kNotSplit) {
+      sum += sink_weight(args, task.first_row + row, kv_head, warp.largest[band][half] * factor);
+    }
     const float inverse = sum == 0 ? 0 : __fdividef(1, sum);
     const auto for_each_pair = [&](auto write) {
 #pragma unroll
       for (int n = 0; n < Warp::kOutputColumns; ++n) {
-        if (8 * n >= pages.head_size) continue;
+        const int col = Warp::warp_col() + 8 * n;
+        if (col >= pages.head_size) continue;
         const float(&x)[4] = warp.output[band][n];
-        write(8 * n + Warp::first_col(), x[2 * half] * inverse, x[2 * half + 1] * inverse);
+        write(col + Warp::first_col(), x[2 * half] * inverse, x[2 * half + 1] * inverse);
       }
     };
     if (task.first_partial == kNotSplit) {
@@ -48,7 +61,7 @@ __device__ __forceinline__ void write_rows(FlashWarp<Shape>& warp, const FlashAr
     const std::int64_t partial = std::int64_t{task.first_partial + row} * pages.kv_heads + kv_head;
     float* const to = args.partial_outputs + partial * pages.head_size;
     for_each_pair([&](int col, float x, float y) { store_vector(to + col, float2{x, y}); });
-    if (Warp::first_col() == 0) {
+    if (Warp::warp_col() + Warp::first_col() == 0) {
       args.partial_log_sums[partial] = warp.largest[band][half] * factor + log2f(sum);
     }
   });
@@ -72,11 +85,12 @@ __global__ void __launch_bounds__(kFlashThreads, Shape::kResidentBlocks)
   const Tile values{shared_memory() + Shape::kValuesAt};
   auto* const offsets = reinterpret_cast<std::int64_t*>(shared_memory() + Shape::kOffsetsAt);
 
+  const HeadPages head = pages.head(task.page_base, kv_head);
   // A slot that no row sees loads as zeros, since a tensor core would make NaN of 0 * NaN.
   const auto locate = [&](Position tile) -> std::int64_t {
     const Position key = tile + thread_index();
     const bool seen = thread_index() < kKeys && key >= task.key_begin && key < task.key_end;
-    return seen ? pages.key_offset(task.page_base, key, kv_head) : -1;
+    return seen ? pages.key_offset(head, key) : -1;
   };
   const auto offsets_of = [&](Position tile) { return offsets + (tile & kKeys); };
   const auto fetch = [&](Tile to, const std::byte* base, Position tile) {
@@ -92,9 +106,10 @@ __global__ void __launch_bounds__(kFlashThreads, Shape::kResidentBlocks)
   const Position first_tile = task.key_begin / kKeys * kKeys;
   if (thread_index() < kKeys) offsets_of(first_tile)[thread_index()] = locate(first_tile);
   __syncthreads();
-  fetch(keys, pages.slabs, first_tile);
+  fetch(keys, pages.pool, first_tile);
 
-  const int warp_row = Shape::kWarpsShareRows ? 0 : warp_index() * Shape::kWarpRows;
+  const int warp_row =
+      Shape::kWarpsShareRows ? 0 : warp_index() / Shape::kWarpsAcross * Shape::kWarpRows;
   const int warp_key = Shape::kWarpsShareRows ? warp_index() * Shape::kWarpKeys : 0;
   const auto position_of = [&](int row) {
     return task.begin + (task.first_row + min(warp_row + row, task.rows - 1)) / pages.group_heads();
@@ -118,7 +133,7 @@ __global__ void __launch_bounds__(kFlashThreads, Shape::kResidentBlocks)
 
     wait_for_copies();
     __syncthreads();  // The keys are here, and the last values are done with.
-    fetch(values, pages.slabs + pages.value_distance(), tile);
+    fetch(values, pages.pool + pages.value_distance(), tile);
     const std::int64_t next_offset = locate(tile + kKeys);
     warp.clear_scores();
     if (sees_any) warp.score(queries, warp_row, keys, warp_key);
@@ -126,7 +141,7 @@ __global__ void __launch_bounds__(kFlashThreads, Shape::kResidentBlocks)
 
     wait_for_copies();
     __syncthreads();  // The values are here, and the keys are done with.
-    if (tile + kKeys < task.key_end) fetch(keys, pages.slabs, tile + kKeys);
+    if (tile + kKeys < task.key_end) fetch(keys, pages.pool, tile + kKeys);
     if (!sees_any) continue;
     if (capped) warp.squash(__fdividef(args.scale, args.soft_cap));
     if (!sees_all) warp.mask(positions, first_key, args.window);
@@ -171,7 +186,7 @@ __global__ void merge_kernel(const FlashArguments args, const MergeTask* tasks, 
   const Tensor out{head_in(args.out, pages, task.first_token, task.first_row + row, kv_head),
                    args.out.type, 1, pages.head_size, 0};
   for (int col = lane_index() * kQuad; col < pages.head_size; col += kWarpSize * kQuad) {
-    float total = 0;
+    float total = sink_weight(args, task.first_row + row, kv_head, largest);
     Quad mean{};
 #pragma unroll 4
     for (int split = 0; split < task.splits; ++split) {
@@ -205,7 +220,9 @@ template <DType T>
 FlashVariant variant_for(Phase phase, int head_size) {
   if (head_size <= 64) return variant_for<T, 64>(phase);
   if (head_size <= 128) return variant_for<T, 128>(phase);
-  return variant_for<T, kLargestHeadSize>(phase);
+  if (head_size <= kWidestWarp) return variant_for<T, kWidestWarp>(phase);
+  using Widest = FlashShape<T, kLargestHeadSize, Phase::kPrefill>;
+  return {flash_kernel<Widest>, Widest::kSharedBytes};
 }
 
 }  // namespace

@@ -11,13 +11,18 @@
 
 namespace oriel::cuda {
 
-inline constexpr int kLargestHeadSize = 256;
+inline constexpr int kLargestHeadSize = 512;
 inline constexpr int kHeadSizeUnit = 8;  // Heads move in pieces of 16 bytes.
+
+// A warp has registers for this many columns of output. Two warps share the rows of a wider head,
+// in prefill's way in both phases.
+inline constexpr int kWidestWarp = 256;
 
 // In prefill a block's warps share keys and each has its own rows; in decode, the reverse.
 enum class Phase { kPrefill, kDecode };
 
 constexpr int tile_rows(Phase phase, int head_size) {
+  if (head_size > kWidestWarp) return 32;
   if (phase == Phase::kDecode) return 16;
   return head_size <= 128 ? 128 : 64;
 }
@@ -54,8 +59,9 @@ struct FlashArguments {
   Position window;  // The largest Position for a full layer.
   float scale;
   float soft_cap;
+  const float* sinks;       // [heads], or null.
   float* partial_outputs;   // [partial row][kv_heads][head_size], each normalised by itself.
-  float* partial_log_sums;  // [partial row][kv_heads]: log2 of the softmax's denominator.
+  float* partial_log_sums;  // [partial row][kv_heads]: log2 of the denominator, with no sink.
 };
 
 void flash_attend(const Stream& stream, Phase phase, const FlashArguments& arguments,

@@ -4,6 +4,7 @@
 //   up to 64     128 x 64, 33 KB                        16 x 64, 19 KB
 //   up to 128    128 x 32, 49 KB                        16 x 64, 37 KB
 //   up to 256     64 x 32, 65 KB                        16 x 64, 73 KB
+//   up to 512     32 x 32, 97 KB                        as prefill
 //
 // Registers bound the prefill tiles, and all fit the 99 KB of the smallest cards. A head that is
 // narrower than its tile is padded with zeros in shared memory, which costs no bandwidth.
@@ -67,9 +68,11 @@ struct FlashShape {
 
   static constexpr int kRows = tile_rows(kPhase, kWidth);
   static constexpr int kKeys = kWarpsShareRows || kWidth == 64 ? 64 : 32;
-  static constexpr int kWarpRows = kWarpsShareRows ? kRows : kRows / kFlashWarps;
+  static constexpr int kWarpsAcross = divide_up(kWidth, kWidestWarp);  // Each scores all keys.
+  static constexpr int kWarpWidth = kWidth / kWarpsAcross;
+  static constexpr int kWarpRows = kWarpsShareRows ? kRows : kRows * kWarpsAcross / kFlashWarps;
   static constexpr int kWarpKeys = kWarpsShareRows ? kKeys / kFlashWarps : kKeys;
-  static_assert(kKeyAlignment % kKeys == 0);
+  static_assert(kKeyAlignment % kKeys == 0 && !(kWarpsShareRows && kWarpsAcross > 1));
 
   // This sets the register budget. Left to itself, ptxas spills a few to fit one more block.
   static constexpr int kResidentBlocks = kWarpsShareRows && kWidth <= 128 ? 3 : 2;

@@ -21,7 +21,7 @@ struct FlashWarp {
   using Tile = typename Shape::Tile;
   static constexpr int kBands = Shape::kWarpRows / 16;
   static constexpr int kKeyColumns = Shape::kWarpKeys / 8;
-  static constexpr int kOutputColumns = Shape::kWidth / 8;
+  static constexpr int kOutputColumns = Shape::kWarpWidth / 8;
   static constexpr int kLanesInRow = 4;
 
   float scores[kBands][kKeyColumns][4];
@@ -34,6 +34,11 @@ struct FlashWarp {
   }
   [[nodiscard]] static __device__ __forceinline__ int first_col() {
     return 2 * (lane_index() % kLanesInRow);
+  }
+
+  // Of the output's columns that are this warp's.
+  [[nodiscard]] static __device__ __forceinline__ int warp_col() {
+    return warp_index() % Shape::kWarpsAcross * Shape::kWarpWidth;
   }
 
   template <typename Visit>
@@ -132,7 +137,8 @@ struct FlashWarp {
   }
 
   // output += weights * values. Two columns of mma's result are laid out as its left operand.
-  __device__ __forceinline__ void accumulate(Tile values, int first_key) {
+  __device__ __forceinline__ void accumulate(Tile all_values, int first_key) {
+    const Tile values{all_values.data + 2 * warp_col()};
 #pragma unroll
     for (int n = 0; n < kKeyColumns; n += 2) {
       std::uint32_t weights[kBands][4];
@@ -145,7 +151,7 @@ struct FlashWarp {
         }
       }
 #pragma unroll
-      for (int square = 0; square < Shape::kWidth / 16; ++square) {
+      for (int square = 0; square < Shape::kWarpWidth / 16; ++square) {
         std::uint32_t v[4];
         load_matrices_transposed(v, values.template lane_row<true>(first_key + 8 * n, square));
 #pragma unroll

@@ -1,5 +1,5 @@
-// How a kernel finds one layer's keys and values. A slab is
-// [kv_heads][keys, then values][page_size][head_size], so one head's keys in a page are one run.
+// How a kernel finds one layer's keys and values. A KV head's part of a slab is
+// [keys, then values][page_size][head_size], so its keys in a page are one run.
 #pragma once
 
 #include <cstddef>
@@ -9,9 +9,17 @@
 
 namespace oriel::cuda {
 
+// One KV head of one sequence: its page i is `index` heads into blocks[page_base + i].
+struct HeadPages {
+  int page_base;
+  int index;
+};
+
 struct LayerPages {
-  std::byte* slabs;       // The layer's slab in the null block.
-  const BlockId* blocks;  // The step's block list for this layer.
+  std::byte* pool;
+  const BlockId* blocks;  // The step's block lists for this layer's group,
+  int list_size;          // one after another.
+  SlabPlace slab;
   std::int64_t block_bytes;
   int page_size;
   int heads;
@@ -28,11 +36,16 @@ struct LayerPages {
     return std::int64_t{page_size} * head_bytes();
   }
 
-  // From `slabs` to a key of the sequence whose page i is blocks[page_base + i].
-  [[nodiscard]] constexpr std::int64_t key_offset(int page_base, Position position,
-                                                  int kv_head) const {
-    return raw(blocks[page_base + position / page_size]) * block_bytes +
-           (std::int64_t{2} * kv_head * page_size + position % page_size) * head_bytes();
+  // `page_base` is the sequence's, within one list.
+  [[nodiscard]] constexpr HeadPages head(int page_base, int kv_head) const {
+    const HeadPlace place = slab.of(kv_head);
+    return {place.block * list_size + page_base, place.index};
+  }
+
+  // From `pool` to a key.
+  [[nodiscard]] constexpr std::int64_t key_offset(HeadPages of, Position position) const {
+    return raw(blocks[of.page_base + position / page_size]) * block_bytes +
+           (std::int64_t{2} * of.index * page_size + position % page_size) * head_bytes();
   }
 };
 

@@ -17,10 +17,9 @@ struct HeadNorm {
 
 // A warp to each head of each token. A lane reads both elements of a pair before it writes either,
 // so a query can be rotated in place.
-__global__ void rotate_and_store_kernel(LayerPages pages, const TokenPlace* places,
-                                        HeadNorm query_norm, HeadNorm key_norm, Tensor qkv,
-                                        Tensor rotary) {
-  const int all_heads = pages.heads + 2 * pages.kv_heads;
+__global__ void rotate_and_store_kernel(LayerPages pages, const TokenPlace* places, int all_heads,
+                                        HeadNorm query_norm, HeadNorm key_norm, HeadNorm value_norm,
+                                        Tensor qkv, Tensor rotary) {
   const int blocks = divide_up(all_heads, kHeadsInBlock);
   const int token = block_index() / blocks;
   const int head = block_index() % blocks * kHeadsInBlock + warp_index();
@@ -34,11 +33,12 @@ __global__ void rotate_and_store_kernel(LayerPages pages, const TokenPlace* plac
   if (!is_query) {
     const TokenPlace place = places[token];
     const int kv_head = (head - pages.heads) % pages.kv_heads;
-    out.data = pages.slabs + pages.key_offset(place.page_base, place.position, kv_head) +
+    out.data = pages.pool + pages.key_offset(pages.head(place.page_base, kv_head), place.position) +
                (is_value ? pages.value_distance() : 0);
   }
 
-  const float* const weight = is_value ? nullptr : is_query ? query_norm.weight : key_norm.weight;
+  const HeadNorm norm = is_value ? value_norm : is_query ? query_norm : key_norm;
+  const float* const weight = norm.weight;
   float scale = 1;
   if (weight != nullptr) {
     float squares = 0;
@@ -47,8 +47,7 @@ __global__ void rotate_and_store_kernel(LayerPages pages, const TokenPlace* plac
       squares += x * x;
     }
     __syncwarp();  // Other lanes will overwrite what this one has read.
-    scale = rsqrtf(reduce_lanes(squares, Sum()) / static_cast<float>(size) +
-                   (is_query ? query_norm.epsilon : key_norm.epsilon));
+    scale = rsqrtf(reduce_lanes(squares, Sum()) / static_cast<float>(size) + norm.epsilon);
   }
   const auto normed = [&](int i) {
     const float x = load_element(in, 0, i);
@@ -90,10 +89,12 @@ HeadNorm head_norm(const Norm& norm) {
 
 void rotate_and_store(const Stream& stream, const LayerPages& pages, const TokenPlace* places,
                       const AttentionLayer& layer, Tensor qkv, Tensor rotary) {
-  const int blocks = divide_up(pages.heads + 2 * pages.kv_heads, kHeadsInBlock);
+  const int all_heads = pages.heads + (layer.shares_kv ? 0 : 2 * pages.kv_heads);
+  const int blocks = divide_up(all_heads, kHeadsInBlock);
   launch("store keys and values", rotate_and_store_kernel,
          {std::int64_t{qkv.rows} * blocks, kHeadsInBlock * kWarpSize}, stream, pages, places,
-         head_norm(layer.query_norm), head_norm(layer.key_norm), qkv, rotary);
+         all_heads, head_norm(layer.query_norm), head_norm(layer.key_norm),
+         head_norm(layer.value_norm), qkv, rotary);
 }
 
 void copy_slabs(const Stream& stream, std::byte* pool, DeviceSpan<const SlabCopy> copies) {

@@ -7,11 +7,11 @@
 
 namespace oriel::cuda {
 
-// Norms and rotates q in place, and k on its way to its page. v goes to its page as it is.
+// Norms and rotates q in place, and k on its way to its page. v is only normed.
 void rotate_and_store(const Stream& stream, const LayerPages& pages, const TokenPlace* places,
                       const AttentionLayer& layer, Tensor qkv, Tensor rotary);
 
-// The first `bytes` of each of a slab's runs. Offsets are from the start of the pool.
+// The first `bytes` of each of a slab's runs in one block. Offsets are from the start of the pool.
 struct SlabCopy {
   std::int64_t from;
   std::int64_t to;

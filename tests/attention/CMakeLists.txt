@@ -1,5 +1,5 @@
-oriel_test(cpu_attention SOURCES cpu_attention_test.cpp pool_layout_test.cpp
-           USES oriel_attention_cpu)
+oriel_test(cpu_attention SOURCES cpu_attention_test.cpp cpu_layers_test.cpp pool_layout_test.cpp
+           USES oriel_attention_cpu oriel_layer_checks)
 
 # A program of its own, since it replaces malloc.
 oriel_test(cpu_step SOURCES cpu_step_test.cpp USES oriel_attention_cpu oriel_models)

@@ -23,7 +23,8 @@ TEST_CASE("in any mix of windows, slabs lie apart inside their page and waste un
     const bool one_size = model % 2 == 0;
     std::vector<AttentionShape> shapes(1 + random() % 40);
     for (AttentionShape& shape : shapes) {
-      shape = {8, one_size ? 2 : 1 << random() % 3, 64, static_cast<Position>(random() % 4 * 128)};
+      shape = {8, 1 << random() % 3, one_size ? 64 : 32 + 16 * static_cast<int>(random() % 3),
+               static_cast<Position>(random() % 4 * 128)};
     }
     CAPTURE(model);
     const PoolLayout layout = plan_pool_layout(shapes, page_size);
@@ -33,17 +34,20 @@ TEST_CASE("in any mix of windows, slabs lie apart inside their page and waste un
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       const LayerPlace& layer = layout.layers[i];
       const Group& group = layout.cache.groups.at(layer.group);
-      const std::size_t slab = shapes[i].slab_bytes(page_size);
-      const std::size_t start = layer.block * layout.block_bytes + layer.offset;
+      const std::size_t bytes = shapes[i].kv_head_bytes(page_size);
       REQUIRE(group.window == shapes[i].window);
       REQUIRE(group.kind == (group.window == 0 ? GroupKind::kFull : GroupKind::kWindow));
-      REQUIRE(layer.block < group.blocks_per_page);
-      REQUIRE(layer.offset + slab <= layout.block_bytes);
-      REQUIRE(start >= end[layer.group]);
-      end[layer.group] = start + slab;
-      used[layer.group] += slab;
+      for (int h = 0; h < shapes[i].kv_heads; ++h) {
+        const HeadPlace head = layer.slab.of(h);
+        const std::size_t start = head.block * layout.block_bytes + head.index * bytes;
+        REQUIRE(head.block < group.blocks_per_page);
+        REQUIRE((head.index + 1) * bytes <= layout.block_bytes);
+        REQUIRE(start >= end[layer.group]);
+        end[layer.group] = start + bytes;
+        used[layer.group] += bytes;
+      }
     }
-    // A slab is never split, so slabs of several sizes may have no tight packing.
+    // A head is never split, so heads of several sizes may have no tight packing.
     for (std::size_t g = 0; one_size && g < used.size(); ++g) {
       CHECK(used[g] > 0.95 * layout.cache.groups[g].blocks_per_page * layout.block_bytes);
     }
@@ -76,6 +80,7 @@ std::vector<RealModel> real_models() {
           {"no attention", {}, {}, mamba(24, 24, 64)},
           {"Gemma 4 E2B", layers(3, {8, 1, 512}), layers(12, {8, 1, 256, 512}), {}},
           {"Gemma 4 E4B", layers(4, {8, 2, 512}), layers(20, {8, 2, 256, 512}), {}},
+          {"Gemma 4 26B-A4B", layers(5, {16, 2, 512}), layers(25, {16, 8, 256, 1024}), {}},
           {"Gemma 4 31B", layers(10, {32, 4, 512}), layers(50, {32, 16, 256, 1024}), {}}};
 }
 

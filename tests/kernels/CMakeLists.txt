@@ -1,7 +1,11 @@
 # The kernel checks use no library but Oriel's own, so that they build on a bare GPU box.
-add_library(oriel_kernel_checks OBJECT attention_checks.cpp attention_rig.cpp main.cpp
-            row_checks.cpp sampling_checks.cpp trial.cpp)
-target_link_libraries(oriel_kernel_checks PRIVATE oriel_attention)
+add_library(oriel_layer_checks STATIC attention_checks.cpp attention_rig.cpp recurrence_checks.cpp
+            recurrence_rig.cpp trial.cpp)
+target_link_libraries(oriel_layer_checks PUBLIC oriel_attention)
+target_compile_options(oriel_layer_checks PRIVATE -O1)
+
+add_library(oriel_kernel_checks OBJECT main.cpp row_checks.cpp sampling_checks.cpp)
+target_link_libraries(oriel_kernel_checks PUBLIC oriel_layer_checks)
 target_compile_options(oriel_kernel_checks PRIVATE -O1)
 
 if(ORIEL_HAS_CUDA)

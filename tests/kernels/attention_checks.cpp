@@ -35,13 +35,14 @@ void check_each_decode(Trial& trial) {
 }
 
 // Short chunks and decodes on a long prefix are split along their keys.
-void check_splits(Trial& trial) {
+void check_splits(Trial& trial, bool sinks) {
   AttentionRig rig(trial, {.heads = 1,
                            .kv_heads = 1,
                            .head_size = 16,
                            .windows = {0, 520},
                            .most_tokens = 9700,
-                           .compare_every = 5});
+                           .compare_every = 5,
+                           .sinks = sinks});
   rig.step({{0, 160}, {1, 160}});
   rig.repeat(0, 19);
   rig.repeat(1, 60);
@@ -62,6 +63,43 @@ void check_refusal(Trial& trial, int head_size) {
 
 }  // namespace
 
+void add_attention_layer_checks(std::vector<Check>& checks) {
+  const auto add = [&](const std::string& name, const AttentionCase& c, int length) {
+    checks.push_back({"attention " + name, [=](Trial& trial) { converse(trial, c, length); }});
+  };
+  add("with sinks", {.heads = 6, .kv_heads = 2, .head_size = 16, .windows = {0, 9}, .sinks = true},
+      140);
+  checks.push_back({"attention with sinks, split along a long prefix",
+                    [](Trial& trial) { check_splits(trial, true); }});
+  add("with heads of 256 and 512, normed values and shared keys",
+      {.heads = 2,
+       .kv_heads = 1,
+       .head_size = 256,
+       .windows = {12},
+       .rotated = 128,
+       .head_norms = true,
+       .value_norm = true,
+       .shared = true,
+       .more_layers = {{3, 1, 512}}},
+      36);
+  add("with heads of 264, split along their keys",
+      {.heads = 2, .kv_heads = 1, .head_size = 264, .compare_every = 7, .sinks = true}, 134);
+  add("with a layer's heads in several blocks",
+      {.heads = 4,
+       .kv_heads = 4,
+       .head_size = 8,
+       .windows = {9, 9, 9},
+       .page_size = 5,
+       .more_layers = {{3, 3, 16}}},
+      30);
+  add("beside recurrent layers",
+      {.heads = 2,
+       .kv_heads = 1,
+       .head_size = 16,
+       .recurrent_layers = {{RecurrenceKind::kMamba2, 1, 1, 4, 4, 2}}},
+      30);
+}
+
 void add_attention_checks(std::vector<Check>& checks, bool large) {
   const auto add = [&](const AttentionCase& c, int length, const std::string& note = "") {
     checks.push_back({"attention, " + std::to_string(c.heads) + "/" + std::to_string(c.kv_heads) +
@@ -80,10 +118,11 @@ void add_attention_checks(std::vector<Check>& checks, bool large) {
       ", past 4 GiB");
   checks.push_back({"attention gives the same bits at every page size", check_page_sizes});
   checks.push_back({"attention at each position of a decode", check_each_decode});
-  checks.push_back({"attention split along a long prefix", check_splits});
+  checks.push_back(
+      {"attention split along a long prefix", [](Trial& trial) { check_splits(trial, false); }});
   checks.push_back({"attention refuses a head size that it has no kernel for", [](Trial& trial) {
                       check_refusal(trial, 100);
-                      check_refusal(trial, 512);
+                      check_refusal(trial, 520);
                     }});
   if (!large) return;
   add({32, 8, 128, {0}, 16, 128, 0, false, 0, 8300, 397}, 8192, ", as in Llama 3");

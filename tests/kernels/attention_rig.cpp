@@ -10,29 +10,38 @@ namespace oriel::checks {
 namespace {
 
 constexpr int kMostSequences = 8;
+constexpr int kMostGains = 512;
 constexpr float kHeadEpsilon = 0.1F;
 constexpr std::byte kNan{0xff};
 
 // Weights and outputs are each rounded to 16 bits, and values reach 3.
 Tolerance attention_tolerance(DType type) {
-  return type == DType::kF16 ? Tolerance{3e-3, 0} : Tolerance{2.4e-2, 0};
+  return type == DType::kBF16 ? Tolerance{2.4e-2, 0} : Tolerance{3e-3, 0};
+}
+
+// Scores spread by about 2, so that a single key too many or too few shows.
+float score_scale(const AttentionShape& shape) {
+  return 2 / std::sqrt(static_cast<float>(shape.head_size));
 }
 
 }  // namespace
 
-// Scores spread by about 2, so that a single key too many or too few shows.
 AttentionRig::AttentionRig(Trial& trial, AttentionCase settings)
     : trial_(trial),
       case_(std::move(settings)),
-      scale_(2 / std::sqrt(static_cast<float>(case_.head_size))),
-      gains_{random_numbers(1, case_.head_size, DType::kF32),
-             random_numbers(2, case_.head_size, DType::kF32)} {
+      gains_{random_numbers(1, kMostGains, DType::kF32), random_numbers(2, kMostGains, DType::kF32),
+             random_numbers(3, kMostGains, DType::kF32, 0.5F)},
+      sinks_(random_numbers(4, kMostGains, DType::kF32)) {
+  // Some sinks outweigh a few keys, some thousands, and one everything.
+  for (std::size_t i = 0; i < sinks_.size(); ++i) sinks_[i] += i == 5 ? 200 : 9 - 4.0F * (i % 3);
   std::vector<AttentionShape> shapes;
   shapes.reserve(case_.windows.size());
   for (const Position window : case_.windows) {
     shapes.push_back({case_.heads, case_.kv_heads, case_.head_size, window});
   }
-  layout_ = plan_pool_layout(shapes, case_.page_size);
+  shapes.insert(shapes.end(), case_.more_layers.begin(), case_.more_layers.end());
+  layout_ = plan_pool_layout(shapes, case_.recurrent_layers, case_.page_size);
+  attention_groups_ = static_cast<int>(layout_.cache.groups.size()) - !layout_.states.empty();
   const int unused = static_cast<int>(case_.unused_bytes / layout_.block_bytes);
   int used = 0;
   for (const Group& group : layout_.cache.groups) {
@@ -64,8 +73,9 @@ PageId AttentionRig::new_page(int group) {
 int AttentionRig::fork(int parent, Position length) {
   Sequence child = sequences_[parent];
   child.length = length;
-  for (Numbers& stored : child.stored) stored.resize(length * 2 * case_.kv_heads * case_.head_size);
-  for (int group = 0; group < std::ssize(layout_.cache.groups); ++group) {
+  for (Numbers& stored : child.stored)
+    stored.resize(stored.size() / sequences_[parent].length * length);
+  for (int group = 0; group < attention_groups_; ++group) {
     std::vector<PageId>& pages = child.pages[group];
     pages.resize((length + case_.page_size - 1) / case_.page_size);
     if (length % case_.page_size == 0) continue;
@@ -93,9 +103,9 @@ void AttentionRig::step(const std::vector<Advance>& advances) {
   for (const auto [index, tokens] : advances) {
     if (index >= std::ssize(sequences_)) sequences_.resize(index + 1);
     Sequence& sequence = sequences_[index];
-    sequence.stored.resize(case_.windows.size());
+    sequence.stored.resize(layout_.layers.size());
     Chunk chunk{.begin = sequence.length, .end = sequence.length + tokens};
-    for (int group = 0; group < std::ssize(layout_.cache.groups); ++group) {
+    for (int group = 0; group < attention_groups_; ++group) {
       std::vector<PageId>& pages = sequence.pages[group];
       while (std::ssize(pages) * case_.page_size < chunk.end) pages.push_back(new_page(group));
       const int behind = layout_.cache.groups[group].first_visible(chunk.begin) / case_.page_size;
@@ -104,26 +114,42 @@ void AttentionRig::step(const std::vector<Advance>& advances) {
     }
     plan_.chunks.push_back(chunk);
   }
+  if (!layout_.states.empty()) {
+    const int group = layout_.state_group();
+    plan_.copies.push_back({group, new_page(group), new_page(group), 1000});
+  }
   attention_->begin_step(plan_);
-  for (int layer = 0; layer < std::ssize(case_.windows); ++layer) attend(layer, advances);
+  for (int layer = 0; layer < std::ssize(layout_.layers); ++layer) attend(layer, false, advances);
+  for (int layer = 0; case_.shared && layer < std::ssize(layout_.layers); ++layer) {
+    attend(layer, true, advances);
+  }
   for (const auto [index, tokens] : advances) sequences_[index].length += tokens;
   plan_ = {};
 }
 
-void AttentionRig::attend(int layer, const std::vector<Advance>& advances) {
+void AttentionRig::attend(int layer, bool shares_kv, const std::vector<Advance>& advances) {
+  const AttentionShape& shape = layout_.layers[layer].shape;
   const DType type = trial_.type();
-  const int query_cols = case_.heads * case_.head_size;
-  const int cols = query_cols + 2 * case_.kv_heads * case_.head_size;
+  const int query_cols = shape.heads * shape.head_size;
+  const int cols = query_cols + (shares_kv ? 0 : 2 * shape.kv_heads * shape.head_size);
   int rows = 0;
   for (const Advance& advance : advances) rows += advance.tokens;
   Numbers qkv = random_numbers(++seed_, std::size_t{1} * rows * cols, type);
   Numbers rotary = random_numbers(++seed_, rows * case_.rotated, DType::kF32, 0.7F);
 
-  AttentionLayer settings{layer, scale_, case_.soft_cap};
+  AttentionLayer settings{.index = layer,
+                          .scale = score_scale(shape),
+                          .soft_cap = case_.soft_cap,
+                          .shares_kv = shares_kv};
+  const auto norm = [&](const Numbers& gains) {
+    return Norm{NormKind::kRms, kHeadEpsilon, trial_.array(gains).subspan(0, shape.head_size)};
+  };
   if (case_.head_norms) {
-    settings.query_norm = {NormKind::kRms, kHeadEpsilon, trial_.array(gains_[0])};
-    settings.key_norm = {NormKind::kRms, kHeadEpsilon, trial_.array(gains_[1])};
+    settings.query_norm = norm(gains_[0]);
+    settings.key_norm = norm(gains_[1]);
   }
+  if (case_.value_norm) settings.value_norm = norm(gains_[2]);
+  if (case_.sinks) settings.sinks = trial_.array(sinks_).subspan(0, shape.heads);
   const Tensor out = trial_.tensor(type, rows, query_cols, {}, 8);
   attention_->attend(settings, trial_.tensor(type, rows, cols, qkv),
                      trial_.tensor(DType::kF32, rows, case_.rotated, rotary), out);
@@ -136,7 +162,7 @@ void AttentionRig::attend(int layer, const std::vector<Advance>& advances) {
     Sequence& sequence = sequences_[index];
     for (int i = 0; i < tokens; ++i, ++row) {
       const std::span<float> heads = std::span(qkv).subspan(row * cols, cols);
-      prepare_heads(heads, std::span(rotary).subspan(row * case_.rotated, case_.rotated));
+      prepare_heads(shape, heads, std::span(rotary).subspan(row * case_.rotated, case_.rotated));
       sequence.stored[layer].insert(sequence.stored[layer].end(), heads.begin() + query_cols,
                                     heads.end());
       if ((tokens - 1 - i) % case_.compare_every != 0) continue;
@@ -150,15 +176,18 @@ void AttentionRig::attend(int layer, const std::vector<Advance>& advances) {
   }
 }
 
-// Norms and rotates one token's queries and keys, and rounds them as the card stores them.
-void AttentionRig::prepare_heads(std::span<float> qkv, std::span<const float> rotary) const {
-  const std::size_t pairs = rotary.size() / 2;
-  for (int head = 0; head < case_.heads + case_.kv_heads; ++head) {
-    const std::span<float> x = qkv.subspan(head * case_.head_size, case_.head_size);
-    if (case_.head_norms) {
+// Norms and rotates one token's heads, and rounds them as they are stored.
+void AttentionRig::prepare_heads(const AttentionShape& shape, std::span<float> qkv,
+                                 std::span<const float> rotary) const {
+  const DType stored_type = trial_.type() == DType::kF32 ? DType::kF16 : trial_.type();
+  for (int head = 0; head * shape.head_size < std::ssize(qkv); ++head) {
+    const int role = (head >= shape.heads) + (head >= shape.heads + shape.kv_heads);
+    const std::size_t pairs = role == 2 ? 0 : rotary.size() / 2;
+    const std::span<float> x = qkv.subspan(head * shape.head_size, shape.head_size);
+    if (role == 2 ? case_.value_norm : case_.head_norms) {
       const double squares = std::inner_product(x.begin(), x.end(), x.begin(), 0.0);
-      const double scale = 1 / std::sqrt(squares / case_.head_size + kHeadEpsilon);
-      const Numbers& gain = gains_[head < case_.heads ? 0 : 1];
+      const double scale = 1 / std::sqrt(squares / shape.head_size + kHeadEpsilon);
+      const Numbers& gain = gains_[role];
       for (std::size_t i = 0; i < x.size(); ++i) x[i] = x[i] * scale * gain[i];
     }
     for (std::size_t i = 0; i < pairs; ++i) {
@@ -166,24 +195,25 @@ void AttentionRig::prepare_heads(std::span<float> qkv, std::span<const float> ro
       x[i] = first * rotary[i] - x[pairs + i] * rotary[pairs + i];
       x[pairs + i] = x[pairs + i] * rotary[i] + first * rotary[pairs + i];
     }
-    for (float& value : x) value = rounded(trial_.type(), value);
+    for (float& value : x) value = rounded(role == 0 ? trial_.type() : stored_type, value);
   }
 }
 
 void AttentionRig::append_reference(int layer, const Sequence& sequence, Position position,
                                     std::span<const float> queries, Numbers& out) const {
-  const std::size_t size = case_.head_size;
-  const std::size_t kv_cols = case_.kv_heads * size;
-  const Position window = case_.windows[layer];
-  for (int head = 0; head < case_.heads; ++head) {
+  const AttentionShape& shape = layout_.layers[layer].shape;
+  const std::size_t size = shape.head_size;
+  const std::size_t kv_cols = shape.kv_heads * size;
+  const Position window = shape.window;
+  for (int head = 0; head < shape.heads; ++head) {
     const float* const query = &queries[head * size];
-    const std::size_t kv_head = head / (case_.heads / case_.kv_heads);
+    const std::size_t kv_head = head / (shape.heads / shape.kv_heads);
     std::vector<double> sums(size);
-    double total = 0;
+    double total = case_.sinks ? std::exp(double{sinks_[head]}) : 0;
     for (Position p = 0; p <= position; ++p) {
       if (window > 0 && position - p >= window) continue;
       const float* const key = &sequence.stored[layer][2 * kv_cols * p + kv_head * size];
-      double score = scale_ * std::inner_product(query, query + size, key, 0.0);
+      double score = score_scale(shape) * std::inner_product(query, query + size, key, 0.0);
       if (case_.soft_cap > 0) score = case_.soft_cap * std::tanh(score / case_.soft_cap);
       const double weight = std::exp(score);
       total += weight;

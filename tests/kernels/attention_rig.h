@@ -22,6 +22,11 @@ struct AttentionCase {
   std::size_t unused_bytes = 0;  // At the start of the pool.
   int most_tokens = 1024;        // Over all sequences.
   int compare_every = 1;         // Tokens. The reference is slow on long sequences.
+  bool sinks = false;
+  bool value_norm = false;
+  bool shared = false;  // Whether each layer's keys and values are read by a second layer.
+  std::vector<AttentionShape> more_layers;
+  std::vector<RecurrentShape> recurrent_layers;  // Whose pages attention must leave alone.
 };
 
 class AttentionRig {
@@ -51,16 +56,18 @@ class AttentionRig {
   };
 
   PageId new_page(int group);
-  void attend(int layer, const std::vector<Advance>& advances);
-  void prepare_heads(std::span<float> qkv, std::span<const float> rotary) const;
+  void attend(int layer, bool shares_kv, const std::vector<Advance>& advances);
+  void prepare_heads(const AttentionShape& shape, std::span<float> qkv,
+                     std::span<const float> rotary) const;
   void append_reference(int layer, const Sequence& sequence, Position position,
                         std::span<const float> queries, Numbers& out) const;
 
   Trial& trial_;
   AttentionCase case_;
-  float scale_;
-  std::array<Numbers, 2> gains_;  // Of queries, and of keys.
+  std::array<Numbers, 3> gains_;  // Of queries, keys and values.
+  Numbers sinks_;
   PoolLayout layout_;
+  int attention_groups_ = 0;
   Buffer pool_;
   std::unique_ptr<PagedAttention> attention_;
   std::vector<BlockId> free_blocks_;

@@ -78,4 +78,14 @@ void add_row_checks(std::vector<Check>& checks, bool large);
 void add_sampling_checks(std::vector<Check>& checks, bool large);
 void add_attention_checks(std::vector<Check>& checks, bool large);
 
+struct Sizes {
+  bool any = false;  // Those that only the CPU takes.
+  bool huge_pool = false;
+  bool real = false;
+};
+
+// These hold for the CPU too.
+void add_attention_layer_checks(std::vector<Check>& checks);
+void add_recurrence_checks(std::vector<Check>& checks, Sizes sizes);
+
 }  // namespace oriel::checks

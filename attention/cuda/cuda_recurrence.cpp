@@ -1,0 +1,91 @@
+#include "attention/cuda/cuda_recurrence.h"
+
+#include <algorithm>
+#include <string>
+
+#include "config/error.h"
+
+namespace oriel::cuda {
+namespace {
+
+void check_size(const char* name, int size, bool fits, const std::string& rule) {
+  if (fits) return;
+  throw Error("the model's recurrent layers have a " + std::string(name) + " of " +
+              std::to_string(size) + ", but the CUDA back end needs " + rule +
+              "; pass --device cpu");
+}
+
+void check_recurrent_shape(const RecurrentShape& shape) {
+  const std::string multiple = "a multiple of " + std::to_string(kStateSizeUnit);
+  check_size("key or state size", shape.key_size,
+             shape.key_size % kStateSizeUnit == 0 && shape.key_size <= kLargestKeySize,
+             multiple + " up to " + std::to_string(kLargestKeySize));
+  check_size("head size", shape.value_size, shape.value_size % kStateSizeUnit == 0, multiple);
+  check_size("convolution width", shape.conv_width, shape.conv_width <= kWidestConvolution,
+             "at most " + std::to_string(kWidestConvolution));
+}
+
+std::size_t most_tasks(const StepLimits& limits) {
+  return limits.max_tokens / kConvolvedTokens + limits.max_chunks;
+}
+
+}  // namespace
+
+CudaRecurrence::CudaRecurrence(CudaDevice& device, const PoolLayout& layout, std::byte* pool,
+                               const StepLimits& limits)
+    : stream_(device.stream()),
+      places_(layout.states),
+      step_(layout, limits),
+      card_table_(allocate_on_card(step_.table().size_bytes())),
+      card_chunks_(allocate_on_card(limits.max_chunks * sizeof(StateChunk))),
+      card_saves_(allocate_on_card(step_.max_saves() * sizeof(StateSave))),
+      card_tasks_(allocate_on_card(most_tasks(limits) * sizeof(ConvolutionTask))),
+      pages_(step_.pages(pool, card_table_.as<const BlockId>().data)) {
+  std::size_t cols = 0;
+  for (const StatePlace& place : places_) {
+    check_recurrent_shape(place.shape);
+    cols = std::max<std::size_t>(cols, scratch_cols(place.shape));
+  }
+  scratch_ = allocate_on_card(limits.max_tokens * cols * sizeof(float));
+  tasks_.reserve(most_tasks(limits));
+}
+
+void CudaRecurrence::begin_step(const StepPlan& plan) {
+  step_.take(plan);
+  for (const PageId page : step_.mapped()) {
+    const std::span<const BlockId> blocks = step_.blocks_of(page);
+    stream_.upload(std::as_bytes(blocks),
+                   card_table_.as<BlockId>().data + (blocks.data() - step_.table().data()));
+  }
+  for (const PageCopy& copy : step_.copies()) copy_state(stream_, pages_, copy.from, copy.to);
+
+  tasks_.clear();
+  for (int chunk = 0; chunk < std::ssize(step_.chunks()); ++chunk) {
+    for (int token = 0; token < step_.chunks()[chunk].tokens; token += kConvolvedTokens) {
+      tasks_.push_back({chunk, token});
+    }
+  }
+  stream_.upload(std::as_bytes(step_.chunks()), card_chunks_.data());
+  stream_.upload(std::as_bytes(step_.saves()), card_saves_.data());
+  stream_.upload(std::as_bytes(std::span(tasks_)), card_tasks_.data());
+}
+
+void CudaRecurrence::advance(const RecurrentLayer& layer, Tensor in, Tensor out) {
+  const StatePlace& place = places_.at(layer.index);
+  expect(fits(layer, place.shape, in, out) && in.rows == step_.rows(),
+         "a recurrent layer's weights and tensors fit its shape and the step");
+  const int cols = scratch_cols(place.shape);
+  advance_states(stream_,
+                 {.shape = place.shape,
+                  .layer = layer,
+                  .pages = pages_,
+                  .first_float = static_cast<std::uint32_t>(place.first_float),
+                  .chunks = card_chunks_.as<const StateChunk>().subspan(0, step_.chunks().size()),
+                  .saves = card_saves_.as<const StateSave>().data,
+                  .tasks = card_tasks_.as<const ConvolutionTask>().subspan(0, tasks_.size()),
+                  .in = in,
+                  .scratch = {scratch_.data(), DType::kF32, in.rows, cols, cols},
+                  .out = out});
+}
+
+}  // namespace oriel::cuda

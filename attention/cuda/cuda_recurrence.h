@@ -1,0 +1,34 @@
+// Recurrent layers on a GPU. A state page can be thousands of blocks, so unlike attention's, the
+// table of pages stays on the card, and a step uploads only the pages that it maps.
+#pragma once
+
+#include <vector>
+
+#include "attention/cuda/state_kernels.h"
+#include "compute/cuda/cuda_device.h"
+
+namespace oriel::cuda {
+
+class CudaRecurrence final : public Recurrence {
+ public:
+  CudaRecurrence(CudaDevice& device, const PoolLayout& layout, std::byte* pool,
+                 const StepLimits& limits);
+
+  void begin_step(const StepPlan& plan) override;
+  void advance(const RecurrentLayer& layer, Tensor in, Tensor out) override;
+
+ private:
+  Stream& stream_;
+  std::vector<StatePlace> places_;
+  StateStep step_;
+  std::vector<ConvolutionTask> tasks_;
+
+  Buffer card_table_;
+  Buffer card_chunks_;
+  Buffer card_saves_;
+  Buffer card_tasks_;
+  Buffer scratch_;
+  StatePages pages_;
+};
+
+}  // namespace oriel::cuda

@@ -1,0 +1,50 @@
+// Both kinds of recurrent layer, over the steps that a scheduler makes.
+#include "tests/kernels/recurrence_rig.h"
+
+namespace oriel::checks {
+namespace {
+
+constexpr RecurrenceKind kDelta = RecurrenceKind::kGatedDelta;
+constexpr RecurrenceKind kMamba = RecurrenceKind::kMamba2;
+
+// One text whole, then again from each of its snapshots and in small chunks, beside another text.
+// Snapshots lie at a chunk's end, next to each other, and nearer its start than the convolution
+// is wide.
+void rewind(Trial& trial, const RecurrenceCase& settings) {
+  const int length = settings.most_tokens;
+  RecurrenceRig rig(trial, settings);
+  const int whole = rig.start(0);
+  rig.step({{whole, length - 2, {length - 2, 17, 16, 1}}});
+  const int other = rig.start(1);
+  const int from_1 = rig.resume(0, 1);
+  const int from_16 = rig.resume(0, 16);
+  rig.step({{other, 1}, {from_1, 1}, {whole, 2}, {from_16, 5, {18}}});
+  const int from_17 = rig.resume(0, 17);
+  rig.step({{from_1, 2}, {other, 9}, {from_17, 4}, {rig.resume(0, 18), 4}});
+  rig.step({{from_1, 1}, {rig.resume(0, length - 2), 2}, {other, 1}, {from_16, 1}});
+}
+
+}  // namespace
+
+void add_recurrence_checks(std::vector<Check>& checks, Sizes sizes) {
+  const auto add = [&](const std::string& name, const RecurrenceCase& settings) {
+    checks.push_back({"recurrence, " + name, [=](Trial& trial) { rewind(trial, settings); }});
+  };
+  // Kind, heads, key heads, key size, value size, width of the convolution.
+  const RecurrentShape delta{kDelta, 4, 2, 16, 8, 4};
+  const RecurrentShape mamba{kMamba, 4, 2, 20, 36, 3};
+  add("both kinds with no attention layer", {.layers = {delta, mamba}, .most_tokens = 24});
+  add("in blocks of 96 bytes", {{mamba, delta}, {{1, 1, 24}}, 1, 0, 24});
+  add("a delta head of 128 by 128", {{{kDelta, 1, 1, 128, 128, 4}}, {{2, 2, 64}}, 48, 0, 36});
+  add("Mamba heads of 128 by 64", {{{kMamba, 3, 1, 128, 64, 4}}, {{2, 2, 64}}, 16, 0, 36});
+  add("with a convolution of one token", {.layers = {{kDelta, 1, 1, 4, 4, 1}}, .most_tokens = 24});
+  if (sizes.huge_pool) add("past 4 GiB", {{delta}, {{2, 2, 64}}, 16, std::size_t{33} << 27, 24});
+  if (sizes.any) {
+    add("of odd sizes", {{{kDelta, 3, 1, 7, 5, 2}, {kMamba, 6, 3, 131, 33, 20}}, {{1, 1, 3}}, 1});
+  }
+  if (!sizes.real) return;
+  add("as in Qwen3.5", {{{kDelta, 32, 16, 128, 128, 4}}, {{16, 4, 256}}, 16, 0, 600});
+  add("as in Granite 4", {{{kMamba, 128, 1, 128, 64, 4}}, {{32, 8, 128}}, 16, 0, 600});
+}
+
+}  // namespace oriel::checks
