@@ -34,8 +34,7 @@ EvictionOrder::EvictionOrder(const CacheShape& shape)
 EvictionOrder::Victim EvictionOrder::next(std::int64_t now) {
   if (!spare_.empty()) return &spare_.front();
   Node* leaf = oldest_leaf(now);
-  ResumePoint* point = poorest_point(now);
-  if (point && (!leaf || weighted_age(*point, now) >= now - leaf->last_used)) return point;
+  if (ResumePoint* point = poorest_point(now, leaf ? now - leaf->last_used : 0)) return point;
   if (leaf) return leaf;
   if (!points_[0].empty()) return &*points_[0].begin();
   return {};
@@ -50,7 +49,7 @@ Node* EvictionOrder::oldest_leaf(std::int64_t now) {
   return shielded || unproven->last_used <= proven->last_used ? unproven : proven;
 }
 
-ResumePoint* EvictionOrder::poorest_point(std::int64_t now) {
+ResumePoint* EvictionOrder::poorest_point(std::int64_t now, std::int64_t least_age) {
   while (true) {
     ResumePoint* poorest = nullptr;
     for (int rank = kWorstRank; rank > 0; --rank) {
@@ -58,8 +57,9 @@ ResumePoint* EvictionOrder::poorest_point(std::int64_t now) {
       ResumePoint& oldest = *points_[rank].begin();
       if (!poorest || weighted_age(oldest, now) > weighted_age(*poorest, now)) poorest = &oldest;
     }
+    if (!poorest || weighted_age(*poorest, now) < least_age) return nullptr;
     // A point gains in value when the one before it goes, so its rank may be out of date.
-    if (!poorest || rank_of(*poorest) >= poorest->rank) return poorest;
+    if (rank_of(*poorest) >= poorest->rank) return poorest;
     update(*poorest, true);
   }
 }

@@ -61,7 +61,7 @@ class EvictionOrder {
 
   [[nodiscard]] bool may_shield(std::int64_t tokens) const { return 4 * tokens <= 3 * tokens_; }
   Node* oldest_leaf(std::int64_t now);
-  ResumePoint* poorest_point(std::int64_t now);
+  ResumePoint* poorest_point(std::int64_t now, std::int64_t least_age);
   [[nodiscard]] int rank_of(const ResumePoint& point) const;
 
   std::int64_t capacity_;

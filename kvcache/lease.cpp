@@ -7,14 +7,15 @@
 
 namespace oriel {
 
-Lease::Lease(Cache& cache, const std::string& salt, const Match& match, Position latest_turn)
+Lease::Lease(Cache& cache, const std::string& salt, const Match& match, const Visit& visit)
     : cache_(&cache),
       flushes_(cache.flushes_),
       salt_hash_(std::hash<std::string>()(salt)),
       page_size_(cache.shape().page_size),
       computed_(match.reusable),
       hit_(match.reusable),
-      latest_turn_(latest_turn),
+      fork_(match.matched),
+      visit_(visit),
       committed_(match.reusable) {
   if (cache.type_ == CacheType::kNaive) return;
   cursor_ = &tree().resume_node(salt, match);
@@ -38,7 +39,7 @@ Lease::Lease(Cache& cache, const std::string& salt, const Match& match, Position
       if (i >= first_page_[g] && group.kind == GroupKind::kWindow) tree().hold(slot);
     }
   }
-  if (match.matched > hit_) want_resume_point(match.matched);  // A fork that could not be used.
+  want_resume_point(fork_);  // If it could not be used this time.
 }
 
 Lease::~Lease() {
@@ -90,15 +91,18 @@ void Lease::extend(Position end, StepPlan& plan) {
       const int tokens = groups()[g].kind == GroupKind::kState ? hit_ : hit_ % page_size_;
       expect(sources_[g].tokens() >= tokens, "only computed tokens are copied");
       plan.copies.push_back({g, sources_[g].id(), row[first_new].id(), tokens});
+      row[first_new].set_tokens(tokens);
     }
   }
 }
 
-// Only now does the hit count: a lease that was given up for lack of memory changes no priority.
+// Only now does the hit count, since a lease may be given up for lack of memory before any step.
 void Lease::start() {
   if (!commits() || hit_ == 0) return;
-  continues_conversation_ = cursor_->resumes == 0 && hit_ >= latest_turn_ / 2;
-  tree().count_resume(*cursor_);
+  if (visit_.tail_hash) {
+    continues_conversation_ = cursor_->resumes == 0 && hit_ >= cursor_->earliest_turn;
+    tree().count_resume(*cursor_, *visit_.tail_hash);
+  }
   // With a state group the point is there already, unless making room has just taken it.
   tree().add_resume_point(*cursor_, sources_, false);
 }
@@ -107,7 +111,7 @@ void Lease::want_resume_point(Position position) {
   if (commits() && tree().needs_resume_points() && position > computed_) wanted_points_[position];
 }
 
-void Lease::plan_snapshots(int chunk, StepPlan& plan) {
+void Lease::plan_snapshots(int chunk, std::int64_t& allowance, StepPlan& plan) {
   if (wanted_points_.empty() || !commits() || !tree().has_state()) return;
   std::int64_t blocks = 0;
   for (const Group& group : groups()) {
@@ -115,8 +119,14 @@ void Lease::plan_snapshots(int chunk, StepPlan& plan) {
   }
   // Latest first, because they are the likeliest to be wanted and room may run out.
   auto point = wanted_points_.upper_bound(plan.chunks[chunk].end);
-  while (point != wanted_points_.begin() && cache_->make_room(blocks)) {
+  while (point != wanted_points_.begin()) {
     auto& [position, snapshots] = *--point;
+    if (position < visit_.latest_turn && position != fork_ &&
+        blocks > cache_->pool().free_blocks()) {
+      if (allowance <= 0) continue;
+      allowance -= blocks;
+    }
+    if (!cache_->make_room(blocks)) return;
     for (int g = 0; g < std::ssize(groups()); ++g) {
       if (groups()[g].kind != GroupKind::kState) continue;
       snapshots[g] = cache_->pool_.allocate(g, plan);
@@ -146,6 +156,7 @@ void Lease::commit(std::span<const Token> tokens) {
 
     Node& node = tree().insert(*cursor_, tokens.subspan(committed_, end - committed_));
     tree().pin(node);
+    node.earliest_turn = std::min(node.earliest_turn, visit_.latest_turn);
     for (int g = 0; g < std::ssize(groups()); ++g) {
       if (groups()[g].kind != GroupKind::kState) merge_page(node, g);
     }
@@ -154,9 +165,10 @@ void Lease::commit(std::span<const Token> tokens) {
     committed_ = end;
 
     if (point == wanted_points_.end() || point->first != end) continue;
+    if (end == fork_ && visit_.tail_hash) tree().count_resume(node, *visit_.tail_hash);
     const bool saved = std::ranges::any_of(point->second, &RequestPage::operator bool);
     if (saved || !tree().has_state()) {
-      tree().add_resume_point(node, point->second, end < latest_turn_);
+      tree().add_resume_point(node, point->second, end < visit_.latest_turn);
     }
   }
 }
@@ -195,9 +207,10 @@ void Lease::finish(std::span<const Token> tokens) {
     states[g].set_tokens(computed_);
   }
   tree().add_resume_point(*cursor_, states, false);
-  tree().supersede_resume_points(*cursor_, std::min(latest_turn_, computed_));
+  tree().supersede_resume_points(*cursor_, std::min(visit_.latest_turn, computed_));
 
   const auto lost = cache_->recent_.record(salt_hash_, tokens, hit_, cache_->pool_.clock());
+  if (!visit_.tail_hash) return;
   if (lost ? tree().merits_proof(*cursor_, *lost) : continues_conversation_) tree().prove(*cursor_);
 }
 

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,11 +19,19 @@
 
 namespace oriel {
 
+// What eviction should make of a request.
+struct Visit {
+  // Of the resume points that it leaves, those from here on supersede those before.
+  Position latest_turn = 0;
+  // Of its tokens after the hit, so that a repeated prompt counts once. With none, it does not
+  // count.
+  std::optional<std::uint64_t> tail_hash;
+};
+
 class Lease {
  public:
-  // Takes handles on what `match` found, and allocates nothing. Of the resume points that the
-  // request leaves, those from `latest_turn` on supersede those before.
-  Lease(Cache& cache, const std::string& salt, const Match& match, Position latest_turn);
+  // Takes handles on what `match` found, and allocates nothing.
+  Lease(Cache& cache, const std::string& salt, const Match& match, const Visit& visit);
   ~Lease();
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
@@ -42,8 +51,9 @@ class Lease {
 
   // Asks for a resume point at a position that is not computed yet.
   void want_resume_point(Position position);
-  // Saves the state at the wanted points in the plan's chunk, as far as there is room.
-  void plan_snapshots(int chunk, StepPlan& plan);
+  // Saves the state at the wanted points in the plan's chunk, as far as there is room. Those that
+  // are superseded from the start evict only while there is `allowance` left, in blocks.
+  void plan_snapshots(int chunk, std::int64_t& allowance, StepPlan& plan);
 
   // Records that the step has computed all of `tokens`. Commits them, up to the last page edge
   // unless `whole`, and lets go of the pages that have left the window.
@@ -75,7 +85,8 @@ class Lease {
   int page_size_;
   Position computed_;
   Position hit_;
-  Position latest_turn_;
+  Position fork_;  // Where its tokens left the tree.
+  Visit visit_;
   Position reach_ = 0;  // The page edge that the rows have been extended to. 0 before any step.
   bool continues_conversation_ = false;
 

@@ -7,7 +7,7 @@
 namespace oriel {
 namespace {
 
-// A point that this many requests have resumed from is a shared prefix, not a stage of one
+// A point that this many prompts have resumed from is a shared prefix, not a stage of one
 // conversation, so later points do not supersede it.
 constexpr int kSharedResumes = 2;
 
@@ -112,6 +112,7 @@ Node& RadixTree::split(Node& node, Position at) {
   upper->parent = std::exchange(node.parent, upper.get());
   upper->end = at;
   upper->proven = node.proven;
+  upper->earliest_turn = node.earliest_turn;
   for (int g = 0; g < std::ssize(groups_); ++g) {
     if (groups_[g].kind != GroupKind::kState) upper->slots[g].page = node.slots[g].page;
     if (groups_[g].kind == GroupKind::kWindow && node.slots[g].page) upper->slots[g].holds = 1;
@@ -195,7 +196,8 @@ void RadixTree::supersede_resume_points(Node& node, Position latest) {
   }
 }
 
-void RadixTree::count_resume(Node& node) {
+void RadixTree::count_resume(Node& node, std::uint64_t tail_hash) {
+  if (std::exchange(node.last_tail_hash, tail_hash) == tail_hash) return;
   if (++node.resumes == kSharedResumes && node.point) order_.update(*node.point, false);
   prove(node);
 }

@@ -59,7 +59,7 @@ class RadixTree {
   void add_resume_point(Node& node, const Snapshots& snapshots, bool superseded);
   // Marks the resume points on the path to `node`: those before `latest` are now superseded.
   void supersede_resume_points(Node& node, Position latest);
-  void count_resume(Node& node);
+  void count_resume(Node& node, std::uint64_t tail_hash);
   void prove(Node& node);
   // Whether to prove a path that was evicted after its use at `last_used`, and then wanted again.
   [[nodiscard]] bool merits_proof(const Node& node, std::int64_t last_used) const;

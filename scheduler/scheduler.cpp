@@ -10,6 +10,9 @@
 namespace oriel {
 namespace {
 
+// Snapshots of old boundaries may evict no more than this part of the pool in one step.
+constexpr int kSnapshotShare = 8;
+
 std::unique_ptr<Cache> make_cache(const SchedulerSettings& settings) {
   return std::make_unique<Cache>(settings.cache, settings.cache_type, settings.check_cache);
 }
@@ -69,7 +72,10 @@ const StepPlan& Scheduler::plan() {
   }
   // Last, so that a snapshot never takes memory from a token.
   if (cache_->tree().has_state()) {
-    for (int i = 0; i < std::ssize(planned_); ++i) planned_[i]->lease->plan_snapshots(i, plan_);
+    std::int64_t allowance = settings_.cache.blocks / kSnapshotShare;
+    for (int i = 0; i < std::ssize(planned_); ++i) {
+      planned_[i]->lease->plan_snapshots(i, allowance, plan_);
+    }
   }
   cache_->hand_over_freed_blocks(plan_);
   expect(!planned_.empty(), "some request advances in every step");
@@ -97,12 +103,13 @@ bool Scheduler::plan_running() {
   return enough;
 }
 
-// All of the budget, or half if someone with an earlier deadline is behind: a long prefill must not
-// keep a short one from its first token.
+// All of the budget, or half if someone with far less to do is behind: a long prefill must not keep
+// a short one from its first token.
 int Scheduler::prefill_share(std::size_t index) const {
   const auto is_more_urgent = [&](const Sequence* other) {
-    return other && other->deadline < running_[index]->deadline &&
-           (!other->lease || other->uncomputed() > 1);
+    if (!other || (other->lease && other->uncomputed() == 1)) return false;
+    const int left = other->lease ? other->uncomputed() : other->length() - other->expected_hit;
+    return 2 * left <= running_[index]->uncomputed();
   };
   const bool yields = is_more_urgent(next_to_admit()) ||
                       std::ranges::any_of(std::span(running_).subspan(index + 1), is_more_urgent);
@@ -205,6 +212,7 @@ void Scheduler::commit(const StepResult& result) {
     const bool prefill = chunk.size() > 1 || chunk.end <= sequence.prompt_length();
     sequence.lease->advance(chunk.tokens.first(chunk.end), prefill);
     totals_.computed_tokens += chunk.size();
+    waiting_.count_work(chunk.size());
 
     if (sequence.aborted) {
       abort(sequence.id());
@@ -215,7 +223,6 @@ void Scheduler::commit(const StepResult& result) {
     results = results.subspan(count);
   }
   planned_.clear();
-  waiting_.count_prefill(settings_.max_prefill_length - prefill_budget_);
   ++totals_.steps;
   if (settings_.check_cache) audit();
 }

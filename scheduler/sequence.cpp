@@ -1,6 +1,8 @@
 #include "scheduler/sequence.h"
 
 #include <algorithm>
+#include <exception>
+#include <string_view>
 #include <utility>
 
 namespace oriel {
@@ -26,7 +28,16 @@ std::span<const Token> Sequence::reusable_tokens() const {
 void Sequence::take_lease(Cache& cache, const Match& match) {
   // The next turn may rewrite the reply, so the last boundary matters as much as the prompt's end.
   const std::vector<Position>& points = request_.resume_points;
-  lease.emplace(cache, salt(), match, points[points.size() < 2 ? 0 : points.size() - 2]);
+  Visit visit{.latest_turn = points[points.size() < 2 ? 0 : points.size() - 2]};
+  // Finding its own work, or that of another choice for its prompt, says nothing of a prefix's
+  // worth.
+  const bool another_choice = times_followed > 0 && match.reusable == length() - 1;
+  if (!cached_tokens && !another_choice) {
+    const auto tail = std::as_bytes(tokens().subspan(match.reusable));
+    visit.tail_hash =
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(tail.data()), tail.size()});
+  }
+  lease.emplace(cache, salt(), match, visit);
   for (const Position point : points) lease->want_resume_point(point);
 }
 
@@ -60,11 +71,15 @@ bool Sequence::accept(const Chunk& chunk, std::span<const ScoredToken> results,
   event.request = id_;
   event.cached_tokens = *cached_tokens;
   event.prompt_scores.swap(prompt_scores_);
-  if (chunk.samples) {
-    event.token = results.back();
-    event.finish = append(results.back().token);
-  } else {
+  if (!chunk.samples) {
     event.finish = FinishReason::kLength;
+    return true;
+  }
+  try {
+    event.finish = append(results.back().token);
+    event.token = results.back();
+  } catch (const std::exception& error) {
+    event = last_event(FinishReason::kFailed, error.what());  // Its constraint's, so its alone.
   }
   return event.finish.has_value();
 }

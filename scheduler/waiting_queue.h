@@ -1,6 +1,6 @@
 // The order in which sequences without a lease are admitted.
 //
-// Time here is prefill work: the clock counts prompt tokens computed. A sequence's deadline is its
+// Time here is work: the clock counts the tokens that are computed. A sequence's deadline is its
 // arrival plus the tokens that it must compute, and the earliest deadline goes first. So a warm
 // request overtakes a cold one, but only those that arrive before the cold one's deadline do.
 //
@@ -19,7 +19,7 @@ namespace oriel {
 
 class WaitingQueue {
  public:
-  void count_prefill(int tokens) { clock_ += tokens; }
+  void count_work(int tokens) { clock_ += tokens; }
 
   void add_new(Sequence& sequence, const Cache& cache, std::span<Sequence* const> running);
   void add_preempted(Sequence& sequence) { queue_.insert(&sequence); }

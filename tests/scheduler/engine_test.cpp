@@ -32,9 +32,13 @@ class Caller {
  public:
   explicit Caller(Engine& engine) : engine_(&engine) {}
 
-  std::future<Event> prepare(Tokens prompt, int max_tokens) {
+  std::future<Event> prepare(Tokens prompt, int max_tokens,
+                             std::unique_ptr<TokenConstraint> constraint = {}) {
     auto end = std::make_shared<std::promise<Event>>();
-    pending_.push_back({{.prompt = std::move(prompt), .max_tokens = max_tokens}, [end](Event&& e) {
+    pending_.push_back({{.prompt = std::move(prompt),
+                         .max_tokens = max_tokens,
+                         .constraint = std::move(constraint)},
+                        [end](Event&& e) {
                           if (e.finish) end->set_value(std::move(e));
                         }});
     return end->get_future();
@@ -111,6 +115,20 @@ TEST_CASE("NaN in one request's logits fails that request alone") {
   std::future<Event> sound = caller.prepare(text(1, 5), 9);
   caller.submit();
   CHECK_THAT(spoiled.get().error, ContainsSubstring("NaN"));
+  CHECK(sound.get().finish == FinishReason::kLength);
+}
+
+TEST_CASE("a constraint that throws fails its own request alone") {
+  struct Broken : TokenConstraint {
+    Verdict accept(Token /*token*/) override { throw Error("too deep"); }
+  };
+  SpoiledRunner runner(engine_settings());
+  Engine engine(engine_settings(), runner);
+  Caller caller(engine);
+  std::future<Event> spoiled = caller.prepare(text(0, 5), 9, std::make_unique<Broken>());
+  std::future<Event> sound = caller.prepare(text(1, 5), 9);
+  caller.submit();
+  CHECK(spoiled.get().error == "too deep");
   CHECK(sound.get().finish == FinishReason::kLength);
 }
 

@@ -100,7 +100,15 @@ TEST_CASE("one pass of unique prompts does not flush a hot system prompt") {
   Rig rig(settings(groups, 16, 120));
   const Tokens system = text(0, 500);
   for (int user = 1; user <= 4; ++user) rig.run({system + text(user, 20), 3});
-  for (int name = 10; name < 110; ++name) rig.run({text(name, 300), 3});  // 15 times the pool.
+
+  const int choices = GENERATE(1, 2);
+  const int opening = GENERATE(0, 200);  // And after it, pairs share their first token.
+  CAPTURE(choices, opening);
+  for (int name = 10; name < 110; ++name) {  // Many times the pool.
+    const Tokens prompt = text(6, opening) + text(1000 + name / 2, 1) + text(name, 150);
+    for (int i = 0; i < choices; ++i) rig.add({.prompt = prompt, .max_tokens = 3, .sampled = true});
+    rig.drain();
+  }
   CHECK(rig.run({system + text(5, 20)}).cached_tokens == 500);
   rig.close();
 }
@@ -126,6 +134,39 @@ TEST_CASE("snapshots are thinned out before any history is lost") {
   // A rewind by a turn is exact, and one by half of the history does not start from nothing.
   CHECK(rig.match(prefix(history, ends[58])).reusable == ends[58]);
   CHECK(rig.match(prefix(history, ends[30])).reusable > 0);
+  rig.close();
+}
+
+TEST_CASE("the snapshots of one prompt's many boundaries do not flush a hot system prompt") {
+  Rig rig(settings({kFull, {GroupKind::kState, 0, 20}}, 16, 400, 512));
+  const Tokens system = text(0, 500);
+  for (int user = 1; user <= 3; ++user) rig.run({system + text(user, 20)});
+  std::vector<Position> boundaries;
+  for (Position p = 10; p < 480; p += 10) boundaries.push_back(p);
+  rig.run({text(9, 480), 1, 0, boundaries});
+  CHECK(rig.match(system).reusable == 500);
+  CHECK(rig.match(text(9, 475)).reusable == 470);
+  rig.close();
+}
+
+TEST_CASE("turns that ask for several choices are thinned out like any others") {
+  Rig rig(settings({kFull, {GroupKind::kState, 0, 20}}, 16, 600));
+  Tokens other = rig.run({text(99, 300), 2}).tokens;
+  Tokens history = text(0, 40);
+  for (int turn = 1; turn < 40; ++turn) {
+    for (int i = 0; i < 3; ++i) rig.add({history + text(turn, 5), 2});
+    rig.drain();
+    history = rig.answers().back().tokens;
+    if (turn % 13 != 0) continue;
+    const Answer& next = rig.run({other + text(turn, 3)});
+    CHECK(next.cached_tokens == std::ssize(other) - 1);
+    other = next.tokens;
+  }
+  int lasting = 0;
+  rig.scheduler().cache().tree().for_each_node([&](const Node& node) {
+    if (node.point && node.point->rank == 0 && node.end < 300) ++lasting;
+  });
+  CHECK(lasting <= 3);
   rig.close();
 }
 

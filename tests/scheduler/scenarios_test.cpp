@@ -113,7 +113,8 @@ TEST_CASE("rewind to a partial endpoint: the sibling's window has been evicted")
   const Tokens history = prefix(rig.run({text(0, 30), 8}).tokens, 37);
   const Tokens longer = history + text(1, 200);
   rig.run({.prompt = longer, .score_prompt = true});
-  press_until(rig, 40, [&] { return rig.match(prefix(longer, 180)).reusable < 48; });
+  // The sibling's page around the endpoint has lost its window once nothing past that is usable.
+  press_until(rig, 40, [&] { return rig.match(prefix(longer, 48)).reusable == 37; });
 
   REQUIRE(rig.match(longer).matched == std::ssize(longer));
   CHECK(rig.run({history + text(2, 4)}).cached_tokens == 37);

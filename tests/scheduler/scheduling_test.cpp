@@ -130,11 +130,11 @@ TEST_CASE("a warm request overtakes a cold one, which a stream of warm ones cann
   int overtakers = 0;
   for (; cold.work == 0; ++overtakers) {
     REQUIRE(overtakers < 100);
-    rig.add({system + text(2 + overtakers, 10)});
-    rig.step();
+    const Answer& warm = rig.add({system + text(2 + overtakers, 10), 21});
+    while (!warm.finish && cold.work == 0) rig.step();
   }
   CHECK(overtakers > 1);
-  CHECK(overtakers <= 300 / 10 + 1);  // It waits for no more work than its own.
+  CHECK(overtakers <= 300 / 30 + 1);  // It waits for no more work than its own.
   rig.close();
 }
 
@@ -142,9 +142,10 @@ TEST_CASE("a long prefill stalls no stream, and keeps no short prompt from its f
   Rig rig(settings({kFull, window(16)}, 16, 10'000));
   const Answer& stream = rig.add({text(0, 10), 1000});
   rig.step();
-  const Answer& long_prompt = rig.add({text(1, 6400)});
+  rig.add({text(3, 3200)});  // So that the second has waited long, and is overdue.
+  const Answer& long_prompt = rig.add({text(1, 3200)});
   for (int step = 1; !long_prompt.finish; ++step) {
-    const Answer* short_prompt = step == 10 ? &rig.add({text(2, 20)}) : nullptr;
+    const Answer* short_prompt = step == 70 ? &rig.add({text(2, 20)}) : nullptr;
     rig.step();
     REQUIRE(stream.generated() == step + 1);
     if (short_prompt) CHECK(short_prompt->generated() == 1);

@@ -53,6 +53,7 @@ class World {
     }
     const SchedulerStatus status = rig_.status();
     rig_.close();
+    verify(status.preemptions <= 2 * std::ssize(rig_.answers()), "preemptions stay bounded");
     totals.requests += std::ssize(rig_.answers());
     totals.steps += status.steps;
     totals.preemptions += status.preemptions;

@@ -153,7 +153,10 @@ def rewind_to_a_partial_endpoint(stage: Stage, window: int = 128) -> None:
             assert len(turn) % _status(server)["page_size"], "the turn ends inside a page"
             sibling = [*turn, 1, *random_tokens(9 * window, 1)]
             # Scoring the prompt makes the sibling compute all of it again.
-            assert _cached(_ask(server, sibling, 1, echo=True)) == 0
+            answer = _ask(server, sibling, 1, echo=True, logprobs=0)
+            assert _cached(answer) == 0
+            if not stage.tolerance:
+                stage.check_same(answer, _ask(cold, sibling, 1, echo=True, logprobs=0))
             assert _group(server, "window")["evicted_pages"] > 0
 
             rewound = [*turn, 2, 3, 4]
