@@ -11,6 +11,11 @@ namespace {
 // conversation, so later points do not supersede it.
 constexpr int kSharedResumes = 2;
 
+// Unrelated texts often agree for a few tokens, and each such stub would keep pages of its own. So
+// reuse proves a path only if it is this long, or has been this frequent.
+constexpr Position kProvingLength = 32;
+constexpr int kProvingResumes = 8;
+
 // Bounds the search for a sibling's page, since a node may have a child for every token there is.
 // Missing one costs only the page that could have been shared.
 constexpr int kSiblingsSearched = 8;
@@ -25,6 +30,14 @@ void prefetch(const Node* node) {
   for (std::size_t offset = 0; node && offset < sizeof(Node); offset += kCacheLine) {
     __builtin_prefetch(reinterpret_cast<const char*>(node) + offset);
   }
+}
+
+bool is_shared(const Node& node) { return node.proven && node.resumes >= kSharedResumes; }
+
+Position unproven_length(const Node& node) {
+  const Node* proven = &node;
+  while (proven->parent && !proven->proven) proven = proven->parent;
+  return node.end - proven->end;
 }
 
 Node* child_of(const Node& node, Token first) {
@@ -184,22 +197,22 @@ void RadixTree::add_resume_point(Node& node, const Snapshots& snapshots, bool su
   node.point = std::make_unique<ResumePoint>();
   node.point->node = &node;
   node.point->created = pool_->clock();
-  order_.update(*node.point, superseded && node.resumes < kSharedResumes);
+  order_.update(*node.point, superseded && !is_shared(node));
 }
 
 void RadixTree::supersede_resume_points(Node& node, Position latest) {
   if (!needs_resume_points()) return;
   for (Node* above = &node; above; above = above->parent) {
     if (!above->point) continue;
-    const bool superseded = above->end < latest && above->resumes < kSharedResumes;
+    const bool superseded = above->end < latest && !is_shared(*above);
     if (superseded != (above->point->rank > 0)) order_.update(*above->point, superseded);
   }
 }
 
 void RadixTree::count_resume(Node& node, std::uint64_t tail_hash) {
   if (std::exchange(node.last_tail_hash, tail_hash) == tail_hash) return;
-  if (++node.resumes == kSharedResumes && node.point) order_.update(*node.point, false);
-  prove(node);
+  if (++node.resumes >= kProvingResumes || unproven_length(node) >= kProvingLength) prove(node);
+  if (node.point && is_shared(node)) order_.update(*node.point, false);
 }
 
 void RadixTree::prove(Node& node) {
@@ -211,9 +224,7 @@ void RadixTree::prove(Node& node) {
 }
 
 bool RadixTree::merits_proof(const Node& node, std::int64_t last_used) const {
-  const Node* proven = &node;
-  while (proven->parent && !proven->proven) proven = proven->parent;
-  return order_.has_place_for(node.end - proven->end, last_used);
+  return order_.has_place_for(unproven_length(node), last_used);
 }
 
 bool RadixTree::evict() {

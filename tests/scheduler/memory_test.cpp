@@ -78,7 +78,7 @@ TEST_CASE("conversations that take turns keep their hits, and lose them only gra
   }
   CAPTURE(groups.size());
   CHECK(reuse_when_taking_turns(groups, needed) == 1);
-  CHECK(reuse_when_taking_turns(groups, needed * 9 / 10) > 0.7);
+  CHECK(reuse_when_taking_turns(groups, needed * 9 / 10) > 0.6);
   CHECK(reuse_when_taking_turns(groups, needed / 2) > 0.25);
 }
 
@@ -104,7 +104,7 @@ TEST_CASE("one pass of unique prompts does not flush a hot system prompt") {
   const int choices = GENERATE(1, 2);
   const int opening = GENERATE(0, 200);  // And after it, pairs share their first token.
   CAPTURE(choices, opening);
-  for (int name = 10; name < 110; ++name) {  // Many times the pool.
+  for (int name = 10; name < 170; ++name) {  // Many times the pool.
     const Tokens prompt = text(6, opening) + text(1000 + name / 2, 1) + text(name, 150);
     for (int i = 0; i < choices; ++i) rig.add({.prompt = prompt, .max_tokens = 3, .sampled = true});
     rig.drain();

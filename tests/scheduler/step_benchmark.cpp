@@ -20,7 +20,7 @@ class Bench {
  public:
   Bench(int page_size, int cached_tokens) : scheduler_(limits(page_size, cached_tokens)) {
     for (int name = 0; scheduler_.cache().evicted_pages(0) == 0; ++name) {
-      add(text(kRunning + name, kPrompt), 1);
+      add(text(kRunning + name, kPrompt), 1, {kPrompt / 2, kPrompt - 10});  // An earlier turn too.
       while (!scheduler_.idle()) step();
     }
     // Of different lengths, so that a steady share of them crosses a page edge in each step.
@@ -57,8 +57,10 @@ class Bench {
     return all;
   }
 
-  void add(Tokens prompt, int max_tokens) {
-    scheduler_.add(RequestId{++last_id_}, {.prompt = std::move(prompt), .max_tokens = max_tokens});
+  void add(Tokens prompt, int max_tokens, std::vector<Position> boundaries = {}) {
+    scheduler_.add(RequestId{++last_id_}, {.prompt = std::move(prompt),
+                                           .max_tokens = max_tokens,
+                                           .resume_points = std::move(boundaries)});
   }
 
   Scheduler scheduler_;
