@@ -1,3 +1,5 @@
-add_executable(machine_limits machine_limits.cpp)
-target_link_libraries(machine_limits PRIVATE oriel_compute_cpu)
-set_target_properties(machine_limits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+foreach(program IN ITEMS experts_layer machine_limits)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE oriel_compute_cpu)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()

@@ -18,10 +18,28 @@ from tests.e2e.support.client import HttpError
 from tests.e2e.support.server import Server, ServerExited, build_dir
 
 from .model_cost import ModelCost, Work, cached_folder, read_model_cost
+from .pinned_tombstone import run_pinned_tombstone
+from .random_gpt_oss import write_checkpoint
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-READY_GOAL_SECONDS = 1
-MEMORY_GOAL_BYTES = 150e6
+
+
+@dataclass(frozen=True)
+class Goals:
+    shares: dict[str, float]  # Of the machine's limit, by workload.
+    ready_seconds: float | None
+    extra_bytes: float
+    flags: tuple[object, ...] = ()  # The server's.
+
+
+DENSE_GOALS = Goals({"decode": 0.75, "prefill-512": 0.65}, 1, 150e6)
+GPT_OSS_GOALS = Goals(
+    {"decode": 0.65, "prefill-512": 0.55}, None, 1e9, ("--max-seq-len-override", 8192)
+)
+
+
+def goals_for(cost: ModelCost) -> Goals:
+    return GPT_OSS_GOALS if cost.model_type == "gpt_oss" else DENSE_GOALS
 
 
 @dataclass(frozen=True)
@@ -31,7 +49,6 @@ class Workload:
     streams: int
     prompt: int
     generated: int
-    goal: float | None = None
 
     @property
     def tokens(self) -> int:
@@ -44,8 +61,8 @@ class Workload:
 
 
 WORKLOADS = {
-    "decode": Workload(streams=1, prompt=1, generated=64, goal=0.75),
-    "prefill-512": Workload(streams=1, prompt=512, generated=1, goal=0.65),
+    "decode": Workload(streams=1, prompt=1, generated=64),
+    "prefill-512": Workload(streams=1, prompt=512, generated=1),
     "decode-16": Workload(streams=16, prompt=1, generated=64),
     "prefill-4096": Workload(streams=1, prompt=4096, generated=1),
 }
@@ -78,11 +95,6 @@ def time_request(server: Server, workload: Workload, first_tokens: Iterator[int]
     return seconds
 
 
-def peak_resident_bytes(pid: int) -> int:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
-
-
 def run_round(folder: Path, cost: ModelCost, threads: int | None, samples: Samples) -> None:
     """Probes the machine, then starts a server and runs each workload once."""
     probe = [str(build_dir() / "machine_limits"), *([str(threads)] if threads else [])]
@@ -92,7 +104,7 @@ def run_round(folder: Path, cost: ModelCost, threads: int | None, samples: Sampl
 
     isa = {"ORIEL_CPU_ISA": os.environ.get("ORIEL_CPU_ISA", "")}
     start = time.perf_counter()
-    with Server(folder, "--threads", limits["threads"], env=isa) as server:
+    with Server(folder, "--threads", limits["threads"], *goals_for(cost).flags, env=isa) as server:
         server.get("/v1/models")
         samples.ready_seconds.append(time.perf_counter() - start)
         samples.device = re.findall(r"Device: (.*)", server.output())[0]
@@ -103,11 +115,12 @@ def run_round(folder: Path, cost: ModelCost, threads: int | None, samples: Sampl
             seconds.append(time_request(server, workload, first_tokens))
             cached_tokens += workload.tokens
         expected = cost.file_bytes + cached_tokens * cost.kv_bytes_per_token
-        samples.extra_bytes.append(peak_resident_bytes(server.process.pid) - expected)
+        samples.extra_bytes.append(server.peak_memory() - expected)
 
 
 def report(samples: Samples, cost: ModelCost) -> bool:
     """Prints the figures, and returns whether every goal is met."""
+    goals = goals_for(cost)
     verdicts = []
 
     def row(name: str, figure: str, goal: str = "", met: bool = True) -> None:
@@ -129,14 +142,17 @@ def report(samples: Samples, cost: ModelCost) -> bool:
             f"{workload.tokens / min(seconds):.1f} tokens/s, {share:.1%} of the {limit} limit "
             f"(median {least / statistics.median(seconds):.1%})"
         )
-        goal = workload.goal or 0
+        goal = goals.shares.get(name, 0)
         row(name, figure, f"{goal:.0%}" if goal else "", share >= goal)
     ready = statistics.median(samples.ready_seconds)
     figure = f"{ready:.2f} s (slowest {max(samples.ready_seconds):.2f} s)"
-    row("Ready", figure, f"{READY_GOAL_SECONDS} s", ready <= READY_GOAL_SECONDS)
+    if goals.ready_seconds is None:
+        row("Ready", figure)
+    else:
+        row("Ready", figure, f"{goals.ready_seconds} s", ready <= goals.ready_seconds)
     extra = max(samples.extra_bytes)
     figure = f"weights + cache in use + {extra / 1e6:.0f} MB"
-    row("Peak resident", figure, f"{MEMORY_GOAL_BYTES / 1e6:.0f} MB", extra <= MEMORY_GOAL_BYTES)
+    row("Peak resident", figure, f"{goals.extra_bytes / 1e6:.0f} MB", extra <= goals.extra_bytes)
     return all(verdicts)
 
 
@@ -152,14 +168,35 @@ def main() -> int:
     parser.add_argument("--threads", type=positive, help="(as the server's default)")
     parser.add_argument("--rounds", type=positive, default=5, help="(%(default)s)")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
+        "--write-gpt-oss",
+        type=Path,
+        metavar="NEW_FOLDER",
+        help="only write a random checkpoint in gpt-oss-20b's shapes (13.8 GB)",
+    )
+    instead.add_argument(
+        "--pinned-tombstone",
+        action="store_true",
+        help="only run a small form of this cache scenario, for a model with a window of 128",
+    )
     options = parser.parse_args()
     try:
+        if options.write_gpt_oss:
+            write_checkpoint(options.write_gpt_oss)
+            return 0
         folder = Path(options.model)
         if not folder.is_dir():
             print(f"Fetching {options.model} unless it is cached", file=sys.stderr)
             Server(options.model, timeout=3600).stop()
             folder = cached_folder(options.model)
         cost = read_model_cost(folder)
+        if options.pinned_tombstone:
+            goals = goals_for(cost)
+            flags = (*goals.flags, *(("--threads", options.threads) if options.threads else ()))
+            extra = run_pinned_tombstone(folder, cost, flags)
+            print(f"The scenario passed. Peak resident: weights + cache + {extra / 1e6:.0f} MB")
+            return 0 if extra <= goals.extra_bytes else 1
         samples = Samples({name: [] for name in options.only})
         for number in range(options.rounds):
             print(f"Round {number + 1} of {options.rounds}", file=sys.stderr)

@@ -1,10 +1,11 @@
-"""What a Llama-style checkpoint must read and compute, from its config and tensor sizes alone."""
+"""What a checkpoint like Llama's or gpt-oss's must read and compute, from its config and sizes."""
 
 import json
 import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 KV_ELEMENT_BYTES = 2
 
@@ -19,40 +20,75 @@ class Work:
 class ModelCost:
     """A multiply-add counts as two operations. Norms, softmax and activations count as none."""
 
+    model_type: str
     file_bytes: int
     weight_size: int
-    layers: int
-    layer_weights: int  # Of one layer's matrices,
+    windows: tuple[float, ...]  # For each layer. Infinite for full attention.
+    layer_weights: int  # Of one layer's matrices but for its experts,
     qkv_weights: int  # and of its Q, K and V projections among them.
     head_weights: int
     query_width: int
     kv_width: int
+    expert_weights: int  # Of all of one layer's experts,
+    expert_bytes: int
+    expert_share: float  # and the share of them that a token visits.
 
     @property
     def kv_bytes_per_token(self) -> int:
-        return 2 * self.layers * self.kv_width * KV_ELEMENT_BYTES
+        return 2 * len(self.windows) * self.kv_width * KV_ELEMENT_BYTES
 
     def prefill(self, tokens: int) -> Work:
         """Only the last token passes the rest of the last layer and the head."""
-        rest = self.layer_weights - self.qkv_weights + self.head_weights
+        rest = self._layer_weights() - self.qkv_weights + self.head_weights
         matmuls = tokens * (self._weights() - rest) + rest
-        pairs = tokens * (tokens + 1) / 2
-        return Work(self._weights() * self.weight_size, 2 * matmuls + self._attention(pairs))
+        return Work(self._step_bytes(tokens), 2 * matmuls + self._attention(self._pairs(tokens)))
 
     def decode(self, streams: int, tokens: int) -> Work:
         """Each stream goes from a prompt of one token to `tokens` more."""
-        pairs = streams * tokens * (tokens + 1) / 2
+        pairs = streams * self._pairs(tokens)
         return Work(
-            tokens * self._weights() * self.weight_size + pairs * self.kv_bytes_per_token,
+            tokens * self._step_bytes(streams) + pairs * 2 * self.kv_width * KV_ELEMENT_BYTES,
             2 * streams * tokens * self._weights() + self._attention(pairs),
         )
 
-    def _weights(self) -> int:
-        return self.layers * self.layer_weights + self.head_weights
+    def _layer_weights(self) -> float:
+        return self.layer_weights + self.expert_share * self.expert_weights
+
+    def _weights(self) -> float:
+        """Those that one token is multiplied by."""
+        return len(self.windows) * self._layer_weights() + self.head_weights
+
+    def _step_bytes(self, rows: int) -> float:
+        """Under uniform routing."""
+        experts = (1 - (1 - self.expert_share) ** rows) * self.expert_bytes
+        layer = self.layer_weights * self.weight_size + experts
+        return len(self.windows) * layer + self.head_weights * self.weight_size
+
+    def _pairs(self, tokens: int) -> float:
+        """Of a query and a key that it sees, over all layers."""
+        return sum(min(n + 1, window) for window in self.windows for n in range(tokens))
 
     def _attention(self, pairs: float) -> float:
-        """For this many pairs of a query and a key that it sees."""
-        return 4 * self.layers * self.query_width * pairs
+        return 4 * self.query_width * pairs
+
+
+def _windows(config: dict[str, Any]) -> tuple[float, ...]:
+    window = config.get("use_sliding_window", True) and config.get("sliding_window")
+    if not window:
+        return (math.inf,) * int(config["num_hidden_layers"])
+    if "layer_types" not in config:
+        raise ValueError("config.json has a sliding window, but no layer_types")
+    return tuple(window if "sliding" in kind else math.inf for kind in config["layer_types"])
+
+
+def _bytes(tensor: dict[str, Any]) -> int:
+    return int(tensor["data_offsets"][1] - tensor["data_offsets"][0])
+
+
+def _expert_weights(name: str, tensor: dict[str, Any]) -> int:
+    if name.endswith(("bias", "scales")):
+        return 0
+    return int(math.prod(tensor["shape"])) * (2 if name.endswith("blocks") else 1)
 
 
 def read_model_cost(folder: Path) -> ModelCost:
@@ -62,24 +98,30 @@ def read_model_cost(folder: Path) -> ModelCost:
         with file.open("rb") as stream:
             tensors.update(json.loads(stream.read(int.from_bytes(stream.read(8), "little"))))
     tensors.pop("__metadata__", None)
+    first = {name: tensor for name, tensor in tensors.items() if "layers.0." in name}
+    experts = {name: tensor for name, tensor in first.items() if ".experts." in name}
     layer = {
         name.split(".")[-2]: tensor
-        for name, tensor in tensors.items()
-        if "layers.0." in name and len(tensor["shape"]) == 2
+        for name, tensor in first.items()
+        if name not in experts and len(tensor["shape"]) == 2
     }
-    slides = config.get("sliding_window") and config.get("use_sliding_window", True)
-    if slides or not {"q_proj", "k_proj", "v_proj"} <= layer.keys():
-        raise ValueError(f"{folder} is not a Llama-style checkpoint with full attention")
+    if not {"q_proj", "k_proj", "v_proj"} <= layer.keys():
+        raise ValueError(f"{folder} is not laid out like Llama or gpt-oss")
     weights = {name: math.prod(tensor["shape"]) for name, tensor in layer.items()}
+    expert_count = config.get("num_local_experts") or config.get("num_experts") or 1
     return ModelCost(
-        file_bytes=sum(t["data_offsets"][1] - t["data_offsets"][0] for t in tensors.values()),
+        model_type=config["model_type"],
+        file_bytes=sum(map(_bytes, tensors.values())),
         weight_size=4 if layer["q_proj"]["dtype"] == "F32" else 2,
-        layers=config["num_hidden_layers"],
+        windows=_windows(config),
         layer_weights=sum(weights.values()),
         qkv_weights=weights["q_proj"] + weights["k_proj"] + weights["v_proj"],
         head_weights=config["vocab_size"] * config["hidden_size"],
         query_width=layer["q_proj"]["shape"][0],
         kv_width=layer["k_proj"]["shape"][0],
+        expert_weights=sum(_expert_weights(*item) for item in experts.items()),
+        expert_bytes=sum(map(_bytes, experts.values())),
+        expert_share=config.get("num_experts_per_tok", 0) / expert_count,
     )
 
 

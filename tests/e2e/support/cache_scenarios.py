@@ -76,13 +76,26 @@ class _FinishedEarly(Exception):
     """The request that pins the prefix ended before the scenario did, which proves nothing."""
 
 
-def commit_through_a_pinned_tombstone(stage: Stage, shared: int = 2558, decode: int = 1500) -> None:
-    """For a model with full layers and a window of at most 256."""
+def commit_through_a_pinned_tombstone(
+    stage: Stage,
+    shared: int = 2558,
+    decode: int = 1500,
+    *,
+    tails: tuple[int, int, int, int] = (261, 514, 14, 9),
+    short_decode: int = 24,
+    pressure_prompts: tuple[int, int] = (24, 400),
+    spare_full: int = 1100,
+    window_tokens: int = 1300,
+) -> None:
+    """For a model with full layers and a window shorter than the first two `tails`.
+
+    `pressure_prompts` is a count and a length. The last two arguments size the pool.
+    """
     s = random_tokens(shared)
-    c, a, b, d = ([*s, i, *random_tokens(n - 1, i)] for i, n in enumerate((261, 514, 14, 9), 1))
+    c, a, b, d = ([*s, i, *random_tokens(n - 1, i)] for i, n in enumerate(tails, 1))
     with stage.cold() as cold:
-        size = _cache_size(cold, full=len(c) + decode + 1100, window=1300)
-        cold_b, cold_c = _ask(cold, b, 24), _ask(cold, c, decode)
+        size = _cache_size(cold, full=len(c) + decode + spare_full, window=window_tokens)
+        cold_b, cold_c = _ask(cold, b, short_decode), _ask(cold, c, decode)
 
     def play(server: Server, threads: ThreadPoolExecutor, pressure: bool) -> None:
         server.post("/flush_cache")
@@ -92,10 +105,11 @@ def commit_through_a_pinned_tombstone(stage: Stage, shared: int = 2558, decode: 
             time.sleep(0.001)
         _ask(server, a, 1)
         if pressure:
-            _ask(server, [random_tokens(400, seed) for seed in range(10, 34)], 1)
+            count, length = pressure_prompts
+            _ask(server, [random_tokens(length, 10 + i) for i in range(count)], 1)
         before = _status(server)
         pinned_pages = _group(server, "full")["used_pages"]
-        answer_b = _ask(server, b, 24)
+        answer_b = _ask(server, b, short_decode)
         unusable = _status(server)["unusable_tokens"] - before["unusable_tokens"]
         full = _group(server, "full")
         answer_d = _ask(server, d, 1)
@@ -109,7 +123,8 @@ def commit_through_a_pinned_tombstone(stage: Stage, shared: int = 2558, decode: 
         assert _cached(answer_b) + unusable == shared, "the prefix's full pages are in the tree"
         assert (_cached(answer_b) < shared) == pressure, "only pressure takes the prefix's window"
         stored = (full["used_pages"] + full["cached_pages"]) * before["page_size"]
-        assert pressure or stored < len(c) + decode + 700, "the prefix is stored once"
+        once = len(c) + decode + tails[1] + 186  # With room for B and for part-filled pages.
+        assert pressure or stored < once, "the prefix is stored once"
         assert _cached(answer_d) == shared, "a later request reuses all of the prefix"
 
     with (

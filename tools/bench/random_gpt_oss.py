@@ -1,0 +1,179 @@
+"""Writes a random checkpoint with gpt-oss-20b's config, tensor names, shapes and types.
+
+A matrix keeps its input's size, and a layer adds much less to the residual than the embedding did.
+So activations stay near 1, and tokens stay different enough to visit every expert.
+"""
+
+import functools
+import itertools
+import json
+import math
+import random
+import shutil
+import statistics
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.e2e.support.tiny import _write_tokenizer as write_tokenizer
+
+CONFIG: dict[str, Any] = {
+    "architectures": ["GptOssForCausalLM"],
+    "model_type": "gpt_oss",
+    "attention_bias": True,
+    "eos_token_id": 200002,
+    "head_dim": 64,
+    "hidden_act": "silu",
+    "hidden_size": 2880,
+    "intermediate_size": 2880,
+    "layer_types": ["sliding_attention", "full_attention"] * 12,
+    "max_position_embeddings": 131072,
+    "num_attention_heads": 64,
+    "num_experts_per_tok": 4,
+    "num_hidden_layers": 24,
+    "num_key_value_heads": 8,
+    "num_local_experts": 32,
+    "pad_token_id": 199999,
+    "quantization_config": {"quant_method": "mxfp4"},
+    "rms_norm_eps": 1e-5,
+    "rope_scaling": {
+        "rope_type": "yarn",
+        "factor": 32.0,
+        "original_max_position_embeddings": 4096,
+        "beta_fast": 32.0,
+        "beta_slow": 1.0,
+        "truncate": False,
+    },
+    "rope_theta": 150000,
+    "sliding_window": 128,
+    "swiglu_limit": 7.0,
+    "tie_word_embeddings": False,
+    "vocab_size": 201088,
+}
+
+SHARDS = 3
+SPARE_DISK_BYTES = 10**9
+BRANCH_GAIN = 0.25
+CODE_RMS = 2.93  # Of MXFP4's sixteen values.
+
+# Making 13 GB of random bytes would take minutes. So each piece of a tensor is the same bytes from
+# another offset, and as it is a whole number of embeddings, no two of those are equal.
+PIECE_BYTES = 2 * 2880 * 2048
+OFFSETS = 2880
+
+
+@functools.cache
+def _noise() -> bytes:
+    return random.Random(0).randbytes(PIECE_BYTES + 2 * OFFSETS)
+
+
+@functools.cache
+def _normal(mean: float, deviation: float) -> bytes:
+    """In bf16. Each random byte picks one of 256 quantiles."""
+    normal = statistics.NormalDist(mean, deviation)
+    floats = struct.pack("<256f", *(normal.inv_cdf((i + 0.5) / 256) for i in range(256)))
+    picks = _noise()[::2]
+    values = bytearray(2 * len(picks))
+    values[0::2], values[1::2] = picks.translate(floats[2::4]), picks.translate(floats[3::4])
+    return bytes(values)
+
+
+@functools.cache
+def _scales(deviation: float) -> bytes:
+    """The two MXFP4 scales on either side of the one that gives weights this deviation."""
+    below = 127 + math.floor(math.log2(deviation / CODE_RMS))
+    return _noise().translate(bytes([below, below + 1] * 128))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    values: Callable[[], bytes]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * (2 if self.dtype == "BF16" else 1)
+
+
+def _bf16(name: str, *shape: int, deviation: float = 0.05, mean: float = 0) -> Tensor:
+    return Tensor(name, "BF16", shape, lambda: _normal(mean, deviation))
+
+
+def _linear(name: str, outputs: int, inputs: int, gain: float = 1) -> Iterator[Tensor]:
+    yield _bf16(f"{name}.weight", outputs, inputs, deviation=gain / inputs**0.5)
+    yield _bf16(f"{name}.bias", outputs, deviation=0.05 * gain)
+
+
+def _experts(name: str, count: int, outputs: int, inputs: int, gain: float = 1) -> Iterator[Tensor]:
+    runs = (count, outputs, inputs // 32)
+    yield Tensor(f"{name}_blocks", "U8", (*runs, 16), _noise)
+    yield Tensor(f"{name}_scales", "U8", runs, lambda: _scales(gain / inputs**0.5))
+    yield _bf16(f"{name}_bias", count, outputs, deviation=0.05 * gain)
+
+
+def tensors(config: dict[str, Any]) -> Iterator[Tensor]:
+    hidden, inner = config["hidden_size"], config["intermediate_size"]
+    heads, experts = config["num_attention_heads"], config["num_local_experts"]
+    queries, keys = heads * config["head_dim"], config["num_key_value_heads"] * config["head_dim"]
+    yield _bf16("model.embed_tokens.weight", config["vocab_size"], hidden, deviation=1)
+    for number in range(config["num_hidden_layers"]):
+        layer = f"model.layers.{number}"
+        yield _bf16(f"{layer}.input_layernorm.weight", hidden, mean=1)
+        yield from _linear(f"{layer}.self_attn.q_proj", queries, hidden)
+        yield from _linear(f"{layer}.self_attn.k_proj", keys, hidden)
+        yield from _linear(f"{layer}.self_attn.v_proj", keys, hidden)
+        yield from _linear(f"{layer}.self_attn.o_proj", hidden, queries, BRANCH_GAIN)
+        yield _bf16(f"{layer}.self_attn.sinks", heads, deviation=1)
+        yield _bf16(f"{layer}.post_attention_layernorm.weight", hidden, mean=1)
+        yield from _linear(f"{layer}.mlp.router", experts, hidden)
+        yield from _experts(f"{layer}.mlp.experts.gate_up_proj", experts, 2 * inner, hidden)
+        yield from _experts(f"{layer}.mlp.experts.down_proj", experts, hidden, inner, BRANCH_GAIN)
+    yield _bf16("model.norm.weight", hidden, mean=1)
+    yield _bf16("lm_head.weight", config["vocab_size"], hidden, deviation=1 / hidden**0.5)
+
+
+def _write_shard(path: Path, shard: list[Tensor], offsets: Iterator[int]) -> None:
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    for tensor, end in zip(shard, itertools.accumulate(t.size for t in shard), strict=True):
+        place = [end - tensor.size, end]
+        header[tensor.name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": place}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for tensor in shard:
+            for done in range(0, tensor.size, PIECE_BYTES):
+                piece = memoryview(tensor.values())[next(offsets) :]
+                file.write(piece[: min(PIECE_BYTES, tensor.size - done)])
+
+
+def write_checkpoint(folder: Path, config: dict[str, Any] = CONFIG) -> None:
+    """`folder` must not exist. If this fails, it leaves none."""
+    everything = list(tensors(config))
+    total = sum(tensor.size for tensor in everything)
+    free = shutil.disk_usage(folder.absolute().parent).free
+    if free < total + SPARE_DISK_BYTES:
+        raise ValueError(
+            f"{folder} needs {(total + SPARE_DISK_BYTES) / 1e9:.1f} GB of disk, "
+            f"but {free / 1e9:.1f} GB are free"
+        )
+    folder.mkdir()
+    try:
+        offsets = itertools.cycle(range(0, 2 * OFFSETS, 2))
+        files = {}
+        for number in range(SHARDS):
+            name = f"model-{number:05}-of-{SHARDS - 1:05}.safetensors"
+            begin, end = (len(everything) * n // SHARDS for n in (number, number + 1))
+            _write_shard(folder / name, everything[begin:end], offsets)
+            files |= {tensor.name: name for tensor in everything[begin:end]}
+        index = {"metadata": {"total_size": total}, "weight_map": files}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+        (folder / "config.json").write_text(json.dumps(config, indent=2))
+        write_tokenizer(folder)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
