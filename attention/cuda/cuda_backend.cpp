@@ -3,6 +3,7 @@
 #include "attention/backend.h"
 #include "attention/cuda/cuda_attention.h"
 #include "attention/cuda/cuda_recurrence.h"
+#include "compute/cuda/cuda_experts.h"
 
 namespace oriel {
 namespace {
@@ -24,7 +25,11 @@ std::optional<Backend> open_cuda_backend(DType weight_type) {
                                                     const StepLimits& limits) {
     return std::make_unique<cuda::CudaRecurrence>(*gpu, layout, pool, limits);
   };
-  return Backend{std::move(device), make_attention, kGpuPrefillLength, make_recurrence};
+  const auto make_experts = [gpu = device.get()](const ExpertsOptions& options) {
+    return cuda::make_experts(*gpu, options);
+  };
+  return Backend{std::move(device), make_attention,       kGpuPrefillLength,
+                 make_recurrence,   cuda::experts_memory, make_experts};
 }
 
 }  // namespace oriel

@@ -1,6 +1,8 @@
 # All that the emulator runs too. It has its own stand-in for cublas_library.cpp.
 set(sources blas.cpp card.cpp card_matrix.cpp cuda_device.cpp row_kernels.cu sample_kernel.cu
     sampler.cpp status.cpp stream.cpp)
+list(APPEND sources cuda_experts.cpp expert_cache.cpp expert_kernels.cu expert_layout.cpp
+     expert_offload.cpp expert_packing.cu routing_kernels.cu)
 oriel_emulate(${sources})
 
 if(ORIEL_HAS_CUDA)

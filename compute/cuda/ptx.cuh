@@ -51,6 +51,19 @@ __device__ __forceinline__ float widen(std::uint16_t bits) {
   }
 }
 
+// Multiplies two pairs of 16-bit numbers, and keeps subnormals. sm_80 has no plain product of bf16.
+template <DType T>
+__device__ __forceinline__ std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
+  constexpr std::uint32_t kMinusZeros = 0x80008000;
+  std::uint32_t product;
+  if constexpr (T == DType::kBF16) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(kMinusZeros));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(kMinusZeros));
+  }
+  return product;
+}
+
 // 2^x to within two units in the last place. It is exact at 0 and at -infinity.
 __device__ __forceinline__ float exp2_approx(float x) {
   float power;
@@ -72,6 +85,17 @@ __device__ __forceinline__ void copy_async(void* to, const void* from, bool pres
 // Waits for this thread's copies. Other threads see them only after a barrier.
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// Makes a group of the copies that this thread has started since the last one. It may be empty.
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all but this thread's latest kPending groups.
+template <int kPending>
+__device__ __forceinline__ void wait_for_older_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 // Loads four 8 x 8 matrices of 16-bit elements from shared memory. Lane l names row l % 8 of matrix

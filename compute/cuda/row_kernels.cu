@@ -1,5 +1,6 @@
 #include "compute/cuda/row_kernels.h"
 
+#include "compute/cuda/activation.cuh"
 #include "compute/cuda/elements.cuh"
 #include "compute/cuda/launch.cuh"
 #include "compute/cuda/reduce.cuh"
@@ -107,16 +108,6 @@ __global__ void __launch_bounds__(kNormThreads, 2)
     }
     store_quad(out, row, col, x);
   }
-}
-
-__device__ float activation_of(Activation f, float x) {
-  constexpr float kRootHalf = 0.70710678F;
-  constexpr float kTwiceRootTwoOverPi = 1.59576912F;
-  if (f == Activation::kRelu) return x < 0 ? 0 : x;
-  if (f == Activation::kGeluErf) return 0.5F * x * (1 + erff(x * kRootHalf));
-  // (1 + tanh(y)) / 2 is the logistic function of 2y.
-  const float gate = f == Activation::kSilu ? x : kTwiceRootTwoOverPi * (x + 0.044715F * x * x * x);
-  return __fdividef(x, 1 + expf(-gate));
 }
 
 __global__ void activate_kernel(Activation f, Tensor in, Tensor out) {

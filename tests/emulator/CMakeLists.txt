@@ -17,6 +17,13 @@ add_dependencies(unit_tests kernel-checks-emulated)
 # The two types make the same accesses, so the slow sanitizer build checks one.
 add_test(NAME kernels_emulated COMMAND kernel-checks-emulated $<$<BOOL:${ORIEL_SANITIZE}>:--bf16>
          COMMAND_EXPAND_LISTS)
+# These orders also run the second stream, which only offload has, as late and as early as it may.
+if(NOT ORIEL_SANITIZE)
+  foreach(order IN ITEMS forward backward)
+    add_test(NAME experts_${order} COMMAND kernel-checks-emulated --bf16 experts)
+    set_tests_properties(experts_${order} PROPERTIES ENVIRONMENT ORIEL_EMULATOR_ORDER=${order})
+  endforeach()
+endif()
 
 if(TARGET oriel_cli)
   add_executable(oriel-emulated)
@@ -25,7 +32,7 @@ if(TARGET oriel_cli)
 endif()
 oriel_bundled(oriel-emulated kernel-checks-emulated)
 
-oriel_test(emulator SOURCES emulator_test.cpp USES oriel_emulated_cuda)
+oriel_test(emulator SOURCES emulator_test.cpp expert_cache_test.cpp USES oriel_emulated_cuda)
 
 # CuTe's headers come from the nvidia-cutlass package, and include the toolkit's.
 file(GLOB cutlass ${PROJECT_SOURCE_DIR}/.venv/lib/*/site-packages/cutlass_library/source/include)

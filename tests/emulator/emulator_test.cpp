@@ -117,6 +117,50 @@ TEST_CASE("pinned memory is read only when the stream gets there") {
   CHECK(card.memory[0] == 2);
 }
 
+TEST_CASE("a wait for older copies leaves the latest groups in flight") {
+  TestCard card;
+  card.memory[16] = 5;
+  REQUIRE(card.run(kLanes, [](float* out) {
+    if (threadIdx.x > 0) return;
+    for (int group = 0; group < 2; ++group) {
+      cuda::copy_async(shared_floats() + 4 * group, out + 16, true);
+      cuda::commit_copies();
+    }
+    cuda::wait_for_older_copies<1>();
+    out[0] = shared_floats()[0];
+    out[1] = shared_floats()[4];
+    cuda::wait_for_older_copies<0>();
+  }) == cudaSuccess);
+  CHECK(card.memory[0] == 5);
+  CHECK(std::isnan(card.memory[1]));
+}
+
+TEST_CASE("a missing wait between streams changes the result in one order or the other") {
+  // One stream writes 1, the other overwrites it with 2, and the first reads it.
+  const auto value_read = [](Order order, bool writer_waits, bool reader_waits) {
+    TestCard card;
+    TestCard other;
+    set_order(order);
+    cudaEvent_t event = nullptr;
+    cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    card.start(1, 32, 0, write_first, card.memory, 1.0F);
+    cudaEventRecord(event, card.stream);
+    if (writer_waits) cudaStreamWaitEvent(other.stream, event, 0);
+    other.start(1, 32, 0, write_first, card.memory, 2.0F);
+    cudaEventRecord(event, other.stream);
+    if (reader_waits) cudaStreamWaitEvent(card.stream, event, 0);
+    cudaMemcpyAsync(card.memory + 1, card.memory, 4, cudaMemcpyDeviceToDevice, card.stream);
+    cudaStreamSynchronize(card.stream);
+    cudaEventDestroy(event);
+    return card.memory[1];
+  };
+  CHECK(value_read(Order::kForward, true, false) == 1);
+  CHECK(value_read(Order::kBackward, false, true) == 1);
+  for (const Order order : {Order::kForward, Order::kBackward, Order::kRandom}) {
+    CHECK(value_read(order, true, true) == 2);
+  }
+}
+
 TEST_CASE("a capture may not allocate or wait, and a replay uses what was captured") {
   TestCard card;
   cudaGraph_t graph = nullptr;

@@ -85,12 +85,18 @@ void copy_async(void* to, const void* from, bool present) {
   pending_copies().push_back({to, present ? from : nullptr});
 }
 
-void wait_for_copies() {
+void commit_copies() {
+  for (PendingCopy& copy : pending_copies()) ++copy.commits;
+}
+
+void land_copies(int commits) {
   constexpr std::byte kZeros[kCopyBytes] = {};
-  for (const PendingCopy& copy : pending_copies()) {
-    std::memcpy(copy.to, copy.from != nullptr ? copy.from : kZeros, kCopyBytes);
+  std::vector<PendingCopy>& copies = pending_copies();  // Oldest first.
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->commits >= commits; ++copy) {
+    std::memcpy(copy->to, copy->from != nullptr ? copy->from : kZeros, kCopyBytes);
   }
-  pending_copies().clear();
+  copies.erase(copies.begin(), copy);
 }
 
 void load_matrices(std::uint32_t (&to)[4], const void* row, bool transposed) {

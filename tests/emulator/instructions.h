@@ -9,7 +9,10 @@ namespace oriel::emulator {
 
 // The target holds NaN from the start of a copy until its thread waits.
 void copy_async(void* to, const void* from, bool present);
-void wait_for_copies();
+void commit_copies();
+// Completes the copies that at least this many commits have followed.
+void land_copies(int commits);
+inline void wait_for_copies() { land_copies(0); }
 
 void load_matrices(std::uint32_t (&to)[4], const void* row, bool transposed);
 

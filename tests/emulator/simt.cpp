@@ -170,6 +170,11 @@ void run_block(int threads) {
 
 void set_order(Order order) { sm.order = order; }
 
+bool idle_streams_run_ahead() {
+  if (!sm.order) sm.order = order_from_environment();
+  return sm.order == Order::kRandom ? sm.random() % 2 == 0 : sm.order == Order::kBackward;
+}
+
 void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   if (!sm.order) sm.order = order_from_environment();
   gridDim = config.gridDim;

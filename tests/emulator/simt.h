@@ -26,6 +26,10 @@ enum class Order { kForward, kBackward, kRandom };
 // Until this is called, ORIEL_EMULATOR_ORDER decides: forward, backward or random (the default).
 void set_order(Order order);
 
+// Whether, just now, streams that nothing waits for run as far as they may: never in forward order,
+// always in backward order, and at times in random order.
+bool idle_streams_run_ahead();
+
 void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
 // The rest are for code that runs in a grid.
@@ -44,6 +48,7 @@ std::uint64_t shuffle(unsigned mask, std::uint64_t value, int from_lane);
 struct PendingCopy {
   void* to;
   const void* from;  // Null for zeros.
+  int commits = 0;
 };
 std::vector<PendingCopy>& pending_copies();
 

@@ -1,4 +1,5 @@
-// Streams, events and graphs.
+// Streams, events and graphs. The stream that the host waits for runs, and the others either as
+// late or as early as their events allow. So a missing wait shows, whichever stream lacks it.
 #include <algorithm>
 #include <cstdint>
 #include <deque>
@@ -6,20 +7,25 @@
 #include <vector>
 
 #include "tests/emulator/runtime.h"
+#include "tests/emulator/simt.h"
 
 using Work = std::function<void()>;
-
-struct CUstream_st {
-  std::deque<Work> queue;
-  std::uint64_t finished = 0;
-  bool capturing = false;
-  bool spoiled = false;
-  std::vector<Work> captured;
-};
 
 struct CUevent_st {
   cudaStream_t stream = nullptr;
   std::uint64_t after = 0;
+};
+
+struct CUstream_st {
+  struct Step {
+    Work work;
+    CUevent_st awaited;
+  };
+  std::deque<Step> queue;
+  std::uint64_t finished = 0;
+  bool capturing = false;
+  bool spoiled = false;
+  std::vector<Work> captured;
 };
 
 struct CUgraph_st {
@@ -37,10 +43,29 @@ std::vector<cudaStream_t> live_streams;
 
 bool is_live(cudaStream_t stream) { return std::ranges::count(live_streams, stream) > 0; }
 
+bool has_happened(const CUevent_st& event) {
+  return !is_live(event.stream) || event.stream->finished >= event.after ||
+         event.stream->queue.empty();
+}
+
+// False if there is no step, or it must wait.
+bool run_step(cudaStream_t stream) {
+  if (stream->queue.empty() || !has_happened(stream->queue.front().awaited)) return false;
+  if (first_fault() == cudaSuccess) stream->queue.front().work();
+  stream->queue.pop_front();
+  ++stream->finished;
+  return true;
+}
+
 cudaError_t run_until(cudaStream_t stream, std::uint64_t count) {
-  for (; stream->finished < count && !stream->queue.empty(); ++stream->finished) {
-    if (first_fault() == cudaSuccess) stream->queue.front()();
-    stream->queue.pop_front();
+  while (!has_happened({stream, count})) {
+    for (CUstream_st* const other : live_streams) {
+      if (other == stream || other->queue.empty() || !idle_streams_run_ahead()) continue;
+      while (run_step(other)) continue;
+    }
+    if (run_step(stream)) continue;
+    const CUevent_st awaited = stream->queue.front().awaited;
+    run_until(awaited.stream, awaited.after);
   }
   return first_fault();
 }
@@ -52,7 +77,7 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
   if (stream->capturing) {
     stream->captured.push_back(std::move(work));
   } else {
-    stream->queue.push_back(std::move(work));
+    stream->queue.push_back({std::move(work), {}});
   }
   return first_fault();
 }
@@ -111,6 +136,12 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   if (const cudaError_t status = emulator::forbid_during_capture()) return status;
   if (!emulator::is_live(event->stream)) return emulator::first_fault();
   return emulator::run_until(event->stream, event->after);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  if (stream->capturing) return emulator::forbid_during_capture();
+  stream->queue.push_back({[] {}, *event});
+  return emulator::first_fault();
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {

@@ -74,6 +74,7 @@ struct Check {
 };
 
 // With `large`, these add the sizes of real models, which need a real card.
+void add_expert_checks(std::vector<Check>& checks, bool large);
 void add_row_checks(std::vector<Check>& checks, bool large);
 void add_sampling_checks(std::vector<Check>& checks, bool large);
 void add_attention_checks(std::vector<Check>& checks, bool large);

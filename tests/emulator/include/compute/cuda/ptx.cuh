@@ -37,10 +37,21 @@ float widen(std::uint16_t bits) {
   return from_half(T, bits);
 }
 
+template <DType T>
+std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
+  return pack<T>(widen<T>(a) * widen<T>(b), widen<T>(a >> 16) * widen<T>(b >> 16));
+}
+
 inline float exp2_approx(float x) { return x < -126 ? 0 : std::exp2(x); }
 
+using emulator::commit_copies;
 using emulator::copy_async;
 using emulator::wait_for_copies;
+
+template <int kPending>
+void wait_for_older_copies() {
+  emulator::land_copies(kPending + 1);
+}
 
 inline void load_matrices(std::uint32_t (&to)[4], const void* row) {
   emulator::load_matrices(to, row, /*transposed=*/false);

@@ -1,0 +1,151 @@
+// Experts in each stored form, with few rows and many, resident and offloaded.
+#include <algorithm>
+
+#include "config/error.h"
+#include "tests/kernels/expert_rig.h"
+
+namespace oriel::checks {
+namespace {
+
+using enum ExpertStorage;
+
+void check_experts(Trial& trial, const ExpertCase& settings, const std::vector<int>& row_counts,
+                   int most_compared) {
+  ExpertRig rig(trial, settings);
+  const auto experts = rig.load(1, *std::max_element(row_counts.begin(), row_counts.end()));
+  for (const int rows : row_counts) {
+    const ExpertBatch batch = rig.batch(rows, rows);
+    const Numbers results = trial.read(rig.start(*experts, 0, batch, /*in_place=*/rows % 2 == 0));
+    for (int row = rows - 1; row >= 0; row -= rows / most_compared + 1) {
+      rig.compare_row(0, batch, results, row);
+    }
+  }
+}
+
+// Nothing is read until the end, so only the back end's own waits order the work.
+Numbers sweep_layers(Trial& trial, ExpertRig& rig, Experts& experts, int layers,
+                     const std::vector<int>& row_counts) {
+  std::vector<Tensor> outputs;
+  for (const int rows : row_counts) {
+    for (int layer = 0; layer < layers; ++layer) {
+      outputs.push_back(rig.start(experts, layer, rig.batch(outputs.size(), rows)));
+    }
+  }
+  Numbers all;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Numbers results = trial.read(outputs[i]);
+    rig.compare_row(static_cast<int>(i) % layers, rig.batch(i, outputs[i].rows), results, 0);
+    all.insert(all.end(), results.begin(), results.end());
+  }
+  return all;
+}
+
+void check_offload(Trial& trial, const ExpertCase& settings, int layers,
+                   const std::vector<int>& row_counts, const std::vector<int>& cache_sizes) {
+  ExpertRig rig(trial, settings);
+  const int most = *std::max_element(row_counts.begin(), row_counts.end());
+  const Numbers resident = sweep_layers(trial, rig, *rig.load(layers, most), layers, row_counts);
+  for (const int cached : cache_sizes) {
+    trial.compare(sweep_layers(trial, rig, *rig.load(layers, most, cached), layers, row_counts),
+                  resident, {}, "with " + std::to_string(cached) + " experts cached");
+  }
+}
+
+// A cache fills from its last slot.
+void check_far_slots(Trial& trial) {
+  ExpertRig rig(trial, {2, 1, 128, 128});
+  const std::size_t bytes = trial.backend().experts_memory(rig.shape(), 9).expert_bytes;
+  const int slots = static_cast<int>((std::size_t{33} << 27) / bytes);
+  sweep_layers(trial, rig, *rig.load(1, 9, slots, slots / 2), 1, {1, 9});
+}
+
+void check_spoiled_rows(Trial& trial) {
+  const ExpertCase settings{5, 2, 32, 32, kMxfp4, true};
+  ExpertRig rig(trial, settings);
+  const auto experts = rig.load(1, 20);
+  for (const int rows : {7, 20}) {
+    ExpertBatch batch = rig.batch(1, rows);
+    const Numbers clean = trial.read(rig.start(*experts, 0, batch));
+    batch.in[0] = NAN;
+    int next = settings.experts;
+    for (const float bad : {NAN, -NAN, INFINITY, -INFINITY}) {
+      for (int i = 0; i < settings.experts; ++i) batch.logits[next++] = bad;
+    }
+    const Numbers spoiled = trial.read(rig.start(*experts, 0, batch));
+    trial.require(std::isnan(spoiled[0]), "NaN was hidden");
+    trial.compare(std::span(spoiled).subspan(5 * settings.hidden),
+                  std::span(clean).subspan(5 * settings.hidden), {}, "the other rows");
+  }
+}
+
+void check_expert_refusals(Trial& trial) {
+  const auto refused = [&](const ExpertsOptions& options, const std::string& words) {
+    try {
+      trial.backend().make_experts(options);
+      trial.require(false, words + " was accepted");
+    } catch (const Error& error) {
+      trial.require(std::string(error.what()).find(words) != std::string::npos, error.what());
+    }
+  };
+  refused({{5000, 2, 64, 64, DType::kBF16}, 1, 1, {}}, "expert count of 5000");
+  refused({{64, 33, 64, 64, DType::kBF16}, 1, 1, {}}, "per-token count of 33");
+  refused({{4, 5, 64, 64, DType::kBF16}, 1, 1, {}}, "per-token count of 5");
+  refused({{4, 2, 100, 64, DType::kBF16}, 1, 1, {}}, "hidden size of 100");
+  refused({{4, 2, 64, 48, {}}, 1, 1, {}}, "inner size of 48");
+  refused({{4, 2, 64, 64, {}}, 1, 1 << 30, {}}, "tokens in a step");
+  refused({{4, 2, 64, 64, {}}, 1, 1, 1}, "at least 2");
+}
+
+// Each of gpt-oss's takes 13,236,480 bytes in its checkpoint.
+void check_packed_size(Trial& trial) {
+  const std::size_t bytes = trial.backend().experts_memory({32, 4, 2880, 2880, {}}, 1).expert_bytes;
+  trial.require(bytes >= 13'236'480 && bytes < 13'260'000, std::to_string(bytes) + " bytes");
+}
+
+}  // namespace
+
+void add_expert_checks(std::vector<Check>& checks, bool large) {
+  int most_compared = 1000;
+  const auto add = [&](const std::string& name, const ExpertCase& c, const std::vector<int>& rows) {
+    checks.push_back(
+        {"experts, " + name, [=](Trial& trial) { check_experts(trial, c, rows, most_compared); }});
+  };
+  const auto add_offload = [&](const std::string& name, const ExpertCase& c, int layers,
+                               const std::vector<int>& rows, const std::vector<int>& sizes) {
+    checks.push_back({"experts give the same bits offloaded, " + name,
+                      [=](Trial& trial) { check_offload(trial, c, layers, rows, sizes); }});
+  };
+  constexpr Activation kSilu = Activation::kSilu;
+  constexpr Activation kGelu = Activation::kGeluTanh;
+  // Experts, experts a token, hidden, inner, storage, like gpt-oss, activation, normalize, scaled.
+  add("MXFP4", {4, 2, 96, 32, kMxfp4, true}, {1, 8, 9, 32, 33, 171});
+  add("MXFP4, wider than a block and its stages", {2, 1, 352, 160, kMxfp4, true}, {3, 40});
+  add("MXFP4 in long rows", {2, 1, 1120, 32, kMxfp4}, {2});
+  add("MXFP4 with scales above 1", {3, 2, 64, 32, kMxfp4, true, kSilu, true, false, -9}, {2, 9});
+  add("transposed", {3, 3, 40, 40, kTransposed, true}, {5, 130});
+  add("in fp32 halves of ragged size", {8, 2, 72, 21, kSplitF32, false, kSilu, false}, {1, 16, 50});
+  add("scaled, in long rows", {2, 1, 584, 24, kFused, false, kGelu, true, true}, {4, 35});
+  add("10 of 512", {512, 10, 8, 8}, {1, 37});
+  add("32 of 33", {33, 32, 8, 3}, {2, 9});
+  add_offload("MXFP4", {6, 2, 32, 32, kMxfp4, true}, 3, {1, 1, 14, 2, 1}, {2, 3, 7, 100});
+  add_offload("16-bit", {20, 3, 16, 8}, 2, {26, 1, 30}, {5, 17});
+  add_offload("in several groups each", {3, 2, 16, 8}, 1, {150, 150}, {2});
+  checks.push_back({"experts past 4 GiB", check_far_slots});
+  checks.push_back({"experts keep NaN to its own row", check_spoiled_rows});
+  checks.push_back({"experts refuse a shape that they have no kernel for", check_expert_refusals});
+  checks.push_back({"experts stay packed in MXFP4", check_packed_size});
+  if (!large) return;
+  most_compared = 4;
+  const std::vector<int> rows{1, 30, 256, 2049};
+  add("as in gpt-oss-20b", {32, 4, 2880, 2880, kMxfp4, true}, rows);
+  add("as in gpt-oss-120b", {128, 4, 2880, 2880, kMxfp4, true}, rows);
+  add("as in Qwen3-MoE", {128, 8, 2048, 768}, rows);
+  add("as in Qwen3.5-MoE", {512, 10, 2048, 512}, rows);
+  add("as in Mixtral", {8, 2, 4096, 14336}, {1, 1025});
+  add("as in Granite 4", {72, 10, 4096, 768}, rows);
+  add("as in Gemma 4", {128, 8, 2816, 704, kFused, false, kGelu, true, true}, rows);
+  add_offload("as in gpt-oss-20b", {32, 4, 2880, 2880, kMxfp4, true}, 2, {1, 1, 1024, 16},
+              {2, 9, 40});
+}
+
+}  // namespace oriel::checks
