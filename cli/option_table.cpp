@@ -73,6 +73,18 @@ std::span<const OptionSpec> option_table() {
        "N",
        "CPU compute threads (default: all that the process may use)",
        [](ServeOptions& o, Text text) { o.threads = parse_integer(text, 1, 1024); }},
+      {{"moe-backend"},
+       "auto|fused|offload",
+       "Experts on the GPU, or in host memory (default: auto)",
+       [](ServeOptions& o, Text text) {
+         using enum MoeBackend;
+         o.moe_backend = parse_choice<MoeBackend>(
+             text, {{"auto", kAuto}, {"fused", kFused}, {"offload", kOffload}});
+       }},
+      {{"moe-cache-size"},
+       "SIZE",
+       "GPU memory for offloaded experts (default: from free memory)",
+       [](ServeOptions& o, Text text) { o.moe_cache_size = parse_size(text); }},
       {{"max-seq-len", "max-seq-len-override", "max-model-len"},
        "N",
        "Most tokens of prompt and output together (default: the model's)",

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 #include <future>
@@ -13,12 +12,17 @@
 #include <vector>
 
 #include "attention/backend.h"
+#include "cli/cache_size.h"
 #include "cli/logging.h"
+#include "compute/cpu/resources.h"
 #include "config/error.h"
 #include "models/checkpoint.h"
 #include "models/families/families.h"
+#include "models/footprint.h"
 #include "models/generation_config.h"
 #include "models/hub/hub.h"
+#include "models/hub/progress.h"
+#include "models/memory_plan.h"
 #include "models/model_runner.h"
 #include "scheduler/engine.h"
 #include "server/server.h"
@@ -27,37 +31,27 @@
 namespace oriel {
 namespace {
 
-// The cache's default share of free memory. A host has other programs to leave room for.
-constexpr double kHostShare = 0.5;
-constexpr double kGpuShare = 0.9;
-// By default the cache holds no more sequences of full length than this, or than may run at once.
-constexpr int kUsefulSequences = 256;
-// With --check-cache the whole pool is resident and is audited every step, so it is kept small.
-constexpr std::uint64_t kCheckedPoolBytes = 32U << 20;
-constexpr std::uint64_t kMaxBlocks = 1U << 30;
-constexpr Position kShortestUsefulSequence = 16;
+// What a GPU must have free beside the cache once the weights are loaded.
+constexpr std::uint64_t kGpuScratchBytes = 256U << 20;
 
 struct Hardware {
   Backend backend;
-  double cache_share = 0;
-};
+  bool gpu = false;
 
-std::string readable_bytes(std::uint64_t bytes) {
-  const auto value = static_cast<double>(bytes);
-  if (bytes >= 1U << 30) return fmt::format("{:.1f} GiB", value / (1U << 30));
-  if (bytes >= 1U << 20) return fmt::format("{:.1f} MiB", value / (1U << 20));
-  if (bytes >= 1U << 10) return fmt::format("{:.1f} KiB", value / (1U << 10));
-  return fmt::format("{} bytes", bytes);
-}
+  [[nodiscard]] FreeMemory free_memory() const {
+    return {cpu::available_memory(),
+            gpu ? std::optional<std::uint64_t>(backend.device->free_memory()) : std::nullopt};
+  }
+};
 
 Hardware open_hardware(const ServeOptions& options, DType weight_type) {
   if (options.device != DeviceChoice::kCpu) {
-    if (auto gpu = open_cuda_backend(weight_type)) return {std::move(*gpu), kGpuShare};
+    if (auto gpu = open_cuda_backend(weight_type)) return {std::move(*gpu), true};
     if (options.device == DeviceChoice::kCuda) {
       throw Error("--device is cuda, but no NVIDIA GPU was found; check nvidia-smi, or use cpu");
     }
   }
-  return {open_cpu_backend(options.threads), kHostShare};
+  return {open_cpu_backend(options.threads), false};
 }
 
 void warn_of_unused_weights(const Checkpoint& checkpoint) {
@@ -82,77 +76,74 @@ Position requested_length(const ServeOptions& options, const ModelDescription& m
   return length;
 }
 
-// What one page's worth of tokens costs while every group keeps it.
-std::uint64_t blocks_per_page(const CacheShape& cache) {
-  std::uint64_t blocks = 0;
-  for (const Group& group : cache.groups) blocks += group.blocks_per_page;
-  return blocks;
+void require_kernels(const ModelDescription& model, const Backend& backend) {
+  const auto refuse = [&](const char* layers) {
+    throw Error(fmt::format("{} has {}, for which {} has no kernels", model.family, layers,
+                            backend.device->description()));
+  };
+  if (!model.experts_shapes().empty() && !backend.make_experts) refuse("experts");
+  if (!model.recurrent_shapes().empty() && !backend.make_recurrence) refuse("recurrent layers");
 }
 
-int count_blocks(const ServeOptions& options, const Hardware& hardware, const PoolLayout& layout,
-                 Position max_seq_len) {
-  const std::uint64_t free = hardware.backend.device->free_memory();
-  std::uint64_t bytes = 0;
-  if (options.kv_cache_size) {
-    bytes = *options.kv_cache_size;
-    if (bytes > free) {
-      spdlog::warn("--kv-cache-size is {}, but only {} of memory is free", readable_bytes(bytes),
-                   readable_bytes(free));
-    }
-  } else {
-    const std::uint64_t pages = max_seq_len / layout.cache.page_size + 2;
-    const std::uint64_t sequence = pages * blocks_per_page(layout.cache) * layout.block_bytes;
-    const std::uint64_t useful =
-        options.check_cache ? std::max(kCheckedPoolBytes, sequence)
-                            : sequence * std::max(kUsefulSequences, options.max_running_requests);
-    const auto share = static_cast<std::uint64_t>(static_cast<double>(free) * hardware.cache_share);
-    bytes = std::min(useful, share);
-  }
-  return static_cast<int>(std::min(bytes / layout.block_bytes, kMaxBlocks));
+MemoryNeeds model_needs(const ModelDescription& model, const Footprint& footprint,
+                        const Backend& backend, int max_rows) {
+  MemoryNeeds needs{.weights = footprint.weights, .activations = footprint.activations};
+  const std::vector<ExpertsShape> shapes = model.experts_shapes();
+  if (shapes.empty()) return needs;
+  const ExpertsMemory memory = backend.experts_memory(shapes.front(), max_rows);
+  needs.activations += memory.scratch_bytes;
+  needs.experts = static_cast<int>(shapes.size()) * shapes.front().experts;
+  needs.expert_bytes = memory.expert_bytes;
+  return needs;
 }
 
-// Lowers the context to what one request can reach, so that every accepted request can finish.
-void fit_context(SchedulerSettings& settings, const PoolLayout& layout,
-                 std::optional<std::uint64_t> given_size) {
-  const Position longest = layout.cache.blocks > 0 ? longest_sequence(settings) : 0;
-  if (longest >= settings.max_seq_len) return;
-  const std::string cache =
-      readable_bytes(given_size.value_or(layout.cache.blocks * layout.block_bytes));
-  const char* remedy = given_size ? "raise --kv-cache-size" : "free some memory";
-  if (longest < kShortestUsefulSequence) {
-    throw Error(fmt::format("a cache of {} holds only {} tokens, since a page of {} takes {}; {}",
-                            cache, longest, layout.cache.page_size,
-                            readable_bytes(blocks_per_page(layout.cache) * layout.block_bytes),
-                            remedy));
+MemoryPlan plan_and_warn(const MemoryNeeds& needs, const Hardware& hardware,
+                         const ServeOptions& options) {
+  const FreeMemory free = hardware.free_memory();
+  MemoryPlan plan = plan_memory(needs, free, options);
+  const std::uint64_t model = needs.weights + needs.all_experts() + needs.activations;
+  if (!hardware.gpu && model + plan.cache > free.host) {
+    spdlog::warn("--kv-cache-size is {}, but only {} of memory is free beside the model",
+                 readable_bytes(plan.cache), readable_bytes(free.host - model));
   }
-  spdlog::warn("lowering the context from {} to {} tokens, the most that a cache of {} holds; {}",
-               settings.max_seq_len, longest, cache, remedy);
-  settings.max_seq_len = longest;
+  return plan;
 }
 
 GenerationDefaults read_defaults(const std::filesystem::path& folder, const ModelConfig& config,
-                                 int vocab_size, const Tokenizer& tokenizer) {
-  return read_generation_defaults(folder, config, vocab_size, [&](const std::string& spelling) {
+                                 const ModelDescription& model, const Tokenizer& tokenizer) {
+  return read_generation_defaults(folder, config, model, [&](const std::string& spelling) {
     const std::vector<Token> tokens = tokenizer.encode(spelling, {.add_special_tokens = false});
     return tokens.size() == 1 ? std::optional(tokens.front()) : std::nullopt;
   });
 }
 
+Model load_model(const ModelDescription& description, const Backend& backend, ModelOptions options,
+                 std::uint64_t stored_bytes) {
+  hub::Progress progress("Loading weights", stored_bytes, 0);
+  options.progress = [&](std::size_t bytes) { progress.advance(static_cast<std::int64_t>(bytes)); };
+  return {description, backend, options};
+}
+
+std::string describe_memory(const MemoryNeeds& needs, const MemoryPlan& plan) {
+  std::string text = fmt::format("Memory: {} of weights, {} of activations\n",
+                                 readable_bytes(needs.weights + needs.all_experts()),
+                                 readable_bytes(needs.activations));
+  return needs.experts == 0 ? text : text + fmt::format("MoE:    {}\n", plan.experts_note);
+}
+
 // On standard output whatever the log level, since scripts wait for the address.
 void announce(const ServedModel& model, const std::string& family, const Device& device,
-              const PoolLayout& layout, const std::string& url) {
-  const CacheShape& cache = layout.cache;
+              const std::string& memory, const PoolLayout& layout, const std::string& url) {
   const std::string text = fmt::format(
       "Model:  {} ({}, up to {} tokens)\n"
       "Device: {}\n"
-      "Cache:  {} tokens ({})\n"
+      "{}"
+      "Cache:  {}\n"
       "Ready at {}\n"
       "Try:    curl {}/v1/completions -H 'Content-Type: application/json' "
       "-d '{{\"prompt\": \"Once upon a time\", \"max_tokens\": 16}}'\n",
-      one_line(model.name), family, model.max_seq_len, device.description(),
-      cache.blocks / blocks_per_page(cache) * cache.page_size,
-      readable_bytes(cache.blocks * layout.block_bytes), url,
-      url.find('[') == std::string::npos ? url : "-g " + url);
+      one_line(model.name), family, model.max_seq_len, device.description(), memory,
+      describe_cache(layout), url, url.find('[') == std::string::npos ? url : "-g " + url);
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
 }
@@ -172,32 +163,48 @@ int serve(const ServeOptions& options) {
   std::optional<ModelDescription> description = describe(config, *checkpoint);
   warn_of_unused_weights(*checkpoint);
   const std::string family = description->family;
-  PoolLayout layout = plan_pool_layout(description->attention_shapes(), options.page_size);
+  PoolLayout layout = plan_pool_layout(description->attention_shapes(),
+                                       description->recurrent_shapes(), options.page_size);
   const Position length = requested_length(options, *description);
 
   const Hardware hardware = open_hardware(options, description->weight_type());
-  SchedulerSettings settings{.cache_type = options.cache_type,
-                             .max_seq_len = length,
-                             .max_running_requests = options.max_running_requests,
-                             .max_prefill_length = options.max_prefill_length.value_or(
-                                 hardware.backend.default_prefill_length),
-                             .check_cache = options.check_cache};
-  Model model(*description, *hardware.backend.device, settings.step_limits().max_tokens, length);
+  const Backend& backend = hardware.backend;
+  require_kernels(*description, backend);
+  const Tokenizer tokenizer = loading_tokenizer.get();
+  const GenerationDefaults defaults = read_defaults(folder, config, *description, tokenizer);
+
+  SchedulerSettings settings{
+      .cache_type = options.cache_type,
+      .max_seq_len = length,
+      .max_running_requests = options.max_running_requests,
+      .max_prefill_length = options.max_prefill_length.value_or(backend.default_prefill_length),
+      .check_cache = options.check_cache};
+  const int max_rows = settings.step_limits().max_tokens;
+  const Footprint footprint =
+      footprint_of(*description, backend.device->activation_type(), max_rows);
+  MemoryNeeds needs = model_needs(*description, footprint, backend, max_rows);
+  add_cache_needs(options, settings, layout, needs);
+  const MemoryPlan plan = plan_and_warn(needs, hardware, options);
+  size_cache(plan.cache, options, layout, settings);
+
+  Model model =
+      load_model(*description, backend, {max_rows, length, plan.cached_experts}, footprint.stored);
   description.reset();
   checkpoint.reset();
-  const Tokenizer tokenizer = loading_tokenizer.get();
+  // Another process may have taken some of the GPU meanwhile.
+  if (const auto free = hardware.free_memory().gpu;
+      free && !options.kv_cache_size && *free < plan.cache + kGpuScratchBytes) {
+    size_cache(*free > kGpuScratchBytes ? *free - kGpuScratchBytes : 0, options, layout, settings);
+  }
 
-  layout.cache.blocks = count_blocks(options, hardware, layout, length);
-  settings.cache = layout.cache;
-  fit_context(settings, layout, options.kv_cache_size);
   const ServedModel served{options.served_model_name.value_or(options.model), model.vocab_size(),
-                           settings.max_seq_len,
-                           read_defaults(folder, config, model.vocab_size(), tokenizer)};
-  ModelRunner runner(model, hardware.backend, layout, settings.step_limits(),
+                           settings.max_seq_len, defaults};
+  ModelRunner runner(model, backend, layout, settings.step_limits(),
                      options.check_cache ? PoolContents::kPoison : PoolContents::kUntouched);
   Engine engine(settings, runner);
-  server.run(served, tokenizer, engine,
-             [&] { announce(served, family, *hardware.backend.device, layout, server.url()); });
+  server.run(served, tokenizer, engine, [&] {
+    announce(served, family, *backend.device, describe_memory(needs, plan), layout, server.url());
+  });
   return 0;
 }
 

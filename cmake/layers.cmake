@@ -11,7 +11,7 @@ set(may_use_models config step compute attention)
 set(may_use_scheduler config step kvcache)
 set(may_use_text config step)
 set(may_use_server config step scheduler text)
-set(may_use_cli config step compute attention models scheduler text server)
+set(may_use_cli config step compute attention kvcache models scheduler text server)
 
 set(layers config step compute attention kvcache models scheduler text server cli)
 foreach(layer IN LISTS layers)

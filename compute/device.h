@@ -110,6 +110,12 @@ class Device {
   // With n = out.cols: out = f(in[:, :n]) * in[:, n:] if `in` has 2n columns, else out = f(in).
   virtual void activate(Activation f, Tensor in, Tensor out) = 0;
 
+  // out = a * x + b * y. Each is T or fp32, and `out` may be `x` or `y`.
+  virtual void scaled_sum(float a, Tensor x, float b, Tensor y, Tensor out) = 0;
+
+  // values *= sigmoid(gates). `gates` is T or fp32, with a column for each value or one for all.
+  virtual void sigmoid_gate(Tensor gates, Tensor values) = 0;
+
   // With a = positions[i] * frequencies[j] in fp32, and n = frequencies.size:
   // out[i][j] = scale * cos(a), out[i][n + j] = scale * sin(a).
   virtual void rotary_table(DeviceSpan<const std::int32_t> positions,

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cmath>
 #include <fstream>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <system_error>
 
@@ -182,7 +183,9 @@ ModelConfig ModelConfig::parse(std::string_view text, const std::string& file_na
 
 ModelConfig ModelConfig::with_defaults(std::string_view text) const {
   ModelConfig result = *this;
-  result.defaults_ = parse(text, "built-in defaults").values_;
+  auto defaults = std::make_shared<json>(defaults_ ? *defaults_ : json::object());
+  defaults->update(json::parse(text));
+  result.defaults_ = std::move(defaults);
   return result;
 }
 
@@ -253,11 +256,12 @@ std::optional<double> ModelConfig::optional_number(std::string_view key, double 
 }
 
 std::optional<ModelConfig> ModelConfig::object(std::string_view key) const {
-  const json* value = member(values_.get(), key);
-  if (value == nullptr || value->is_null()) return std::nullopt;
+  const json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  const auto& owner = value == member(values_.get(), key) ? values_ : defaults_;
   if (!value->is_object()) reject(key, "must be an object, not " + describe(*value));
   const std::string name = printable(key);
-  return ModelConfig({values_, value}, place_ + name.substr(1, name.rfind('"') - 1) + ".");
+  return ModelConfig({owner, value}, place_ + name.substr(1, name.rfind('"') - 1) + ".");
 }
 
 std::vector<std::int64_t> ModelConfig::integers(std::string_view key) const {
@@ -268,6 +272,22 @@ std::vector<std::int64_t> ModelConfig::integers(std::string_view key) const {
       reject(key, "must hold whole numbers below 2^53, not " + describe(*value));
     }
     all.push_back(static_cast<std::int64_t>(value->get<double>()));
+  }
+  return all;
+}
+
+std::vector<double> ModelConfig::numbers(std::string_view key) const {
+  std::vector<double> all;
+  for (const json* value : elements(find(key))) {
+    // Python writes Infinity bare, and transformers as {"__float__": "Infinity"}.
+    const json* tagged = member(value, "__float__");
+    if ((tagged != nullptr ? *tagged : *value) == "Infinity") {
+      all.push_back(std::numeric_limits<double>::infinity());
+    } else if (value->is_number()) {
+      all.push_back(value->get<double>());
+    } else {
+      reject(key, "must hold numbers, not " + describe(*value));
+    }
   }
   return all;
 }

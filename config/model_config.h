@@ -19,7 +19,8 @@ class ModelConfig {
   static ModelConfig read(const std::filesystem::path& file);
   static ModelConfig parse(std::string_view json, const std::string& file_name);
 
-  // The same object, with the values of `json` standing in for the keys that it lacks.
+  // The same object, with the values of `json` standing in for the keys that it lacks, and for
+  // earlier defaults.
   [[nodiscard]] ModelConfig with_defaults(std::string_view json) const;
 
   // A key whose value is null is switched off: these are then false or empty, despite a default.
@@ -32,6 +33,7 @@ class ModelConfig {
   [[nodiscard]] std::optional<ModelConfig> object(std::string_view key) const;
   // One value counts as a list of one.
   [[nodiscard]] std::vector<std::int64_t> integers(std::string_view key) const;
+  [[nodiscard]] std::vector<double> numbers(std::string_view key) const;  // Infinity among them.
   [[nodiscard]] std::vector<std::string> texts(std::string_view key) const;
 
   // These need a value, so null means the default.

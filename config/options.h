@@ -10,6 +10,7 @@ namespace oriel {
 
 enum class DeviceChoice { kAuto, kCuda, kCpu };
 enum class CacheType { kRadix, kNaive };
+enum class MoeBackend { kAuto, kFused, kOffload };
 enum class LogLevel { kDebug, kInfo, kWarning, kError };
 
 struct ServeOptions {
@@ -22,6 +23,8 @@ struct ServeOptions {
 
   DeviceChoice device = DeviceChoice::kAuto;
   std::optional<int> threads;
+  MoeBackend moe_backend = MoeBackend::kAuto;
+  std::optional<std::uint64_t> moe_cache_size;  // Bytes of offloaded experts kept on the GPU.
 
   std::optional<int> max_seq_len;
   int max_running_requests = 256;

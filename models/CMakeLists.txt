@@ -1,10 +1,13 @@
 oriel_library(models
   SOURCES
-    adjustments.cpp checkpoint.cpp generation_config.cpp layers.cpp model.cpp model_runner.cpp
-    rope.cpp safetensors.cpp
-    families/decoder.cpp families/families.cpp
-    families/gemma2.cpp families/gemma3.cpp families/gpt2.cpp families/llama.cpp
-    families/mistral.cpp families/qwen2.cpp families/qwen3.cpp
+    adjustments.cpp block.cpp checkpoint.cpp description.cpp footprint.cpp generation_config.cpp
+    host_tensor.cpp layers.cpp memory_plan.cpp model.cpp model_runner.cpp rope.cpp safetensors.cpp
+    weight_store.cpp workspace.cpp
+    families/decoder.cpp families/families.cpp families/mixture.cpp families/recurrent.cpp
+    families/gemma2.cpp families/gemma3.cpp families/gemma4.cpp families/gpt2.cpp
+    families/gpt_oss.cpp families/granite_hybrid.cpp families/llama.cpp families/mistral.cpp
+    families/mixtral.cpp families/qwen2.cpp families/qwen3.cpp families/qwen3_5.cpp
+    families/qwen3_moe.cpp
   USES oriel_attention oriel_model_config
   PRIVATE_USES fmt::fmt)
 add_subdirectory(hub)

@@ -56,12 +56,21 @@ bool stays_inside_folder(const fs::path& name) {
          std::ranges::none_of(name.native(), [](unsigned char c) { return c < ' '; });
 }
 
-// Checkpoints also hold image encoders, and older ones hold masks and RoPE frequencies.
+// Checkpoints also hold image and sound encoders and draft layers, and older ones hold masks and
+// RoPE frequencies.
 bool is_text_weight(std::string_view name) {
-  constexpr std::array kOthers{"vision_tower.", "multi_modal_projector.", ".rotary_emb.",
-                               ".attn.bias", ".attn.masked_bias"};
+  constexpr std::array kOthers{
+      "vision_tower.", "multi_modal_projector.", "visual.", "embed_vision.",
+      "audio_tower.",  "embed_audio.",           "mtp.",    ".rotary_emb.",
+      ".attn.bias",    ".attn.masked_bias"};
   return std::ranges::none_of(kOthers,
                               [&](const char* part) { return name.find(part) != name.npos; });
+}
+
+bool is_gpt_oss(const ModelConfig& config) {
+  return config.has("model_type")
+             ? config.text("model_type") == "gpt_oss"
+             : std::ranges::count(config.texts("architectures"), "GptOssForCausalLM") > 0;
 }
 
 }  // namespace
@@ -79,9 +88,11 @@ ModelConfig read_model_config(const fs::path& folder) {
     const std::optional<ModelConfig> quantization = part.object("quantization_config");
     if (!quantization) continue;
     const std::vector<std::string> method = quantization->texts("quant_method");
+    if (method == std::vector<std::string>{"mxfp4"} && is_gpt_oss(config)) continue;
     part.reject(
         "quantization_config",
-        fmt::format("asks for {} quantisation; only bf16, f16 and f32 weights are supported",
+        fmt::format("asks for {} quantisation; only bf16, f16 and f32 weights are supported, "
+                    "and mxfp4 in gpt-oss",
                     method.empty() ? "an unnamed" : printable(method.front())));
   }
   return config;
@@ -134,17 +145,18 @@ std::string Checkpoint::find_prefix(std::initializer_list<std::string_view> pref
   return std::string(*prefixes.begin());
 }
 
-HostTensor Checkpoint::tensor(const std::string& name,
-                              const std::vector<std::int64_t>& shape) const {
+const StoredTensor& Checkpoint::use(const std::string& name, const std::vector<std::int64_t>& shape,
+                                    bool packed) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
     throw Error(fmt::format("{} lacks the tensor {}, which its config.json calls for",
                             folder_.string(), name));
   }
   const StoredTensor& stored = found->second;
-  if (!stored.type) {
-    throw Error(fmt::format("{}: the tensor {} has type {}; only BF16, F16 and F32 are supported",
-                            folder_.string(), name, printable(stored.type_name)));
+  if (packed ? stored.type_name != "U8" : !stored.type) {
+    throw Error(fmt::format("{}: the tensor {} has type {}; only {} supported", folder_.string(),
+                            name, printable(stored.type_name),
+                            packed ? "U8 is" : "BF16, F16 and F32 are"));
   }
   if (stored.shape != shape) {
     throw Error(fmt::format("{}: the tensor {} has shape [{}], but config.json calls for [{}]",
@@ -152,7 +164,27 @@ HostTensor Checkpoint::tensor(const std::string& name,
                             fmt::join(shape, ", ")));
   }
   used_.insert(name);
-  return {stored.bytes.data(), *stored.type, shape.size() == 1 ? 1 : shape[0], shape.back()};
+  return stored;
+}
+
+HostTensor Checkpoint::tensor(const std::string& name,
+                              const std::vector<std::int64_t>& shape) const {
+  const StoredTensor& stored = use(name, shape, /*packed=*/false);
+  std::int64_t rows = 1;
+  for (std::size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
+  return {stored.bytes.data(), *stored.type, rows, shape.back()};
+}
+
+std::span<const std::byte> Checkpoint::bytes(const std::string& name,
+                                             const std::vector<std::int64_t>& shape) const {
+  return use(name, shape, /*packed=*/true).bytes;
+}
+
+void Checkpoint::ignore(const std::string& prefix) const {
+  for (auto it = tensors_.lower_bound(prefix); it != tensors_.end(); ++it) {
+    if (!it->first.starts_with(prefix)) break;
+    used_.insert(it->first);
+  }
 }
 
 HostTensor Checkpoint::matrix(const std::string& name, std::int64_t rows, std::int64_t cols) const {

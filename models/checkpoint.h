@@ -17,7 +17,7 @@
 
 namespace oriel {
 
-// Reads config.json, and refuses a quantised checkpoint. Throws Error.
+// Reads config.json, and refuses any quantisation but gpt-oss's. Throws Error.
 ModelConfig read_model_config(const std::filesystem::path& folder);
 
 class Checkpoint {
@@ -31,18 +31,26 @@ class Checkpoint {
   [[nodiscard]] std::string find_prefix(std::initializer_list<std::string_view> prefixes,
                                         std::string_view next) const;
 
-  // Both throw Error for a tensor that is missing, misshapen or of a type that we cannot use.
+  // Each throws Error for a tensor that is missing, misshapen or of a type that we cannot use. A
+  // tensor's last dimension gives the columns, and the others together the rows.
+  [[nodiscard]] HostTensor tensor(const std::string& name,
+                                  const std::vector<std::int64_t>& shape) const;
   [[nodiscard]] HostTensor matrix(const std::string& name, std::int64_t rows,
                                   std::int64_t cols) const;
   [[nodiscard]] HostTensor vector(const std::string& name, std::int64_t size) const;
+  [[nodiscard]] std::span<const std::byte> bytes(const std::string& name,
+                                                 const std::vector<std::int64_t>& shape) const;
+
+  // Keeps the tensors whose names begin with `prefix` out of unused_weights().
+  void ignore(const std::string& prefix) const;
 
   // The weights that nobody has asked for, a sign that config.json is not this checkpoint's own.
   [[nodiscard]] std::vector<std::string> unused_weights() const;
 
  private:
   void open_shards(const std::filesystem::path& index);
-  [[nodiscard]] HostTensor tensor(const std::string& name,
-                                  const std::vector<std::int64_t>& shape) const;
+  [[nodiscard]] const StoredTensor& use(const std::string& name,
+                                        const std::vector<std::int64_t>& shape, bool packed) const;
 
   std::filesystem::path folder_;
   std::vector<SafetensorsFile> files_;

@@ -33,7 +33,8 @@ std::optional<std::string> tokenizer_eos(const ModelConfig& tokenizer) {
 }  // namespace
 
 GenerationDefaults read_generation_defaults(const std::filesystem::path& folder,
-                                            const ModelConfig& config, int vocab_size,
+                                            const ModelConfig& config,
+                                            const ModelDescription& model,
                                             const FindToken& find_token) {
   const ModelConfig generation = read_if_present(folder / "generation_config.json");
   GenerationDefaults defaults{
@@ -46,13 +47,17 @@ GenerationDefaults read_generation_defaults(const std::filesystem::path& folder,
 
   // A chat fine-tune often names its end-of-turn token in the tokenizer's config alone.
   std::vector<std::int64_t> ids = listed_stop_tokens(generation, config);
+  std::vector<std::string> spellings = model.stop_spellings;
   if (const auto spelling = tokenizer_eos(read_if_present(folder / "tokenizer_config.json"))) {
-    if (const std::optional<Token> token = find_token(*spelling)) ids.push_back(raw(*token));
+    spellings.push_back(*spelling);
+  }
+  for (const std::string& spelling : spellings) {
+    if (const std::optional<Token> token = find_token(spelling)) ids.push_back(raw(*token));
   }
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   for (const std::int64_t id : ids) {
-    if (id >= 0 && id < vocab_size)
+    if (id >= 0 && id < model.vocab_size())
       defaults.stop_token_ids.push_back(static_cast<std::int32_t>(id));
   }
   return defaults;

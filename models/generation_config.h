@@ -8,6 +8,7 @@
 
 #include "config/generation_defaults.h"
 #include "config/model_config.h"
+#include "models/description.h"
 #include "step/types.h"
 
 namespace oriel {
@@ -16,9 +17,10 @@ namespace oriel {
 using FindToken = std::function<std::optional<Token>(const std::string& spelling)>;
 
 // The stop tokens are those of generation_config.json, or else of config.json, together with the
-// eos_token of tokenizer_config.json. Throws Error.
+// eos_token of tokenizer_config.json and the family's own. Throws Error.
 GenerationDefaults read_generation_defaults(const std::filesystem::path& folder,
-                                            const ModelConfig& config, int vocab_size,
+                                            const ModelConfig& config,
+                                            const ModelDescription& model,
                                             const FindToken& find_token);
 
 }  // namespace oriel

@@ -1,105 +1,167 @@
 #include "models/layers.h"
 
-#include <bit>
 #include <cmath>
-#include <cstdint>
-#include <cstring>
-#include <limits>
+#include <numbers>
+#include <vector>
 
-#include "config/error.h"
-#include "models/safetensors.h"
+#include "models/host_tensor.h"
 
 namespace oriel {
 namespace {
 
-float from_f16(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 0x1f;
-  const int fraction = bits & 0x3ff;
-  float magnitude = exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
-                                  : std::ldexp(static_cast<float>(fraction | 0x400), exponent - 25);
-  if (exponent == 0x1f) {
-    magnitude = fraction == 0 ? std::numeric_limits<float>::infinity()
-                              : std::numeric_limits<float>::quiet_NaN();
+std::vector<float> transposed_floats(const HostTensor& tensor) {
+  const std::vector<float> stored = floats_of(tensor);
+  std::vector<float> values(stored.size());
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    values[i % tensor.cols * tensor.rows + i / tensor.cols] = stored[i];
   }
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+  return values;
 }
 
-void append_floats(const HostTensor& tensor, std::vector<float>& out) {
-  const std::size_t element_bytes = size_of(tensor.type);
-  const std::size_t count = tensor.rows * tensor.cols;
-  for (std::size_t i = 0; i < count; ++i) {
-    std::uint32_t bits = 0;
-    std::memcpy(&bits, tensor.data + i * element_bytes, element_bytes);
-    if (tensor.type == DType::kBF16) bits <<= 16;
-    out.push_back(tensor.type == DType::kF16 ? from_f16(static_cast<std::uint16_t>(bits))
-                                             : std::bit_cast<float>(bits));
-  }
-  drop_mapped_pages({tensor.data, count * element_bytes});
+std::vector<float> decay_rates(const HostTensor& log_rate) {
+  std::vector<float> rates = floats_of(log_rate);
+  for (float& rate : rates) rate = -std::exp(rate);
+  return rates;
+}
+
+// Runs `matrix` over `in`, into `scratch`.
+Tensor product(Device& device, Tensor in, const Matrix& matrix, const Scratch& scratch) {
+  const Tensor out = scratch.view(in.rows, matrix.outputs());
+  device.matmul(in, matrix, out);
+  return out;
 }
 
 }  // namespace
 
-const Matrix& WeightStore::load(const LinearWeights& weights) {
-  std::vector<float> bias;
-  for (const HostTensor& part : weights.biases) append_floats(part, bias);
-  return *matrices_.emplace_back(
-      device_.load_matrix({weights.parts, weights.transposed, bias, drop_mapped_pages}));
+void norm_in_place(Device& device, const Norm& norm, Tensor values) {
+  if (!norm.weight.empty()) device.norm(values, norm, values);
 }
 
-Norm WeightStore::load(const NormWeights& weights) {
-  std::vector<float> weight;
-  std::vector<float> bias;
-  append_floats(weights.weight, weight);
-  append_floats(weights.bias, bias);
-  for (float& value : weight) value += weights.weight_offset;
-  return {weights.kind, weights.epsilon, load(weight), load(bias)};
-}
-
-DeviceSpan<const float> WeightStore::load(std::span<const float> values) {
-  if (values.empty()) return {};
-  const Buffer& buffer = vectors_.emplace_back(device_.allocate(values.size_bytes()));
-  device_.upload(std::as_bytes(values), buffer.data());
-  return buffer.as<const float>().subspan(0, values.size());
-}
-
-Scratch::Scratch(Device& device, DType type, int max_rows, int max_cols)
-    : buffer_(device.allocate(size_of(type) * max_rows * max_cols)), type_(type) {}
-
-Tensor Scratch::view(int rows, int cols) const {
-  expect(size_of(type_) * rows * cols <= buffer_.bytes(), "an activation fits its scratch memory");
-  return {buffer_.data(), type_, rows, cols, cols};
+Tensor columns(Tensor tensor, int first, int count) {
+  tensor.data = static_cast<std::byte*>(tensor.data) + first * size_of(tensor.type);
+  tensor.cols = count;
+  return tensor;
 }
 
 SelfAttention::SelfAttention(const AttentionDescription& description, int index, WeightStore& store)
     : qkv_(store.load(description.qkv)),
       output_(store.load(description.output)),
-      layer_{index, description.scale, description.soft_cap, store.load(description.query_norm),
-             store.load(description.key_norm)} {}
+      layer_{.index = index,
+             .scale = description.scale,
+             .soft_cap = description.soft_cap,
+             .query_norm = store.load(description.query_norm),
+             .key_norm = store.load(description.key_norm),
+             .value_norm = store.load(description.value_norm),
+             .sinks = store.load(description.sinks),
+             .shares_kv = description.kv_source.has_value()},
+      gated_(description.gated) {}
 
-Tensor SelfAttention::attend(Device& device, PagedAttention& cache, Tensor in, Tensor rotary,
-                             const Workspace& workspace) const {
-  const Tensor qkv = workspace.wide.view(in.rows, wide_cols());
-  const Tensor attended = workspace.narrow.view(in.rows, narrow_cols());
-  device.matmul(in, qkv_, qkv);
-  cache.attend(layer_, qkv, rotary, attended);
+Tensor SelfAttention::mix(const Pass& pass, Tensor in, Tensor rotary) const {
+  const Tensor all = product(pass.device, in, qkv_, pass.workspace.wide);
+  const Tensor attended = pass.workspace.narrow.view(in.rows, output_.inputs());
+  const int qkv_cols = all.cols - (gated_ ? attended.cols : 0);
+  pass.attention->attend(layer_, columns(all, 0, qkv_cols), rotary, attended);
+  if (gated_) pass.device.sigmoid_gate(columns(all, qkv_cols, attended.cols), attended);
   return attended;
 }
 
-void SelfAttention::project(Device& device, Tensor attended, Tensor out) const {
-  device.matmul(attended, output_, out);
+RecurrentMixer::RecurrentMixer(const RecurrentDescription& description, int index,
+                               WeightStore& store)
+    : input_(store.load(description.input)),
+      output_(store.load(description.output)),
+      layer_{.index = index,
+             .conv_weight = store.load(transposed_floats(description.conv_weight)),
+             .conv_bias = store.load(description.conv_bias),
+             .step_bias = store.load(description.step_bias),
+             .rate = store.load(decay_rates(description.log_rate)),
+             .skip = store.load(description.skip),
+             .min_step = description.min_step,
+             .max_step = description.max_step,
+             .norm = store.load(description.norm)} {}
+
+Tensor RecurrentMixer::mix(const Pass& pass, Tensor in) const {
+  const Tensor out = pass.workspace.narrow.view(in.rows, output_.inputs());
+  pass.recurrence->advance(layer_, product(pass.device, in, input_, pass.workspace.wide), out);
+  return out;
 }
 
 Mlp::Mlp(const MlpDescription& description, WeightStore& store)
     : up_(store.load(description.up)),
       down_(store.load(description.down)),
+      activation_(description.activation),
+      output_gate_(description.output_gate ? &store.load(*description.output_gate) : nullptr),
+      output_norm_(store.load(description.output_norm)) {}
+
+void Mlp::apply(const Pass& pass, Tensor hidden) const {
+  Device& device = pass.device;
+  const bool gated = output_gate_ != nullptr;
+  const Tensor gate =
+      gated ? product(device, hidden, *output_gate_, pass.workspace.scalars) : Tensor{};
+  const Tensor activated = pass.workspace.narrow.view(hidden.rows, down_.inputs());
+  device.activate(activation_, product(device, hidden, up_, pass.workspace.wide), activated);
+  device.matmul(activated, down_, hidden);
+  if (gated) device.sigmoid_gate(gate, hidden);
+  norm_in_place(device, output_norm_, hidden);
+}
+
+RoutedExperts::RoutedExperts(const ExpertsDescription& description, WeightStore& store)
+    : router_(store.load(description.router)),
+      experts_(store.experts()),
+      layer_(store.load(description.source)),
+      router_norm_(store.load(description.router_norm)),
+      input_norm_(store.load(description.input_norm)),
+      output_norm_(store.load(description.output_norm)) {}
+
+void RoutedExperts::apply(const Pass& pass, Tensor residual, Tensor in, Tensor out) const {
+  const auto normed_by = [&](const Norm& norm) {
+    if (norm.weight.empty()) return in;
+    pass.device.norm(residual, norm, out);
+    return out;
+  };
+  const Tensor logits =
+      product(pass.device, normed_by(router_norm_), router_, pass.workspace.scalars);
+  experts_.apply(layer_, normed_by(input_norm_), logits, out);
+  norm_in_place(pass.device, output_norm_, out);
+}
+
+BlockInput::BlockInput(const BlockInputDescription& description, WeightStore& store)
+    : gate_(store.load(description.gate)),
+      projection_(store.load(description.projection)),
+      norm_(store.load(description.norm)),
       activation_(description.activation) {}
 
-void Mlp::apply(Device& device, Tensor in, const Workspace& workspace, Tensor out) const {
-  const Tensor product = workspace.wide.view(in.rows, wide_cols());
-  const Tensor activated = workspace.narrow.view(in.rows, narrow_cols());
-  device.matmul(in, up_, product);
-  device.activate(activation_, product, activated);
-  device.matmul(activated, down_, out);
+void BlockInput::apply(const Pass& pass, Tensor input, Tensor hidden) const {
+  // Laid beside the gate, the input is multiplied as a gated MLP's up projection is.
+  const Tensor pair = pass.workspace.wide.view(hidden.rows, 2 * input.cols);
+  const Tensor activated = pass.workspace.narrow.view(hidden.rows, input.cols);
+  pass.device.matmul(hidden, gate_, columns(pair, 0, input.cols));
+  pass.device.norm(input, Norm{}, columns(pair, input.cols, input.cols));
+  pass.device.activate(activation_, pair, activated);
+  pass.device.matmul(activated, projection_, hidden);
+  norm_in_place(pass.device, norm_, hidden);
+}
+
+BlockInputs::BlockInputs(const BlockInputsDescription& description, WeightStore& store)
+    : table_(store.load(LinearWeights{.parts = {description.table}})),
+      projection_(store.load(description.projection)),
+      norm_(store.load(description.norm)) {}
+
+Tensor BlockInputs::make(const Pass& pass, DeviceSpan<const std::int32_t> tokens,
+                         Tensor embedding) const {
+  constexpr float kRootHalf = std::numbers::sqrt2_v<float> / 2;
+  const auto root = [](int size) { return std::sqrt(static_cast<float>(size)); };
+  const int size = static_cast<int>(norm_.weight.size);
+  const Workspace& workspace = pass.workspace;
+
+  const Tensor scaled = workspace.hidden.view(embedding.rows, embedding.cols);
+  pass.device.scaled_sum(1 / root(embedding.cols), embedding, 0, embedding, scaled);
+  const Tensor inputs = product(pass.device, scaled, projection_, workspace.block_inputs);
+  norm_in_place(pass.device, norm_,
+                workspace.block_inputs.view(inputs.rows * (inputs.cols / size), size));
+  const Tensor embedded = workspace.block_embedding.view(inputs.rows, inputs.cols);
+  pass.device.embed(table_, tokens, root(size), /*accumulate=*/false, embedded);
+  pass.device.scaled_sum(kRootHalf, inputs, kRootHalf, embedded, inputs);
+  return inputs;
 }
 
 }  // namespace oriel

@@ -1,82 +1,115 @@
-// The layers that every family is made of, with their weights on a device.
+// The layers that every family is made of, with their weights on a device. description.h says what
+// each computes.
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "attention/paged_attention.h"
-#include "compute/device.h"
+#include "attention/recurrence.h"
 #include "models/description.h"
+#include "models/weight_store.h"
+#include "models/workspace.h"
 
 namespace oriel {
 
-// Moves weights from a checkpoint to a device, and keeps them there for as long as it lives. The
-// checkpoint's pages are dropped as they are read, so no weight is resident twice.
-class WeightStore {
- public:
-  explicit WeightStore(Device& device) : device_(device) {}
-
-  const Matrix& load(const LinearWeights& weights);
-  Norm load(const NormWeights& weights);
-  DeviceSpan<const float> load(std::span<const float> values);
-
- private:
-  Device& device_;
-  std::vector<std::unique_ptr<Matrix>> matrices_;
-  std::vector<Buffer> vectors_;
-};
-
-// Device memory for an activation whose rows and columns vary from one use to the next.
-class Scratch {
- public:
-  Scratch() = default;
-  Scratch(Device& device, DType type, int max_rows, int max_cols);
-
-  [[nodiscard]] Tensor view(int rows, int cols) const;
-
- private:
-  Buffer buffer_;
-  DType type_ = DType::kF32;
-};
-
-// What a layer may use between its input and its output.
-struct Workspace {
-  Scratch wide;    // Q, K and V, or the MLP's first product.
-  Scratch narrow;  // Attention's result, or the MLP's activations.
+// What a layer runs with.
+struct Pass {
+  Device& device;
+  const Workspace& workspace;
+  PagedAttention* attention;  // Each is null for a model with no such layer.
+  Recurrence* recurrence;
 };
 
 class SelfAttention {
  public:
+  // `index` is that of the layer's keys and values in the cache.
   SelfAttention(const AttentionDescription& description, int index, WeightStore& store);
 
   // Writes the rows' keys and values, and returns their attention in `workspace.narrow`.
-  Tensor attend(Device& device, PagedAttention& cache, Tensor in, Tensor rotary,
-                const Workspace& workspace) const;
-  void project(Device& device, Tensor attended, Tensor out) const;
-
-  [[nodiscard]] int wide_cols() const { return qkv_.outputs(); }
-  [[nodiscard]] int narrow_cols() const { return output_.inputs(); }
+  [[nodiscard]] Tensor mix(const Pass& pass, Tensor in, Tensor rotary) const;
+  [[nodiscard]] const Matrix& output() const { return output_; }
 
  private:
   const Matrix& qkv_;
   const Matrix& output_;
   AttentionLayer layer_;
+  bool gated_;
+};
+
+class RecurrentMixer {
+ public:
+  RecurrentMixer(const RecurrentDescription& description, int index, WeightStore& store);
+
+  // Advances the rows' states, and returns what they give in `workspace.narrow`.
+  [[nodiscard]] Tensor mix(const Pass& pass, Tensor in) const;
+  [[nodiscard]] const Matrix& output() const { return output_; }
+
+ private:
+  const Matrix& input_;
+  const Matrix& output_;
+  RecurrentLayer layer_;
 };
 
 class Mlp {
  public:
   Mlp(const MlpDescription& description, WeightStore& store);
 
-  // `out` may be `in`.
-  void apply(Device& device, Tensor in, const Workspace& workspace, Tensor out) const;
-
-  [[nodiscard]] int wide_cols() const { return up_.outputs(); }
-  [[nodiscard]] int narrow_cols() const { return down_.inputs(); }
+  // In place.
+  void apply(const Pass& pass, Tensor hidden) const;
 
  private:
   const Matrix& up_;
   const Matrix& down_;
   Activation activation_;
+  const Matrix* output_gate_;
+  Norm output_norm_;
 };
+
+class RoutedExperts {
+ public:
+  RoutedExperts(const ExpertsDescription& description, WeightStore& store);
+
+  // `in` is the residual as the block normed it. `out` may be `in`.
+  void apply(const Pass& pass, Tensor residual, Tensor in, Tensor out) const;
+
+ private:
+  const Matrix& router_;
+  Experts& experts_;
+  int layer_;
+  Norm router_norm_;
+  Norm input_norm_;
+  Norm output_norm_;
+};
+
+class BlockInput {
+ public:
+  BlockInput(const BlockInputDescription& description, WeightStore& store);
+
+  // In place. `input` is this block's columns of what BlockInputs made.
+  void apply(const Pass& pass, Tensor input, Tensor hidden) const;
+
+ private:
+  const Matrix& gate_;
+  const Matrix& projection_;
+  Norm norm_;
+  Activation activation_;
+};
+
+class BlockInputs {
+ public:
+  BlockInputs(const BlockInputsDescription& description, WeightStore& store);
+
+  // Returns them in `workspace.block_inputs`, and overwrites `workspace.hidden`.
+  [[nodiscard]] Tensor make(const Pass& pass, DeviceSpan<const std::int32_t> tokens,
+                            Tensor embedding) const;
+
+ private:
+  const Matrix& table_;
+  const Matrix& projection_;
+  Norm norm_;
+};
+
+// Does nothing if there is no norm.
+void norm_in_place(Device& device, const Norm& norm, Tensor values);
+
+Tensor columns(Tensor tensor, int first, int count);
 
 }  // namespace oriel

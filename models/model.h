@@ -3,11 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-#include "attention/paged_attention.h"
+#include "attention/backend.h"
+#include "models/block.h"
 #include "models/description.h"
-#include "models/layers.h"
 
 namespace oriel {
 
@@ -18,32 +19,30 @@ struct Batch {
   DeviceSpan<const std::int32_t> outputs;  // The rows whose logits are wanted, ascending.
 };
 
+struct ModelOptions {
+  int max_rows = 0;
+  Position max_seq_len = 0;
+  std::optional<int> cached_experts;  // As in ExpertsOptions.
+  LoadProgress progress = [](std::size_t) {};
+};
+
 class Model {
  public:
-  // Copies the weights, so the description and its checkpoint may go afterwards. The device may
+  // Copies the weights, so the description and its checkpoint may go afterwards. The back end may
   // not.
-  Model(const ModelDescription& description, Device& device, int max_rows, Position max_seq_len);
+  Model(const ModelDescription& description, const Backend& backend, const ModelOptions& options);
 
-  void forward(const Batch& batch, PagedAttention& cache);
+  // Either of the two is null if the model has no layer of its kind.
+  void forward(const Batch& batch, PagedAttention* attention, Recurrence* recurrence);
 
   // The logits of `count` of the last batch's outputs, at most max_logit_rows(). Each call
   // overwrites the one before.
   Tensor logits(int first, int count);
 
-  [[nodiscard]] int max_logit_rows() const { return max_logit_rows_; }
+  [[nodiscard]] int max_logit_rows() const { return shape_.logit_rows; }
   [[nodiscard]] int vocab_size() const { return embedding_.outputs(); }
 
  private:
-  struct Block {
-    Norm before_attention;
-    SelfAttention attention;
-    Norm after_attention;
-    Norm before_mlp;
-    Mlp mlp;
-    Norm after_mlp;
-    int rotary;  // Into rotaries_.
-  };
-
   // Layers with the same RoPE share one table, made once a step.
   struct Rotary {
     Rope rope;
@@ -53,13 +52,14 @@ class Model {
     [[nodiscard]] Tensor view(int rows) const { return table.view(rows, rope.dimensions); }
   };
 
-  int rotary_for(const Rope& rope, int max_rows, Position max_seq_len);
-  void allocate_activations(int max_rows);
+  void load_blocks(const ModelDescription& description, Position max_seq_len);
+  int rotary_for(const Rope& rope, Position max_seq_len);
   Tensor embed(const Batch& batch);
   Tensor gather(Tensor in, DeviceSpan<const std::int32_t> rows, const Scratch& to);
-  void finish_block(const Block& block, Tensor attended, Tensor residual, const Norm& next);
 
   Device& device_;
+  WorkspaceShape shape_;
+  Workspace workspace_;
   WeightStore weights_;
   const Matrix& embedding_;
   const Matrix& head_;
@@ -67,15 +67,11 @@ class Model {
   float embedding_scale_;
   float logit_soft_cap_;
   Norm final_norm_;
+  std::optional<BlockInputs> block_inputs_;
   std::vector<Block> blocks_;
+  int last_writer_ = 0;  // The last block that writes to the cache.
   std::vector<Rotary> rotaries_;
-
-  int max_logit_rows_ = 0;
-  Scratch residual_;
-  Scratch output_residual_;
-  Scratch hidden_;
-  Workspace workspace_;
-  Scratch logits_;
+  std::vector<int> rotary_of_block_;
 };
 
 }  // namespace oriel

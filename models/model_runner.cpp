@@ -20,7 +20,10 @@ ModelRunner::ModelRunner(Model& model, const Backend& backend, PoolLayout layout
       layout_(std::move(layout)),
       limits_(limits),
       pool_(device_.allocate(layout_.pool_bytes())),
-      attention_(backend.make_attention(layout_, pool_.data(), limits_)),
+      attention_(layout_.layers.empty() ? nullptr
+                                        : backend.make_attention(layout_, pool_.data(), limits_)),
+      recurrence_(layout_.states.empty() ? nullptr
+                                         : backend.make_recurrence(layout_, pool_.data(), limits_)),
       host_batch_(std::size_t{3} * limits.max_tokens),
       device_batch_(device_.allocate(std::span(host_batch_).size_bytes())),
       adjustments_(model.vocab_size(), model.max_logit_rows()) {
@@ -35,8 +38,9 @@ void ModelRunner::run(const StepPlan& plan, StepResult& result) {
     device_.fill(pool_.data() + raw(block) * layout_.block_bytes, layout_.block_bytes, kPoison);
   }
   const Batch batch = upload_batch(plan);
-  attention_->begin_step(plan);
-  if (!batch.tokens.empty()) model_.forward(batch, *attention_);
+  if (attention_) attention_->begin_step(plan);
+  if (recurrence_) recurrence_->begin_step(plan);
+  if (!batch.tokens.empty()) model_.forward(batch, attention_.get(), recurrence_.get());
 
   const int wanted = static_cast<int>(outputs_.size());
   result.tokens.resize(wanted);

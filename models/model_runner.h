@@ -40,7 +40,8 @@ class ModelRunner final : public Runner {
   PoolLayout layout_;
   StepLimits limits_;
   Buffer pool_;
-  std::unique_ptr<PagedAttention> attention_;
+  std::unique_ptr<PagedAttention> attention_;  // Each is null if no layer needs it.
+  std::unique_ptr<Recurrence> recurrence_;
 
   std::vector<std::int32_t> host_batch_;
   Buffer device_batch_;

@@ -75,10 +75,13 @@ void read_scaling(const ModelConfig& config, const ModelConfig& settings, Rope& 
   } else if (type == "yarn") {
     rope.scaling = RopeScaling::kYarn;
     read_yarn(settings, length, rope);
+  } else if (type == "proportional") {
+    rope.scaling = RopeScaling::kProportional;
+    rope.factor = setting_or(settings, "factor", 1);
   } else {
     settings.reject(type_key, printable(type) +
                                   " is not supported; the RoPE types that are: "
-                                  "default, linear, dynamic, llama3, yarn");
+                                  "default, linear, dynamic, llama3, yarn, proportional");
   }
 }
 
@@ -90,6 +93,7 @@ double ramp(double x, double from, double to) {
 double scaled_share(const Rope& rope, int pair, double frequency) {
   switch (rope.scaling) {
     case RopeScaling::kLinear:
+    case RopeScaling::kProportional:
       return 1;
     case RopeScaling::kLlama3:
       return 1 - ramp(frequency * rope.original_length / kTurn, rope.slow_turns, rope.fast_turns);
@@ -110,7 +114,7 @@ double scaled_share(const Rope& rope, int pair, double frequency) {
 
 }  // namespace
 
-Rope read_rope(const ModelConfig& config, const RopeKeys& keys, int head_size) {
+Rope read_rope(const ModelConfig& config, const RopeKeys& keys, int head_size, bool partial) {
   Rope rope{.dimensions = head_size, .theta = config.number(keys.theta, kMinTheta, kMaxTheta)};
   // A model card may say to add rope_scaling to a config that has rope_parameters. The added
   // scaling then wins, and the base stays.
@@ -120,12 +124,21 @@ Rope read_rope(const ModelConfig& config, const RopeKeys& keys, int head_size) {
     if (!part) continue;
     rope.theta = part->optional_number("rope_theta", kMinTheta, kMaxTheta).value_or(rope.theta);
   }
-  for (const std::optional<ModelConfig>& part : {std::optional(config), current, old}) {
-    if (part && part->optional_number("partial_rotary_factor", 0, 1).value_or(1) != 1) {
-      part->reject("partial_rotary_factor", "must be 1 for this family");
-    }
-  }
   if (old || current) read_scaling(config, old ? *old : *current, rope);
+
+  constexpr const char* kShare = "partial_rotary_factor";
+  for (const std::optional<ModelConfig>& part : {old, current, std::optional(config)}) {
+    if (!part || !part->has(kShare)) continue;
+    const int rotated = static_cast<int>(head_size * part->number(kShare, 0, 1));
+    if (rope.scaling == RopeScaling::kProportional) {
+      rope.still_pairs = head_size / 2 - rotated / 2;
+    } else if (rotated != head_size) {
+      if (!partial) part->reject(kShare, "must be 1 for this family");
+      if (rotated % 2 != 0) part->reject(kShare, "must leave an even part of a head to rotate");
+      rope.dimensions = rotated;
+    }
+    break;
+  }
   return rope;
 }
 
@@ -136,7 +149,7 @@ std::vector<float> rope_frequencies(const Rope& rope, Position max_seq_len) {
     theta *= std::pow(stretch, rope.dimensions / (rope.dimensions - 2.0));
   }
   std::vector<float> frequencies(rope.dimensions / 2);
-  for (int pair = 0; pair < std::ssize(frequencies); ++pair) {
+  for (int pair = 0; pair < std::ssize(frequencies) - rope.still_pairs; ++pair) {
     // Rounded to fp32 where training rounded: a far position multiplies the last bit up.
     const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rope.dimensions);
     const double plain = 1 / static_cast<float>(std::pow(theta, static_cast<double>(exponent)));

@@ -9,7 +9,7 @@
 
 namespace oriel {
 
-enum class RopeScaling { kNone, kLinear, kDynamic, kLlama3, kYarn };
+enum class RopeScaling { kNone, kLinear, kDynamic, kLlama3, kYarn, kProportional };
 
 struct Rope {
   int dimensions = 0;  // Rotated in each head. With none, the model has no RoPE.
@@ -26,6 +26,8 @@ struct Rope {
   double fast_turns = 0;
   bool whole_ramp = true;  // YaRN: the blend starts and ends on whole dimensions.
 
+  int still_pairs = 0;  // Proportional: this many of the slowest pairs do not turn at all.
+
   bool operator==(const Rope&) const = default;
 };
 
@@ -36,7 +38,8 @@ struct RopeKeys {
   bool scaled = true;                // Whether settings that are not so split apply.
 };
 
-Rope read_rope(const ModelConfig& config, const RopeKeys& keys, int head_size);
+// Only with `partial` may the config have less than a whole head rotated.
+Rope read_rope(const ModelConfig& config, const RopeKeys& keys, int head_size, bool partial);
 
 // Radians per position, one for each pair of dimensions. Dynamic scaling is fixed at what a
 // sequence of `max_seq_len` tokens calls for.

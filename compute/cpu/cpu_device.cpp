@@ -122,6 +122,18 @@ class CpuDevice final : public Device {
     });
   }
 
+  void scaled_sum(float a, Tensor x, float b, Tensor y, Tensor out) override {
+    pool_->for_each_row(out.rows, out.cols, [&](int row) {
+      rows_.scaled_sum(a, row_of(x, row), b, row_of(y, row), out.cols, row_of(out, row));
+    });
+  }
+
+  void sigmoid_gate(Tensor gates, Tensor values) override {
+    pool_->for_each_row(values.rows, values.cols, [&](int row) {
+      rows_.sigmoid_gate(row_of(gates, row), gates.cols == 1, values.cols, row_of(values, row));
+    });
+  }
+
   void rotary_table(DeviceSpan<const std::int32_t> positions, DeviceSpan<const float> frequencies,
                     float scale, Tensor out) override {
     const auto pairs = static_cast<int>(frequencies.size);

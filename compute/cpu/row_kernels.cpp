@@ -106,6 +106,22 @@ void activate(Activation f, const float* in, const float* factor, int count, flo
   }
 }
 
+void scaled_sum(float a, const float* x, float b, const float* y, int count, float* out) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    const Vec second = hn::Mul(splat(b), load_up_to(y + i, left));
+    store_up_to(hn::MulAdd(splat(a), load_up_to(x + i, left), second), out + i, left);
+  }
+}
+
+void sigmoid_gate(const float* gates, bool one_gate, int count, float* values) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    const Vec gate = one_gate ? splat(*gates) : load_up_to(gates + i, left);
+    store_up_to(hn::Mul(load_up_to(values + i, left), sigmoid(gate)), values + i, left);
+  }
+}
+
 void soft_cap(float* values, int count, float cap) {
   for (int i = 0; i < count; i += kLanes) {
     store_up_to(soft_capped(load_up_to(values + i, count - i), cap), values + i, count - i);
@@ -124,7 +140,7 @@ void rotate(float* values, const float* table, int pairs) {
   }
 }
 
-constexpr RowKernels kKernels{add, normalise, activate, soft_cap, rotate};
+constexpr RowKernels kKernels{add, normalise, activate, scaled_sum, sigmoid_gate, soft_cap, rotate};
 
 }  // namespace
 }  // namespace oriel::cpu::HWY_NAMESPACE

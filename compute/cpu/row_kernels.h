@@ -17,6 +17,9 @@ struct RowKernels {
   void (*norm)(const float* in, int count, const Norm& norm, float* out);
   // out = f(in) * factor, or f(in) if `factor` is null.
   void (*activate)(Activation f, const float* in, const float* factor, int count, float* out);
+  void (*scaled_sum)(float a, const float* x, float b, const float* y, int count, float* out);
+  // values *= sigmoid(gates), or the first gate's if `one_gate`.
+  void (*sigmoid_gate)(const float* gates, bool one_gate, int count, float* values);
   void (*soft_cap)(float* values, int count, float cap);
   // Turns each pair (values[j], values[pairs + j]) by the angle whose cosine and sine are at the
   // same places in `table`.

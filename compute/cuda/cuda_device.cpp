@@ -66,6 +66,14 @@ void CudaDevice::activate(Activation f, Tensor in, Tensor out) {
   cuda::activate(stream_, f, in, out);
 }
 
+void CudaDevice::scaled_sum(float a, Tensor x, float b, Tensor y, Tensor out) {
+  cuda::scaled_sum(stream_, a, x, b, y, out);
+}
+
+void CudaDevice::sigmoid_gate(Tensor gates, Tensor values) {
+  cuda::sigmoid_gate(stream_, gates, values);
+}
+
 void CudaDevice::rotary_table(DeviceSpan<const std::int32_t> positions,
                               DeviceSpan<const float> frequencies, float scale, Tensor out) {
   expect(static_cast<std::size_t>(out.cols) == 2 * frequencies.size, "a frequency has two columns");

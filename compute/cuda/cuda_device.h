@@ -38,6 +38,8 @@ class CudaDevice final : public Device {
   void norm(Tensor in, const Norm& norm, Tensor out) override;
   void add_norm(Tensor residual, Tensor delta, const Norm& norm, Tensor out) override;
   void activate(Activation f, Tensor in, Tensor out) override;
+  void scaled_sum(float a, Tensor x, float b, Tensor y, Tensor out) override;
+  void sigmoid_gate(Tensor gates, Tensor values) override;
   void rotary_table(DeviceSpan<const std::int32_t> positions, DeviceSpan<const float> frequencies,
                     float scale, Tensor out) override;
   void gather_rows(Tensor in, DeviceSpan<const std::int32_t> rows, Tensor out) override;

@@ -120,6 +120,29 @@ __global__ void activate_kernel(Activation f, Tensor in, Tensor out) {
   store_quad(out, row, col, x);
 }
 
+__global__ void scaled_sum_kernel(float a, Tensor x, float b, Tensor y, Tensor out) {
+  const auto [row, col] = my_cell(out.cols, kQuad);
+  if (col >= out.cols) return;
+  Quad sum = load_quad(x, row, col);
+  const Quad other = load_quad(y, row, col);
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) sum.at[i] = a * sum.at[i] + b * other.at[i];
+  store_quad(out, row, col, sum);
+}
+
+__global__ void sigmoid_gate_kernel(Tensor gates, Tensor values) {
+  const auto [row, col] = my_cell(values.cols, kQuad);
+  if (col >= values.cols) return;
+  const bool one_gate = gates.cols == 1;
+  const Quad gate = load_quad(gates, row, one_gate ? 0 : col);
+  Quad x = load_quad(values, row, col);
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) {
+    x.at[i] = __fdividef(x.at[i], 1 + expf(one_gate ? -gate.at[0] : -gate.at[i]));
+  }
+  store_quad(values, row, col, x);
+}
+
 __global__ void rotary_kernel(const std::int32_t* positions, const float* frequencies, float scale,
                               Tensor out) {
   const int pairs = out.cols / 2;
@@ -172,6 +195,14 @@ void normalize(const Stream& stream, Tensor in, Tensor delta, const Norm& norm, 
 
 void activate(const Stream& stream, Activation f, Tensor in, Tensor out) {
   launch("apply an activation", activate_kernel, quad_grid(out), stream, f, in, out);
+}
+
+void scaled_sum(const Stream& stream, float a, Tensor x, float b, Tensor y, Tensor out) {
+  launch("sum two tensors", scaled_sum_kernel, quad_grid(out), stream, a, x, b, y, out);
+}
+
+void sigmoid_gate(const Stream& stream, Tensor gates, Tensor values) {
+  launch("apply gates", sigmoid_gate_kernel, quad_grid(values), stream, gates, values);
 }
 
 void fill_rotary_table(const Stream& stream, const std::int32_t* positions,

@@ -21,6 +21,10 @@ void normalize(const Stream& stream, Tensor in, Tensor delta, const Norm& norm, 
 
 void activate(const Stream& stream, Activation f, Tensor in, Tensor out);
 
+void scaled_sum(const Stream& stream, float a, Tensor x, float b, Tensor y, Tensor out);
+
+void sigmoid_gate(const Stream& stream, Tensor gates, Tensor values);
+
 void fill_rotary_table(const Stream& stream, const std::int32_t* positions,
                        const float* frequencies, float scale, Tensor out);
 

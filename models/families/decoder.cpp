@@ -8,11 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "models/families/mixture.h"
+#include "models/host_tensor.h"
+
 namespace oriel {
 namespace {
 
 constexpr int kMaxInteger = std::numeric_limits<int>::max();
-constexpr int kMaxHeadSize = 1024;
 
 AttentionShape read_attention_shape(const ModelConfig& config, int hidden) {
   const int heads = config.integer("num_attention_heads", 1, kMaxHeads);
@@ -30,138 +32,182 @@ AttentionShape read_attention_shape(const ModelConfig& config, int hidden) {
   return {heads, kv_heads, size};
 }
 
-// Each layer's window, or 0 for a full layer.
-std::vector<Position> read_windows(const ModelConfig& config, const DecoderStyle& style) {
-  const int layers = config.integer("num_hidden_layers", 1, kMaxLayers);
-  std::vector<Position> windows(layers);
-  if (!style.slides) return windows;
-  const std::vector<std::string> types = config.texts("layer_types");
-  if (!types.empty() && std::ssize(types) != layers) {
-    config.reject("layer_types",
-                  fmt::format("has {} entries, but num_hidden_layers is {}", types.size(), layers));
-  }
-  for (const std::string& type : types) {
-    if (type == "sliding_attention" || type == "full_attention" || type == "attention") continue;
-    config.reject("layer_types", "holds " + printable(type) +
-                                     "; only full_attention and sliding_attention are supported");
-  }
-  for (int layer = 0; layer < layers; ++layer) {
-    const bool slides = types.empty() ? style.slides(layer) : types[layer] == "sliding_attention";
-    if (!slides || !config.has("sliding_window")) continue;
-    windows[layer] = std::min(config.integer("sliding_window", 1, kMaxInteger), kMaxContextLength);
-  }
-  return windows;
+LayerKind named_kind(const ModelConfig& config, const DecoderStyle& style,
+                     const std::string& type) {
+  if (type == "full_attention" || type == "attention") return LayerKind::kFull;
+  if (style.slides && type == "sliding_attention") return LayerKind::kSliding;
+  if (style.recurs && (type == "linear_attention" || type == "mamba")) return LayerKind::kRecurrent;
+  config.reject("layer_types",
+                fmt::format("holds {}; only full_attention and {} are supported", printable(type),
+                            style.slides ? "sliding_attention" : "linear_attention"));
 }
 
-class BlockReader {
- public:
-  BlockReader(const ModelConfig& config, const Checkpoint& checkpoint, const DecoderStyle& style)
-      : checkpoint_(checkpoint),
-        style_(style),
-        hidden_(config.integer("hidden_size", 1, kMaxWidth)),
-        inner_(config.integer("intermediate_size", 1, kMaxWidth)),
-        shape_(read_attention_shape(config, hidden_)),
-        epsilon_(static_cast<float>(config.number("rms_norm_eps", 0, 1))),
-        activation_(read_activation(config, style.activation_key)),
-        full_rope_(read_rope(config, {"full_attention"}, shape_.head_size)),
-        sliding_rope_(read_rope(config, style.sliding_rope, shape_.head_size)) {}
-
-  [[nodiscard]] int hidden() const { return hidden_; }
-
-  [[nodiscard]] NormWeights norm(const std::string& name, int size) const {
-    return {.epsilon = epsilon_,
-            .weight = checkpoint_.vector(name + ".weight", size),
-            .weight_offset = style_.norm_weight_offset};
+std::vector<DecoderLayer> read_layers(const ModelConfig& config, const DecoderStyle& style,
+                                      const std::string& root) {
+  const int count = config.integer("num_hidden_layers", 1, kMaxLayers);
+  std::vector<std::string> types;
+  if (style.slides || style.recurs) {
+    types = config.texts(config.has("layers_block_type") ? "layers_block_type" : "layer_types");
   }
+  if (!types.empty() && std::ssize(types) != count) {
+    config.reject("layer_types",
+                  fmt::format("has {} entries, but num_hidden_layers is {}", types.size(), count));
+  }
+  std::vector<DecoderLayer> layers;
+  for (int i = 0; i < count; ++i) {
+    LayerKind kind = LayerKind::kFull;
+    if (style.slides && style.slides(i)) kind = LayerKind::kSliding;
+    if (style.recurs && style.recurs(i)) kind = LayerKind::kRecurrent;
+    if (!types.empty()) kind = named_kind(config, style, types[i]);
+    layers.push_back({i, kind, fmt::format("{}layers.{}.", root, i)});
+  }
+  return layers;
+}
 
-  [[nodiscard]] BlockDescription block(const std::string& at, Position window) const {
-    BlockDescription result{.before_attention = norm(at + "input_layernorm", hidden_),
-                            .attention = attention(at + "self_attn.", window),
-                            .before_mlp = norm(at + "post_attention_layernorm", hidden_),
-                            .mlp = mlp(at + "mlp.")};
-    if (style_.output_norms) {
-      // In such a family, post_attention_layernorm is what its name says.
-      result.after_attention = result.before_mlp;
-      result.before_mlp = norm(at + "pre_feedforward_layernorm", hidden_);
-      result.after_mlp = norm(at + "post_feedforward_layernorm", hidden_);
+// Turns [each head's query and gates, others...] into [queries, others..., gates].
+std::vector<HostTensor> with_gates_last(const std::vector<HostTensor>& parts, int heads) {
+  std::vector<HostTensor> sorted;
+  if (parts.empty()) return sorted;
+  const auto append_halves = [&](int half) {
+    for (int head = 0; head < heads; ++head) {
+      sorted.push_back(part_of(parts.front(), 2 * head + half, 2 * heads));
     }
-    return result;
-  }
-
- private:
-  struct Part {
-    const char* name;
-    int outputs;
   };
-
-  [[nodiscard]] LinearWeights linear(const std::string& at, std::initializer_list<Part> parts,
-                                     int inputs, bool bias) const {
-    LinearWeights weights;
-    for (const auto& [name, outputs] : parts) {
-      weights.parts.push_back(checkpoint_.matrix(at + name + ".weight", outputs, inputs));
-      if (bias) weights.biases.push_back(checkpoint_.vector(at + name + ".bias", outputs));
-    }
-    return weights;
-  }
-
-  [[nodiscard]] AttentionDescription attention(const std::string& at, Position window) const {
-    const int queries = shape_.heads * shape_.head_size;
-    const int keys = shape_.kv_heads * shape_.head_size;
-    return {.shape = {shape_.heads, shape_.kv_heads, shape_.head_size, window},
-            .qkv = linear(at, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, hidden_,
-                          style_.qkv_bias),
-            .output = linear(at, {{"o_proj", hidden_}}, queries, style_.output_bias),
-            .query_norm = style_.head_norms ? norm(at + "q_norm", shape_.head_size) : NormWeights{},
-            .key_norm = style_.head_norms ? norm(at + "k_norm", shape_.head_size) : NormWeights{},
-            .rope = window == 0 ? full_rope_ : sliding_rope_,
-            .scale = static_cast<float>(1 / std::sqrt(shape_.head_size))};
-  }
-
-  [[nodiscard]] MlpDescription mlp(const std::string& at) const {
-    return {linear(at, {{"gate_proj", inner_}, {"up_proj", inner_}}, hidden_, style_.mlp_bias),
-            linear(at, {{"down_proj", hidden_}}, inner_, style_.mlp_bias), activation_};
-  }
-
-  const Checkpoint& checkpoint_;
-  const DecoderStyle& style_;
-  int hidden_;
-  int inner_;
-  AttentionShape shape_;
-  float epsilon_;
-  Activation activation_;
-  Rope full_rope_;
-  Rope sliding_rope_;
-};
+  append_halves(0);
+  sorted.insert(sorted.end(), parts.begin() + 1, parts.end());
+  append_halves(1);
+  return sorted;
+}
 
 // Model cards have users add YaRN to a config and leave max_position_embeddings as it was.
 Position read_context_length(const ModelConfig& config, const ModelDescription& model) {
   double length = config.integer("max_position_embeddings", 2, kMaxInteger);
   for (const BlockDescription& block : model.blocks) {
-    const Rope& rope = block.attention.rope;
-    if (rope.scaling != RopeScaling::kYarn) continue;
-    length = std::max(length, rope.factor * rope.original_length);
+    if (!block.attention || block.attention->rope.scaling != RopeScaling::kYarn) continue;
+    length = std::max(length, block.attention->rope.factor * block.attention->rope.original_length);
   }
   return static_cast<Position>(std::min<double>(length, kMaxContextLength));
 }
 
 }  // namespace
 
+DecoderReader::DecoderReader(const ModelConfig& config, const Checkpoint& checkpoint,
+                             DecoderStyle style)
+    : config_(config),
+      checkpoint_(checkpoint),
+      style_(std::move(style)),
+      // A bare base model has no prefix, and multimodal checkpoints have come in several layouts.
+      root_(checkpoint.find_prefix(
+          {"model.", "model.language_model.", "language_model.model.", "language_model.", ""},
+          "layers.")),
+      hidden_(width("hidden_size")),
+      layers_(read_layers(config, style_, root_)) {}
+
+Activation DecoderReader::activation() const {
+  return read_activation(config_, style_.activation_key);
+}
+
+NormWeights DecoderReader::weightless_norm(int size) const {
+  return {.epsilon = static_cast<float>(config_.number("rms_norm_eps", 0, 1)), .size = size};
+}
+
+NormWeights DecoderReader::norm(const std::string& name, int size) const {
+  NormWeights norm = weightless_norm(size);
+  norm.weight = checkpoint_.vector(name + ".weight", size);
+  norm.weight_offset = style_.norm_weight_offset;
+  return norm;
+}
+
+LinearWeights DecoderReader::linear(const std::string& at, std::initializer_list<Part> parts,
+                                    int inputs, bool bias) const {
+  LinearWeights weights;
+  for (const auto& [name, outputs] : parts) {
+    weights.parts.push_back(checkpoint_.matrix(at + name + ".weight", outputs, inputs));
+    if (bias) weights.biases.push_back(checkpoint_.vector(at + name + ".bias", outputs));
+  }
+  return weights;
+}
+
+MlpDescription DecoderReader::mlp(const std::string& at, int inner) const {
+  return {linear(at, {{"gate_proj", inner}, {"up_proj", inner}}, hidden_, style_.mlp_bias),
+          linear(at, {{"down_proj", hidden_}}, inner, style_.mlp_bias), activation()};
+}
+
+AttentionShape DecoderReader::attention_shape(const DecoderLayer& layer) const {
+  AttentionShape shape = read_attention_shape(config_, hidden_);
+  if (layer.kind == LayerKind::kSliding && config_.has("sliding_window")) {
+    shape.window = std::min(config_.integer("sliding_window", 1, kMaxInteger), kMaxContextLength);
+  }
+  return shape;
+}
+
+AttentionDescription DecoderReader::attention(const DecoderLayer& layer) const {
+  return attention(layer, attention_shape(layer), KvWeights::kOwn);
+}
+
+AttentionDescription DecoderReader::attention(const DecoderLayer& layer, AttentionShape shape,
+                                              KvWeights kv) const {
+  const std::string at = layer.at + "self_attn.";
+  const int queries = shape.heads * shape.head_size;
+  const Part q{"q_proj", style_.gated_attention ? 2 * queries : queries};
+  const Part k{"k_proj", shape.kv_heads * shape.head_size};
+  const Part v{kv == KvWeights::kKeysAreValues ? k.name : "v_proj", k.outputs};
+  const bool shared = kv == KvWeights::kShared;
+  AttentionDescription result{
+      .shape = shape,
+      .qkv = shared ? linear(at, {q}, hidden_, style_.qkv_bias)
+                    : linear(at, {q, k, v}, hidden_, style_.qkv_bias),
+      .output = linear(at, {{"o_proj", hidden_}}, queries, style_.output_bias),
+      .rope =
+          read_rope(config_, shape.window == 0 ? RopeKeys{"full_attention"} : style_.sliding_rope,
+                    shape.head_size, style_.partial_rope),
+      .scale = static_cast<float>(1 / std::sqrt(shape.head_size)),
+      .gated = style_.gated_attention};
+  if (style_.head_norms) result.query_norm = norm(at + "q_norm", shape.head_size);
+  if (style_.head_norms && !shared) result.key_norm = norm(at + "k_norm", shape.head_size);
+  if (shared) {
+    // Published checkpoints carry these, though nothing reads them.
+    for (const char* name : {"k_proj.", "v_proj.", "k_norm."}) checkpoint_.ignore(at + name);
+  }
+  if (result.gated) {
+    result.qkv = {with_gates_last(result.qkv.parts, shape.heads),
+                  with_gates_last(result.qkv.biases, shape.heads)};
+  }
+  return result;
+}
+
+ModelDescription DecoderReader::describe(
+    std::string family,
+    const std::function<void(const DecoderLayer&, BlockDescription&)>& fill) const {
+  ModelDescription model{.family = std::move(family)};
+  for (const DecoderLayer& layer : layers_) {
+    BlockDescription& block = model.blocks.emplace_back();
+    block.before_mixer = norm(layer.at + "input_layernorm", hidden_);
+    block.before_mlp = norm(layer.at + "post_attention_layernorm", hidden_);
+    if (style_.output_norms) {
+      // In such a family, post_attention_layernorm is what its name says.
+      block.after_mixer = block.before_mlp;
+      block.before_mlp = norm(layer.at + "pre_feedforward_layernorm", hidden_);
+      block.after_mlp = norm(layer.at + "post_feedforward_layernorm", hidden_);
+    }
+    fill(layer, block);
+  }
+  check_expert_types(model);
+  model.final_norm = norm(root_ + "norm", hidden_);
+  model.context_length = read_context_length(config_, model);
+  describe_vocabulary(config_, checkpoint_, root_ + "embed_tokens.weight", hidden_,
+                      config_.flag("tie_word_embeddings") || style_.tied, model);
+  return model;
+}
+
 ModelDescription describe_decoder(std::string family, const ModelConfig& config,
                                   const Checkpoint& checkpoint, const DecoderStyle& style) {
-  const BlockReader reader(config, checkpoint, style);
-  // A bare base model has no prefix, and multimodal checkpoints have come in several layouts.
-  const std::string root = checkpoint.find_prefix(
-      {"model.", "model.language_model.", "language_model.model.", "language_model.", ""},
-      "layers.");
-  ModelDescription model{.family = std::move(family)};
-  for (const Position window : read_windows(config, style)) {
-    const std::string at = fmt::format("{}layers.{}.", root, model.blocks.size());
-    model.blocks.push_back(reader.block(at, window));
-  }
-  model.final_norm = reader.norm(root + "norm", reader.hidden());
-  model.context_length = read_context_length(config, model);
-  describe_vocabulary(config, checkpoint, root + "embed_tokens.weight", reader.hidden(), model);
-  return model;
+  const DecoderReader reader(config, checkpoint, style);
+  return reader.describe(
+      std::move(family), [&](const DecoderLayer& layer, BlockDescription& block) {
+        block.attention = reader.attention(layer);
+        block.mlp = reader.mlp(layer.at + "mlp.", reader.width("intermediate_size"));
+      });
 }
 
 std::function<bool(int)> upper_layers_slide(const ModelConfig& config) {
@@ -183,7 +229,7 @@ ModelDescription describe_gemma_decoder(std::string family, const ModelConfig& c
   model.embedding_scale = static_cast<float>(std::sqrt(model.hidden_size()));
   model.logit_soft_cap = read_soft_cap(config, "final_logit_softcapping");
   const double scale = 1 / std::sqrt(config.number("query_pre_attn_scalar", 1e-3, 1e9));
-  for (BlockDescription& block : model.blocks) block.attention.scale = static_cast<float>(scale);
+  for (BlockDescription& block : model.blocks) block.attention->scale = static_cast<float>(scale);
   return model;
 }
 
@@ -206,9 +252,9 @@ Activation read_activation(const ModelConfig& config, const char* key) {
 }
 
 void describe_vocabulary(const ModelConfig& config, const Checkpoint& checkpoint,
-                         const std::string& embedding_name, int hidden, ModelDescription& model) {
+                         const std::string& embedding_name, int hidden, bool tied,
+                         ModelDescription& model) {
   const int vocabulary = config.integer("vocab_size", 1, kMaxVocabulary);
-  const bool tied = config.flag("tie_word_embeddings");
   const std::string head_name =
       checkpoint.find_prefix({"", "language_model."}, "lm_head.") + "lm_head.weight";
   const bool has_head = checkpoint.has(head_name);

@@ -1,9 +1,12 @@
 // The decoder that most families share, under the tensor names and config keys that Llama set:
-// RMS norms, grouped-query attention with RoPE, and a gated MLP. A family says how it differs.
+// RMS norms, grouped-query attention with RoPE, and a gated MLP. A family says in a style how it
+// differs, or composes its own blocks from a reader's parts.
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <string>
+#include <vector>
 
 #include "config/model_config.h"
 #include "models/checkpoint.h"
@@ -14,6 +17,7 @@ namespace oriel {
 // Bounds on config values, far above any published model's.
 inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxHeads = 1024;
+inline constexpr int kMaxHeadSize = 1024;
 inline constexpr int kMaxWidth = 1 << 20;
 inline constexpr int kMaxVocabulary = 1 << 22;
 
@@ -21,24 +25,84 @@ struct DecoderStyle {
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
-  bool head_norms = false;    // Each head's query and key are normed.
-  bool output_norms = false;  // Attention and the MLP are normed after as well as before.
+  bool head_norms = false;       // Each head's query and key are normed.
+  bool output_norms = false;     // Attention and the MLP are normed after as well as before.
+  bool gated_attention = false;  // In q_proj, each head's query is followed by its gates.
+  bool partial_rope = false;     // Whether partial_rotary_factor may be less than 1.
+  bool tied = false;             // The embedding may be the head, whatever the config says.
   float norm_weight_offset = 0;
   const char* activation_key = "hidden_act";
 
-  // Which layers have the config's sliding_window, unless its layer_types says. If this is empty,
-  // no layer has a window.
+  // Which layers have the config's sliding_window, and which are recurrent, unless its layer_types
+  // says. Where one is empty, the family has no such layer.
   std::function<bool(int layer)> slides;
+  std::function<bool(int layer)> recurs;
   RopeKeys sliding_rope = {"sliding_attention"};
 };
 
+enum class LayerKind { kFull, kSliding, kRecurrent };
+
+struct DecoderLayer {
+  int index = 0;
+  LayerKind kind = LayerKind::kFull;
+  std::string at;  // How its tensors' names begin: "model.layers.3.".
+};
+
+// Where an attention layer's keys and values come from.
+enum class KvWeights { kOwn, kKeysAreValues, kShared };
+
+// Each part throws Error if the config or the checkpoint does not have what it needs.
+class DecoderReader {
+ public:
+  struct Part {
+    const char* name;
+    int outputs;
+  };
+
+  // The config and the checkpoint must outlive the reader.
+  DecoderReader(const ModelConfig& config, const Checkpoint& checkpoint, DecoderStyle style);
+
+  [[nodiscard]] const ModelConfig& config() const { return config_; }
+  [[nodiscard]] const Checkpoint& checkpoint() const { return checkpoint_; }
+  [[nodiscard]] const std::string& root() const { return root_; }
+  [[nodiscard]] int hidden() const { return hidden_; }
+  [[nodiscard]] const std::vector<DecoderLayer>& layers() const { return layers_; }
+  [[nodiscard]] Activation activation() const;
+  [[nodiscard]] int width(const char* key) const { return config_.integer(key, 1, kMaxWidth); }
+
+  [[nodiscard]] NormWeights weightless_norm(int size) const;
+  [[nodiscard]] NormWeights norm(const std::string& name, int size) const;
+  [[nodiscard]] LinearWeights linear(const std::string& at, std::initializer_list<Part> parts,
+                                     int inputs, bool bias = false) const;
+  [[nodiscard]] MlpDescription mlp(const std::string& at, int inner) const;
+
+  [[nodiscard]] AttentionShape attention_shape(const DecoderLayer& layer) const;
+  [[nodiscard]] AttentionDescription attention(const DecoderLayer& layer) const;
+  [[nodiscard]] AttentionDescription attention(const DecoderLayer& layer, AttentionShape shape,
+                                               KvWeights kv) const;
+
+  // The whole model. Each block has its norms when `fill` is called to give it its layers.
+  [[nodiscard]] ModelDescription describe(
+      std::string family,
+      const std::function<void(const DecoderLayer&, BlockDescription&)>& fill) const;
+
+ private:
+  const ModelConfig& config_;
+  const Checkpoint& checkpoint_;
+  DecoderStyle style_;
+  std::string root_;
+  int hidden_;
+  std::vector<DecoderLayer> layers_;
+};
+
+// A model whose every block is attention and an MLP.
 ModelDescription describe_decoder(std::string family, const ModelConfig& config,
                                   const Checkpoint& checkpoint, const DecoderStyle& style);
 
-// The `slides` of both Qwens: with use_sliding_window, the layers from max_window_layers on.
+// The `slides` of Qwen2 and Qwen3: with use_sliding_window, the layers from max_window_layers on.
 std::function<bool(int layer)> upper_layers_slide(const ModelConfig& config);
 
-// What every Gemma adds to describe_decoder; `style` says what one generation adds to that.
+// What Gemma 2 and 3 add to describe_decoder; `style` says what one generation adds to that.
 ModelDescription describe_gemma_decoder(std::string family, const ModelConfig& config,
                                         const Checkpoint& checkpoint, DecoderStyle style);
 
@@ -49,6 +113,7 @@ Activation read_activation(const ModelConfig& config, const char* key);
 
 // Sets the model's embedding and, unless the two are tied, its head.
 void describe_vocabulary(const ModelConfig& config, const Checkpoint& checkpoint,
-                         const std::string& embedding_name, int hidden, ModelDescription& model);
+                         const std::string& embedding_name, int hidden, bool tied,
+                         ModelDescription& model);
 
 }  // namespace oriel

@@ -19,12 +19,22 @@ constexpr std::array kFamilies{
     Family{"gemma2", "Gemma2ForCausalLM", describe_gemma2},
     Family{"gemma3", "Gemma3ForConditionalGeneration", describe_gemma3},
     Family{"gemma3_text", "Gemma3ForCausalLM", describe_gemma3},
+    Family{"gemma4", "Gemma4ForConditionalGeneration", describe_gemma4},
+    Family{"gemma4_text", "Gemma4ForCausalLM", describe_gemma4},
     Family{"gpt2", "GPT2LMHeadModel", describe_gpt2},
+    Family{"gpt_oss", "GptOssForCausalLM", describe_gpt_oss},
+    Family{"granitemoehybrid", "GraniteMoeHybridForCausalLM", describe_granite_hybrid},
     Family{"llama", "LlamaForCausalLM", describe_llama},
     Family{"ministral", "MinistralForCausalLM", describe_mistral},
     Family{"mistral", "MistralForCausalLM", describe_mistral},
+    Family{"mixtral", "MixtralForCausalLM", describe_mixtral},
     Family{"qwen2", "Qwen2ForCausalLM", describe_qwen2},
     Family{"qwen3", "Qwen3ForCausalLM", describe_qwen3},
+    Family{"qwen3_5", "Qwen3_5ForConditionalGeneration", describe_qwen3_5},
+    Family{"qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", describe_qwen3_5_moe},
+    Family{"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", describe_qwen3_5_moe},
+    Family{"qwen3_5_text", "Qwen3_5ForCausalLM", describe_qwen3_5},
+    Family{"qwen3_moe", "Qwen3MoeForCausalLM", describe_qwen3_moe},
 };
 
 std::string supported_types() {

@@ -15,10 +15,17 @@ DescribeModel& find_family(const ModelConfig& config);
 
 DescribeModel describe_gemma2;
 DescribeModel describe_gemma3;
+DescribeModel describe_gemma4;
 DescribeModel describe_gpt2;
+DescribeModel describe_gpt_oss;
+DescribeModel describe_granite_hybrid;
 DescribeModel describe_llama;
 DescribeModel describe_mistral;
+DescribeModel describe_mixtral;
 DescribeModel describe_qwen2;
 DescribeModel describe_qwen3;
+DescribeModel describe_qwen3_5;
+DescribeModel describe_qwen3_5_moe;
+DescribeModel describe_qwen3_moe;
 
 }  // namespace oriel

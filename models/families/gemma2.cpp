@@ -16,7 +16,7 @@ ModelDescription describe_gemma2(const ModelConfig& file, const Checkpoint& chec
   ModelDescription model = describe_gemma_decoder(
       "Gemma 2", config, checkpoint, {.slides = [](int layer) { return layer % 2 == 0; }});
   const float soft_cap = read_soft_cap(config, "attn_logit_softcapping");
-  for (BlockDescription& block : model.blocks) block.attention.soft_cap = soft_cap;
+  for (BlockDescription& block : model.blocks) block.attention->soft_cap = soft_cap;
   return model;
 }
 

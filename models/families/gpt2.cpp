@@ -32,7 +32,8 @@ ModelDescription describe_gpt2(const ModelConfig& file, const Checkpoint& checkp
   const auto epsilon = static_cast<float>(config.number("layer_norm_epsilon", 0, 1));
 
   const auto norm = [&](const std::string& name) {
-    return NormWeights{NormKind::kLayer, epsilon, checkpoint.vector(name + ".weight", hidden),
+    return NormWeights{NormKind::kLayer, epsilon, hidden,
+                       checkpoint.vector(name + ".weight", hidden),
                        checkpoint.vector(name + ".bias", hidden)};
   };
   const auto linear = [&](const std::string& name, int inputs, int outputs) {
@@ -46,19 +47,19 @@ ModelDescription describe_gpt2(const ModelConfig& file, const Checkpoint& checkp
   for (int layer = 0; layer < layers; ++layer) {
     const std::string at = fmt::format("{}h.{}.", root, layer);
     BlockDescription& block = model.blocks.emplace_back();
-    block.before_attention = norm(at + "ln_1");
-    block.attention.shape = {heads, heads, head_size};
-    block.attention.qkv = linear(at + "attn.c_attn", hidden, 3 * hidden);
-    block.attention.output = linear(at + "attn.c_proj", hidden, hidden);
-    block.attention.scale = static_cast<float>(scale_by_layer ? scale / (layer + 1) : scale);
+    block.before_mixer = norm(at + "ln_1");
+    block.attention = {.shape = {heads, heads, head_size},
+                       .qkv = linear(at + "attn.c_attn", hidden, 3 * hidden),
+                       .output = linear(at + "attn.c_proj", hidden, hidden),
+                       .scale = static_cast<float>(scale_by_layer ? scale / (layer + 1) : scale)};
     block.before_mlp = norm(at + "ln_2");
-    block.mlp.up = linear(at + "mlp.c_fc", hidden, inner);
-    block.mlp.down = linear(at + "mlp.c_proj", inner, hidden);
-    block.mlp.activation = read_activation(config, "activation_function");
+    block.mlp = {linear(at + "mlp.c_fc", hidden, inner), linear(at + "mlp.c_proj", inner, hidden),
+                 read_activation(config, "activation_function")};
   }
   model.final_norm = norm(root + "ln_f");
   model.position_embedding = checkpoint.matrix(root + "wpe.weight", positions, hidden);
-  describe_vocabulary(config, checkpoint, root + "wte.weight", hidden, model);
+  describe_vocabulary(config, checkpoint, root + "wte.weight", hidden,
+                      config.flag("tie_word_embeddings"), model);
   return model;
 }
 

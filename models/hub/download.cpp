@@ -152,7 +152,8 @@ void download(const Settings& settings, const std::string& repo_id, const RepoCa
   }
   check_disk_space(cache, needed);
 
-  Progress progress(label, total, std::accumulate(held.begin(), held.end(), std::uint64_t{0}));
+  Progress progress("Downloading " + label, total,
+                    std::accumulate(held.begin(), held.end(), std::uint64_t{0}));
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> abandoned = false;
   std::exception_ptr first_failure;

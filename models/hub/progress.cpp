@@ -36,7 +36,7 @@ std::string size_text(double bytes) {
 
 Progress::Progress(std::string label, std::uint64_t total, std::uint64_t done)
     : label_(std::move(label)), total_(total), bar_(can_draw_bar()), done_(done) {
-  spdlog::info("Downloading {} ({}){}", label_, size_text(total),
+  spdlog::info("{} ({}){}", label_, size_text(total),
                done > 0 ? ", resuming after " + size_text(done) : "");
 }
 
@@ -55,7 +55,7 @@ void Progress::advance(std::int64_t bytes) {
   if (bar_)
     draw_bar();
   else
-    spdlog::info("Downloading {}: {}", label_, figures());
+    spdlog::info("{}: {}", label_, figures());
 }
 
 double Progress::fraction() const {

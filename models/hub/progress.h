@@ -1,5 +1,5 @@
-// Shows a download's progress on standard error: a bar on a terminal, and otherwise a log line
-// every ten seconds. Shows nothing if the log level is above info.
+// Shows the progress of a download or a load on standard error: a bar on a terminal, and otherwise
+// a log line every ten seconds. Shows nothing if the log level is above info.
 #pragma once
 
 #include <chrono>
@@ -14,6 +14,7 @@ std::string size_text(double bytes);
 // Safe to use from several threads.
 class Progress {
  public:
+  // `label` says what is going on: "Loading weights".
   Progress(std::string label, std::uint64_t total, std::uint64_t done);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

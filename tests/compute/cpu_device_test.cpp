@@ -242,6 +242,27 @@ TEST_CASE("activations and the soft cap match their definitions, from tiny to hu
   });
 }
 
+TEST_CASE("scaled sums and sigmoid gates match their definitions, in place") {
+  constexpr int kCols = 203;
+  const int gate_cols = GENERATE(1, 203);
+  std::mt19937 random(6);
+  const HostRows x(3, kCols, random);
+  HostRows y(3, kCols, random);
+  HostRows gates(3, gate_cols, random, 8);
+  gates.row(0)[0] = -1e4F;
+  on_each_isa([&](Device& device) {
+    HostRows sum = x;
+    device.scaled_sum(0.75F, sum.tensor(), -3, y.tensor(), sum.tensor());
+    CHECK(sum.error_from([&](int r, int c) { return 0.75 * x.row(r)[c] - 3.0 * y.row(r)[c]; }) <
+          1e-6);
+    HostRows gated = x;
+    device.sigmoid_gate(gates.tensor(), gated.tensor());
+    CHECK(gated.error_from([&](int r, int c) {
+      return x.row(r)[c] / (1 + std::exp(-static_cast<double>(gates.row(r)[c % gate_cols])));
+    }) < 1e-6);
+  });
+}
+
 TEST_CASE("a NaN passes through every activation, so that the sampler can report it") {
   on_each_isa([](Device& device) {
     for (const auto f :

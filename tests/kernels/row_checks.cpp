@@ -173,6 +173,31 @@ void check_activation(Trial& trial, Activation f, int cols, bool gated) {
                 "activation " + std::to_string(static_cast<int>(f)));
 }
 
+void check_scaled_sum(Trial& trial, DType type, int cols) {
+  const Numbers x = random_numbers(1, 2 * cols, type);
+  const Numbers y = random_numbers(2, 2 * cols, trial.type());
+  Numbers expected;
+  for (int i = 0; i < 2 * cols; ++i) expected.push_back(0.75 * x[i] - 0.22 * y[i]);
+  const Tensor sum = trial.tensor(type, 2, cols, x, 3);
+  trial.device().scaled_sum(0.75F, sum, -0.22F, trial.tensor(trial.type(), 2, cols, y), sum);
+  trial.compare(trial.read(sum), expected, rounding_to(type), "scaled sum");
+}
+
+void check_sigmoid_gate(Trial& trial, DType gate_type, int gate_cols, int cols) {
+  Numbers gates = random_numbers(1, 3 * gate_cols, gate_type, 3);
+  gates[0] = 1024;
+  gates[1] = -1024;
+  const Numbers in = random_numbers(2, 3 * cols, trial.type());
+  Numbers expected;
+  for (int i = 0; i < 3 * cols; ++i) {
+    const double gate = gates[gate_cols == 1 ? i / cols : i];
+    expected.push_back(in[i] / (1 + std::exp(-gate)));
+  }
+  const Tensor values = trial.tensor(trial.type(), 3, cols, in, 4);
+  trial.device().sigmoid_gate(trial.tensor(gate_type, 3, gate_cols, gates), values);
+  trial.compare(trial.read(values), expected, rounding_to(trial.type()), "sigmoid gate");
+}
+
 void check_rotary_table(Trial& trial) {
   const std::vector<std::int32_t> positions = {0, 1, 977, 131071, 1 << 20};
   Numbers frequencies(40);
@@ -244,6 +269,14 @@ void add_row_checks(std::vector<Check>& checks, bool large) {
                         check_activation(trial, f, 1200, true);
                         check_activation(trial, f, 13, true);
                         check_activation(trial, f, 130, false);
+                      }
+                    }});
+  checks.push_back({"sums and gates", [](Trial& trial) {
+                      for (const int cols : {13, 1200}) {
+                        check_scaled_sum(trial, kF32, cols);
+                        check_scaled_sum(trial, trial.type(), cols);
+                        check_sigmoid_gate(trial, kF32, 1, cols);
+                        check_sigmoid_gate(trial, trial.type(), cols, cols);
                       }
                     }});
   checks.push_back({"rotary table", check_rotary_table});

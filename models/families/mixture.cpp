@@ -1,0 +1,85 @@
+#include "models/families/mixture.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "config/error.h"
+#include "models/host_tensor.h"
+
+namespace oriel {
+namespace {
+
+void read_stacked(const Checkpoint& checkpoint, const std::string& gate_up_name,
+                  const std::string& down_name, ExpertsSource& source) {
+  const auto [count, per_token, hidden, inner, type] = source.shape;
+  const HostTensor gate_up =
+      checkpoint.tensor(gate_up_name, {count, std::int64_t{2} * inner, hidden});
+  const HostTensor down = checkpoint.tensor(down_name, {count, hidden, inner});
+  for (int i = 0; i < count; ++i) {
+    source.experts.push_back(
+        {{.parts = {part_of(gate_up, i, count)}}, {.parts = {part_of(down, i, count)}}});
+  }
+}
+
+void read_one_by_one(const DecoderReader& reader, const std::string& at, const char* gate,
+                     const char* up, const char* down, ExpertsSource& source) {
+  const auto [count, per_token, hidden, inner, type] = source.shape;
+  for (int i = 0; i < count; ++i) {
+    const std::string expert = fmt::format("{}experts.{}.", at, i);
+    source.experts.push_back(
+        {{.parts = reader.linear(expert, {{gate, inner}, {up, inner}}, hidden).parts},
+         {.parts = reader.linear(expert, {{down, hidden}}, inner).parts}});
+  }
+}
+
+}  // namespace
+
+ExpertsShape read_experts_shape(const DecoderReader& reader, const ExpertsKeys& keys) {
+  const ModelConfig& config = reader.config();
+  // A family's default is under num_experts, so that either name overrides it.
+  const char* count_key = config.has("num_local_experts") ? "num_local_experts" : "num_experts";
+  const int count = config.integer(count_key, 1, kMaxExperts);
+  return {count, config.integer(keys.per_token, 1, count), reader.hidden(),
+          reader.width(keys.inner)};
+}
+
+ExpertsDescription read_experts(const DecoderReader& reader, const std::string& at,
+                                const char* router, const ExpertsKeys& keys) {
+  const Checkpoint& checkpoint = reader.checkpoint();
+  ExpertsSource source{.shape = read_experts_shape(reader, keys),
+                       .activation = reader.activation()};
+  if (checkpoint.has(at + "experts.0.gate_proj.weight")) {
+    read_one_by_one(reader, at, "gate_proj", "up_proj", "down_proj", source);
+  } else if (checkpoint.has(at + "experts.0.w1.weight")) {
+    read_one_by_one(reader, at, "w1", "w3", "w2", source);
+  } else if (checkpoint.has(at + "input_linear.weight")) {
+    read_stacked(checkpoint, at + "input_linear.weight", at + "output_linear.weight", source);
+  } else {
+    read_stacked(checkpoint, at + "experts.gate_up_proj", at + "experts.down_proj", source);
+  }
+  source.shape.type = source.experts.front().down.parts.front().type;
+  return {.router = reader.linear(at, {{router, source.shape.experts}}, reader.hidden()),
+          .source = std::move(source)};
+}
+
+void check_expert_types(const ModelDescription& model) {
+  const std::vector<ExpertsShape> shapes = model.experts_shapes();
+  for (std::size_t i = 0; i < model.blocks.size(); ++i) {
+    if (!model.blocks[i].experts) continue;
+    const auto fits = [&](const ExpertMatrix& matrix) {
+      return matrix.parts.empty() == !shapes.front().type &&
+             std::ranges::all_of(matrix.parts, [&](const HostTensor& part) {
+               return part.type == shapes.front().type;
+             });
+    };
+    for (const ExpertWeights& expert : model.blocks[i].experts->source.experts) {
+      if (fits(expert.gate_up) && fits(expert.down)) continue;
+      throw Error(fmt::format(
+          "the experts' weights are not all of one type, starting in layer {}; save them in one",
+          i));
+    }
+  }
+}
+
+}  // namespace oriel

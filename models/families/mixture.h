@@ -1,0 +1,33 @@
+// Reads a layer's experts, in each of the layouts in which they are published.
+#pragma once
+
+#include <string>
+
+#include "models/families/decoder.h"
+
+namespace oriel {
+
+inline constexpr int kMaxExperts = 4096;
+
+// Where a config keeps the experts' sizes.
+struct ExpertsKeys {
+  const char* inner;
+  const char* per_token = "num_experts_per_tok";
+};
+
+// The count is num_experts or num_local_experts, which transformers takes for each other. The type
+// is left empty.
+ExpertsShape read_experts_shape(const DecoderReader& reader, const ExpertsKeys& keys);
+
+// The router is the linear layer `at` + `router`. The experts lie under `at`, as one of:
+//   experts.gate_up_proj and experts.down_proj, each [expert, outputs, inputs];
+//   input_linear.weight and output_linear.weight, likewise;
+//   experts.N.gate_proj, up_proj and down_proj;
+//   experts.N.w1, w3 and w2.
+ExpertsDescription read_experts(const DecoderReader& reader, const std::string& at,
+                                const char* router, const ExpertsKeys& keys);
+
+// Throws Error unless every expert of the model has weights of one type.
+void check_expert_types(const ModelDescription& model);
+
+}  // namespace oriel

@@ -1,0 +1,24 @@
+// What gated delta nets and Mamba-2 layers name and store alike.
+#pragma once
+
+#include <string>
+
+#include "models/families/decoder.h"
+
+namespace oriel {
+
+// Where a config keeps each of a RecurrentShape's sizes.
+struct RecurrentKeys {
+  const char* heads;
+  const char* key_heads;
+  const char* key_size;
+  const char* conv_width;
+};
+
+// All but the input projection and the norm, which differ between the kinds. `bias` is the output
+// projection's.
+RecurrentDescription read_recurrent(const DecoderReader& reader, const std::string& at,
+                                    RecurrenceKind kind, const RecurrentKeys& keys, int value_size,
+                                    bool bias);
+
+}  // namespace oriel

@@ -1,0 +1,67 @@
+#include "models/footprint.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "models/host_tensor.h"
+#include "models/workspace.h"
+
+namespace oriel {
+namespace {
+
+std::vector<LinearWeights> matrices_of(const ModelDescription& model) {
+  std::vector<LinearWeights> all{{.parts = {model.embedding}}};
+  if (model.head) all.push_back({.parts = {*model.head}});
+  if (model.position_embedding) all.push_back({.parts = {*model.position_embedding}});
+  if (const auto& inputs = model.block_inputs) {
+    all.insert(all.end(), {{.parts = {inputs->table}}, inputs->projection});
+  }
+  for (const BlockDescription& block : model.blocks) {
+    if (const auto& layer = block.attention) all.insert(all.end(), {layer->qkv, layer->output});
+    if (const auto& layer = block.recurrent) all.insert(all.end(), {layer->input, layer->output});
+    if (const auto& layer = block.mlp) all.insert(all.end(), {layer->up, layer->down});
+    if (const auto& layer = block.own_input)
+      all.insert(all.end(), {layer->gate, layer->projection});
+    if (block.experts) all.push_back(block.experts->router);
+  }
+  return all;
+}
+
+std::uint64_t stored_bytes(const std::vector<HostTensor>& parts) {
+  std::uint64_t bytes = 0;
+  for (const HostTensor& part : parts) bytes += bytes_of(part).size();
+  return bytes;
+}
+
+std::uint64_t stored_bytes(const ExpertMatrix& matrix) {
+  return stored_bytes(matrix.parts) + matrix.mxfp4_blocks.size() + matrix.mxfp4_scales.size();
+}
+
+// Parts of different types are widened to fp32.
+DType kept_type(const LinearWeights& matrix, DType activation_type) {
+  const DType first = matrix.parts.front().type;
+  const auto same = [&](const HostTensor& part) { return part.type == first; };
+  return activation_type == DType::kF32 && std::ranges::all_of(matrix.parts, same)
+             ? first
+             : activation_type;
+}
+
+}  // namespace
+
+Footprint footprint_of(const ModelDescription& model, DType activation_type, int max_rows) {
+  Footprint footprint{.activations = WorkspaceShape(model, max_rows).bytes(activation_type)};
+  for (const LinearWeights& matrix : matrices_of(model)) {
+    footprint.stored += stored_bytes(matrix.parts);
+    footprint.weights +=
+        size_of(kept_type(matrix, activation_type)) * matrix.inputs() * matrix.outputs();
+  }
+  for (const BlockDescription& block : model.blocks) {
+    if (!block.experts) continue;
+    for (const ExpertWeights& expert : block.experts->source.experts) {
+      footprint.stored += stored_bytes(expert.gate_up) + stored_bytes(expert.down);
+    }
+  }
+  return footprint;
+}
+
+}  // namespace oriel

@@ -1,0 +1,20 @@
+// How much memory a model takes, from its description alone.
+#pragma once
+
+#include <cstdint>
+
+#include "models/description.h"
+
+namespace oriel {
+
+struct Footprint {
+  std::uint64_t stored = 0;   // What loading reads from the checkpoint, but for norms and the like.
+  std::uint64_t weights = 0;  // On the device, without the experts.
+  std::uint64_t activations = 0;
+};
+
+// A device that computes in 16 bits keeps its weights in 16 bits. One that computes in fp32 keeps
+// them as they are stored.
+Footprint footprint_of(const ModelDescription& model, DType activation_type, int max_rows);
+
+}  // namespace oriel

@@ -1,0 +1,165 @@
+#include "models/memory_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compute/experts.h"
+#include "config/error.h"
+
+namespace oriel {
+namespace {
+
+// Left free on a GPU, for the kernels' scratch memory and the allocator's rounding.
+constexpr std::uint64_t gpu_reserve(std::uint64_t free) { return (512U << 20) + free / 50; }
+
+// With offload, the cache's default share of what it and the hot experts divide.
+constexpr int kCacheShareDivisor = 4;
+
+constexpr std::uint64_t left_of(std::uint64_t have, std::uint64_t take) {
+  return have - std::min(have, take);
+}
+
+class Planner {
+ public:
+  Planner(const MemoryNeeds& needs, const FreeMemory& free, const ServeOptions& options)
+      : needs_(needs),
+        free_(free),
+        options_(options),
+        reserve_(free.gpu ? gpu_reserve(*free.gpu) : 0) {}
+
+  [[nodiscard]] MemoryPlan on_cpu() const {
+    require(needs_.all_experts(), needs_.least_cache);
+    // A host has other programs to leave room for.
+    const std::uint64_t room = room_beside(needs_.all_experts());
+    const std::uint64_t share = std::max(room / 2, std::min(needs_.wanted_cache, room));
+    const bool asked = options_.moe_backend == MoeBackend::kOffload;
+    return {options_.kv_cache_size.value_or(std::min(share, needs_.useful_cache)), std::nullopt,
+            fused_note(asked ? "only a GPU offloads" : "")};
+  }
+
+  [[nodiscard]] MemoryPlan on_gpu() const {
+    if (needs_.experts == 0 || options_.moe_backend == MoeBackend::kFused) return fused("");
+    if (options_.moe_backend == MoeBackend::kOffload) return offloaded("");
+    const std::uint64_t wanted = options_.kv_cache_size.value_or(needs_.wanted_cache);
+    const std::uint64_t lacking = shortfall(needs_.all_experts(), wanted);
+    if (lacking == 0) return fused("they fit the GPU");
+    // A short context is better than no server.
+    if (needs_.all_experts() > free_.host && shortfall(needs_.all_experts(), least_cache()) == 0) {
+      return fused("the host has no room for them");
+    }
+    return offloaded(
+        fmt::format("the GPU is {} short of holding them all", readable_bytes(lacking)));
+  }
+
+ private:
+  [[nodiscard]] std::uint64_t device() const { return free_.gpu.value_or(free_.host); }
+  [[nodiscard]] std::uint64_t fixed() const {
+    return needs_.weights + needs_.activations + reserve_;
+  }
+  [[nodiscard]] std::uint64_t least_cache() const {
+    return options_.kv_cache_size.value_or(needs_.least_cache);
+  }
+  [[nodiscard]] std::uint64_t room_beside(std::uint64_t bytes) const {
+    return left_of(device(), fixed() + bytes);
+  }
+  [[nodiscard]] std::uint64_t shortfall(std::uint64_t experts, std::uint64_t cache) const {
+    return left_of(fixed() + experts + cache, device());
+  }
+  [[nodiscard]] std::uint64_t fewest_experts() const {
+    return std::min(needs_.all_experts(), kFewestCachedExperts * needs_.expert_bytes);
+  }
+
+  [[nodiscard]] MemoryPlan fused(const std::string& reason) const {
+    require(needs_.all_experts(), least_cache());
+    return {cache_beside(needs_.all_experts()), std::nullopt, fused_note(reason)};
+  }
+
+  [[nodiscard]] MemoryPlan offloaded(const std::string& reason) const {
+    if (needs_.all_experts() > free_.host) {
+      throw Error(fmt::format(
+          "host memory is {} short: offloading keeps all {} of experts there, and {} is free; {}",
+          readable_bytes(needs_.all_experts() - free_.host), readable_bytes(needs_.all_experts()),
+          readable_bytes(free_.host),
+          shortfall(needs_.all_experts(), least_cache()) == 0
+              ? "use --moe-backend fused"
+              : "free some memory, or use a larger machine"));
+    }
+    const std::uint64_t room = room_beside(0);
+    const std::uint64_t cache = options_.kv_cache_size.value_or(
+        std::min(std::max(room / kCacheShareDivisor, needs_.wanted_cache), needs_.useful_cache));
+    const std::uint64_t fitting =
+        options_.moe_cache_size.value_or(left_of(room, cache)) / needs_.expert_bytes;
+    const int count = std::max(static_cast<int>(std::min<std::uint64_t>(fitting, needs_.experts)),
+                               kFewestCachedExperts);
+    const std::uint64_t hot = count * needs_.expert_bytes;
+    require(hot, least_cache());
+    return {cache_beside(hot), count,
+            fmt::format("offload{}: {} experts in host memory, {} of them on the GPU ({})",
+                        reason.empty() ? "" : ", since " + reason, needs_.experts,
+                        std::min(count, needs_.experts), readable_bytes(hot))};
+  }
+
+  [[nodiscard]] std::uint64_t cache_beside(std::uint64_t experts) const {
+    return options_.kv_cache_size.value_or(std::min(room_beside(experts), needs_.useful_cache));
+  }
+
+  [[nodiscard]] std::string fused_note(const std::string& reason) const {
+    if (needs_.experts == 0) return "";
+    return fmt::format("fused{}: {} experts {}", reason.empty() ? "" : ", since " + reason,
+                       needs_.experts, free_.gpu ? "on the GPU" : "in host memory");
+  }
+
+  void require(std::uint64_t experts, std::uint64_t cache) const {
+    const std::uint64_t lacking = shortfall(experts, cache);
+    if (lacking == 0) return;
+    throw Error(fmt::format(
+        "{} memory is {} short: weights take {}, activations {} and the cache {}, and {} is "
+        "free{}; {}",
+        free_.gpu ? "GPU" : "host", readable_bytes(lacking),
+        readable_bytes(needs_.weights + experts), readable_bytes(needs_.activations),
+        readable_bytes(cache), readable_bytes(device()),
+        free_.gpu ? ", less a reserve of " + readable_bytes(reserve_) : "",
+        remedy(experts, cache)));
+  }
+
+  // The least drastic change that would be enough.
+  [[nodiscard]] const char* remedy(std::uint64_t experts, std::uint64_t cache) const {
+    if (shortfall(experts, needs_.least_cache) == 0) return "lower --kv-cache-size";
+    const bool can_offload = free_.gpu && needs_.all_experts() <= free_.host;
+    if (can_offload && shortfall(fewest_experts(), cache) == 0) {
+      return options_.moe_backend == MoeBackend::kFused ? "use --moe-backend offload"
+                                                        : "lower --moe-cache-size";
+    }
+    if (shortfall(experts, needs_.least_cache) < needs_.activations) {
+      return "lower --max-prefill-length or --max-running-requests";
+    }
+    if (free_.gpu && needs_.weights + needs_.all_experts() + needs_.activations < free_.host) {
+      return "use --device cpu";
+    }
+    return "no flag would be enough; free some memory, or use a smaller model";
+  }
+
+  const MemoryNeeds& needs_;
+  const FreeMemory& free_;
+  const ServeOptions& options_;
+  std::uint64_t reserve_;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(const MemoryNeeds& needs, const FreeMemory& free,
+                       const ServeOptions& options) {
+  const Planner planner(needs, free, options);
+  return free.gpu ? planner.on_gpu() : planner.on_cpu();
+}
+
+std::string readable_bytes(std::uint64_t bytes) {
+  const auto value = static_cast<double>(bytes);
+  if (bytes >= 1U << 30) return fmt::format("{:.1f} GiB", value / (1U << 30));
+  if (bytes >= 1U << 20) return fmt::format("{:.1f} MiB", value / (1U << 20));
+  if (bytes >= 1U << 10) return fmt::format("{:.1f} KiB", value / (1U << 10));
+  return fmt::format("{} bytes", bytes);
+}
+
+}  // namespace oriel
