@@ -1,5 +1,7 @@
 // The kernel checks that hold for any back end, on every instruction set at hand.
 #include "attention/cpu/cpu_attention.h"
+#include "attention/state_step.h"
+#include "config/error.h"
 #include "tests/kernels/trial.h"
 #include "tests/support/catch.h"
 
@@ -32,6 +34,37 @@ TEST_CASE("sinks, value norms, shared keys and mixed shapes match their definiti
   std::vector<checks::Check> all;
   checks::add_attention_layer_checks(all);
   run_everywhere(all);
+}
+
+TEST_CASE("a state is found in a block that lies past 2^32 floats") {
+  float pool = 0;
+  const BlockId table[] = {kNullBlock, kNullBlock, BlockId{1}, BlockId{3 << 20}};
+  const StatePages pages{&pool, table, 1 << 12, 2};
+  const auto address = [](const float* x) { return reinterpret_cast<std::uintptr_t>(x); };
+  CHECK(address(pages.at(PageId{1}, (1 << 12) + 5)) - address(&pool) ==
+        (std::uint64_t{3} << 34) + 20);
+}
+
+TEST_CASE("a plan that would use an unmapped state, or snapshot outside its chunk, is refused") {
+  PoolLayout layout = plan_pool_layout({}, std::vector{RecurrentShape{{}, 1, 1, 4, 4, 2}}, 16);
+  layout.cache.blocks = 3;
+  StateStep step(layout, {8, 1, 8});
+  const PageId live{1};
+  StepPlan plan{.mappings = {{0, live, 0}, {0, PageId{2}, 1}},
+                .mapped_blocks = {BlockId{2}, BlockId{3}},
+                .chunks = {{.begin = 2, .end = 5, .rows = {Row(&live, 1)}}},
+                .snapshots = {{0, 0, 5, PageId{2}}}};
+  CHECK_NOTHROW(step.take(plan));
+  for (const SnapshotWrite& wrong : {SnapshotWrite{0, 0, 2, PageId{2}},
+                                     {0, 0, 6, PageId{2}},
+                                     {1, 0, 3, PageId{2}},
+                                     {0, 0, 3, live},
+                                     {0, 0, 3, kNullPage},
+                                     {0, 0, 3, PageId{3}},
+                                     {0, 0, 3, PageId{4}}}) {
+    plan.snapshots = {wrong};
+    CHECK_THROWS_AS(step.take(plan), BrokenInvariant);
+  }
 }
 
 }  // namespace

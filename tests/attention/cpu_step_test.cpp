@@ -127,5 +127,40 @@ TEST_CASE("no step allocates, not even the first or the largest") {
   }
 }
 
+TEST_CASE("a recurrent layer allocates nothing in a step, with copies and snapshots") {
+  const RecurrentShape shape{RecurrenceKind::kGatedDelta, 4, 2, 16, 16, 4};
+  PoolLayout layout = plan_pool_layout({}, std::vector{shape}, kPageSize);
+  layout.cache.blocks = 2;
+  const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
+  const Buffer pool = backend.device->allocate(layout.pool_bytes());
+  const auto recurrence = backend.make_recurrence(layout, pool.data(), {kLength, 1, 2 * kLength});
+
+  std::mt19937 random(1);
+  const HostRows numbers(1, shape.conv_width * shape.conv_channels(), random);
+  const std::vector<float> rates(shape.heads, -1);
+  const RecurrentLayer layer{
+      .conv_weight = numbers.span(),
+      .step_bias = numbers.span().subspan(0, shape.heads),
+      .rate = {rates.data(), rates.size()},
+      .norm = {NormKind::kRms, 1e-6F, numbers.span().subspan(0, shape.output_cols())}};
+  HostRows in(kLength, shape.input_cols(), random);
+  HostRows out(kLength, shape.output_cols());
+  const PageId live{1};
+  const StepPlan first{.mappings = {{0, live, 0}, {0, PageId{2}, 1}},
+                       .mapped_blocks = {BlockId{1}, BlockId{2}},
+                       .chunks = {{.begin = 0, .end = kLength, .rows = {Row(&live, 1)}}},
+                       .snapshots = {{0, 0, 7, PageId{2}}}};
+  const StepPlan rewound{.copies = {{0, PageId{2}, live, 7}},
+                         .chunks = {{.begin = 7, .end = 7 + kLength, .rows = {Row(&live, 1)}}}};
+  const int before = allocations;
+  for (const StepPlan* plan : {&first, &rewound}) {
+    recurrence->begin_step(*plan);
+    recurrence->advance(layer, in.tensor(), out.tensor());
+  }
+  const int made = allocations - before;
+  CHECK(made == 0);
+  CHECK(std::isfinite(out.row(kLength - 1)[0]));
+}
+
 }  // namespace
 }  // namespace oriel

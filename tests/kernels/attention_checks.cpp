@@ -92,7 +92,7 @@ void add_attention_layer_checks(std::vector<Check>& checks) {
        .page_size = 5,
        .more_layers = {{3, 3, 16}}},
       30);
-  add("beside recurrent layers",
+  add("beside a state group",
       {.heads = 2,
        .kv_heads = 1,
        .head_size = 16,
@@ -125,8 +125,18 @@ void add_attention_checks(std::vector<Check>& checks, bool large) {
                       check_refusal(trial, 520);
                     }});
   if (!large) return;
+  add({.heads = 16,
+       .kv_heads = 2,
+       .head_size = 512,
+       .rotated = 128,
+       .head_norms = true,
+       .most_tokens = 4200,
+       .compare_every = 397,
+       .value_norm = true,
+       .shared = true},
+      4096, ", as in Gemma 4");
   add({32, 8, 128, {0}, 16, 128, 0, false, 0, 8300, 397}, 8192, ", as in Llama 3");
-  add({64, 8, 64, {128, 0}, 16, 64, 0, false, 0, 4200, 397}, 4096, ", as in gpt-oss");
+  add({64, 8, 64, {128, 0}, 16, 64, 0, false, 0, 4200, 397, true}, 4096, ", as in gpt-oss");
   add({16, 8, 256, {4096, 0}, 16, 256, 50, false, 0, 5100, 397}, 5000, ", as in Gemma 2");
   add({4, 1, 256, {512, 0}, 64, 256, 0, true, 0, 20100, 997}, 20000, ", as in Gemma 3");
 }

@@ -1,4 +1,5 @@
 // Both kinds of recurrent layer, over the steps that a scheduler makes.
+#include "config/error.h"
 #include "tests/kernels/recurrence_rig.h"
 
 namespace oriel::checks {
@@ -24,6 +25,22 @@ void rewind(Trial& trial, const RecurrenceCase& settings) {
   rig.step({{from_1, 1}, {rig.resume(0, length - 2), 2}, {other, 1}, {from_16, 1}});
 }
 
+void check_refusal_of(Trial& trial, const RecurrentShape& shape, const std::string& words) {
+  try {
+    const RecurrenceRig rig(trial, {.layers = {shape}});
+    trial.require(false, "a " + words + " was accepted");
+  } catch (const Error& error) {
+    trial.require(std::string(error.what()).find(words) != std::string::npos, error.what());
+  }
+}
+
+void check_refusals(Trial& trial) {
+  check_refusal_of(trial, {kMamba, 1, 1, 256, 4, 4}, "state size of 256");
+  check_refusal_of(trial, {kDelta, 1, 1, 6, 4, 4}, "state size of 6");
+  check_refusal_of(trial, {kDelta, 1, 1, 4, 6, 4}, "head size of 6");
+  check_refusal_of(trial, {kDelta, 1, 1, 4, 4, 10}, "convolution width of 10");
+}
+
 }  // namespace
 
 void add_recurrence_checks(std::vector<Check>& checks, Sizes sizes) {
@@ -34,17 +51,19 @@ void add_recurrence_checks(std::vector<Check>& checks, Sizes sizes) {
   const RecurrentShape delta{kDelta, 4, 2, 16, 8, 4};
   const RecurrentShape mamba{kMamba, 4, 2, 20, 36, 3};
   add("both kinds with no attention layer", {.layers = {delta, mamba}, .most_tokens = 24});
-  add("in blocks of 96 bytes", {{mamba, delta}, {{1, 1, 24}}, 1, 0, 24});
-  add("a delta head of 128 by 128", {{{kDelta, 1, 1, 128, 128, 4}}, {{2, 2, 64}}, 48, 0, 36});
-  add("Mamba heads of 128 by 64", {{{kMamba, 3, 1, 128, 64, 4}}, {{2, 2, 64}}, 16, 0, 36});
-  add("with a convolution of one token", {.layers = {{kDelta, 1, 1, 4, 4, 1}}, .most_tokens = 24});
-  if (sizes.huge_pool) add("past 4 GiB", {{delta}, {{2, 2, 64}}, 16, std::size_t{33} << 27, 24});
+  add("in blocks of 96 bytes", {{mamba, delta}, {{1, 1, 24}}, 1, 24});
+  add("a delta head of 128 by 128", {{{kDelta, 1, 1, 128, 128, 4}}, {{2, 2, 64}}, 48, 36});
+  add("Mamba heads of 128 by 64", {{{kMamba, 3, 1, 128, 64, 4}}, {{2, 2, 64}}, 16, 36});
+  add("with convolutions of 1 and 9 tokens",
+      {.layers = {{kDelta, 1, 1, 4, 4, 1}, {kMamba, 1, 1, 4, 4, 9}}, .most_tokens = 24});
   if (sizes.any) {
     add("of odd sizes", {{{kDelta, 3, 1, 7, 5, 2}, {kMamba, 6, 3, 131, 33, 20}}, {{1, 1, 3}}, 1});
+  } else {
+    checks.push_back({"recurrence refuses sizes that it has no kernel for", check_refusals});
   }
-  if (!sizes.real) return;
-  add("as in Qwen3.5", {{{kDelta, 32, 16, 128, 128, 4}}, {{16, 4, 256}}, 16, 0, 600});
-  add("as in Granite 4", {{{kMamba, 128, 1, 128, 64, 4}}, {{32, 8, 128}}, 16, 0, 600});
+  if (!sizes.large) return;
+  add("as in Qwen3.5", {{{kDelta, 32, 16, 128, 128, 4}}, {{16, 4, 256}}, 16, 600});
+  add("as in Granite 4", {{{kMamba, 128, 1, 128, 64, 4}}, {{32, 8, 128}}, 16, 600});
 }
 
 }  // namespace oriel::checks

@@ -110,16 +110,11 @@ RecurrenceRig::RecurrenceRig(Trial& trial, RecurrenceCase settings)
     : trial_(trial),
       case_(std::move(settings)),
       layout_(plan_pool_layout(case_.attention, case_.layers, case_.page_size)) {
-  const int unused = static_cast<int>(case_.unused_bytes / layout_.block_bytes);
-  const int used = kMostStatePages * layout_.cache.groups.back().blocks_per_page;
-  layout_.cache.blocks = unused + used;
-  for (int i = 1; i <= used; ++i) free_blocks_.push_back(BlockId{unused + i});
+  layout_.cache.blocks = kMostStatePages * layout_.cache.groups.back().blocks_per_page;
+  for (int i = 1; i <= layout_.cache.blocks; ++i) free_blocks_.push_back(BlockId{i});
   std::ranges::sort(free_blocks_, {}, [](BlockId block) { return mix_bits(raw(block)); });
-  Device& device = trial.device();
-  pool_ = device.allocate(layout_.pool_bytes());
-  device.fill(pool_.data(), layout_.block_bytes, std::byte{0xff});
-  device.fill(pool_.data() + (unused + 1) * layout_.block_bytes, used * layout_.block_bytes,
-              std::byte{0xff});
+  pool_ = trial.device().allocate(layout_.pool_bytes());
+  trial.device().fill(pool_.data(), layout_.pool_bytes(), std::byte{0xff});
   recurrence_ = trial.backend().make_recurrence(
       layout_, pool_.data(),
       {kMostStateChunks * case_.most_tokens, kMostStateChunks, case_.most_tokens});

@@ -14,8 +14,7 @@ struct RecurrenceCase {
   std::vector<RecurrentShape> layers;
   std::vector<AttentionShape> attention;  // With the page size, it decides the size of a block.
   int page_size = 16;
-  std::size_t unused_bytes = 0;  // At the start of the pool.
-  int most_tokens = 64;          // In one sequence.
+  int most_tokens = 64;  // In one sequence.
 };
 
 // One layer's weights, and its definition.

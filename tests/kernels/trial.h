@@ -81,8 +81,7 @@ void add_attention_checks(std::vector<Check>& checks, bool large);
 
 struct Sizes {
   bool any = false;  // Those that only the CPU takes.
-  bool huge_pool = false;
-  bool real = false;
+  bool large = false;
 };
 
 // These hold for the CPU too.
