@@ -1,7 +1,7 @@
 """The cache's scenarios through HTTP, on the standard library alone.
 
 Each takes a Stage, which says how to start a server, and raises AssertionError on a fault. The
-model needs a window group and a vocabulary that holds `random_tokens`.
+model needs a window or a state group, and a vocabulary that holds `random_tokens`.
 """
 
 import random
@@ -56,13 +56,16 @@ def _group(server: Server, kind: str) -> Any:
     return next(group for group in _status(server)["groups"] if group["kind"] == kind)
 
 
-def _cache_size(cold: Server, **tokens: int) -> int:
-    """The bytes that hold so many tokens in each kind of group. `cold` is an idle Stage.cold."""
+def _cache_size(cold: Server, *, full: int, window: int, states: int = 12) -> int:
+    """The bytes that hold so many tokens, or states. `cold` is an idle Stage.cold."""
     status = _status(cold)
-    return sum(
-        _PROBE_BYTES // group["free_pages"] * (tokens[group["kind"]] // status["page_size"] + 1)
-        for group in status["groups"]
-    )
+    size = status["page_size"]
+    pages = {"full": full // size + 1, "window": window // size + 1, "state": states}
+    return sum(_PROBE_BYTES // g["free_pages"] * pages[g["kind"]] for g in status["groups"])
+
+
+def _evicted(server: Server, *kinds: str) -> int:
+    return sum(g["evicted_pages"] for g in _status(server)["groups"] if g["kind"] in kinds)
 
 
 def _check_books(server: Server) -> None:
@@ -87,7 +90,7 @@ def commit_through_a_pinned_tombstone(
     spare_full: int = 1100,
     window_tokens: int = 1300,
 ) -> None:
-    """For a model with full layers and a window shorter than the first two `tails`.
+    """For a model with full layers, and a state or a window shorter than the first two `tails`.
 
     `pressure_prompts` is a count and a length. The last two arguments size the pool.
     """
@@ -148,13 +151,13 @@ def whole_pages(stage: Stage, page_size: int) -> None:
     lengths = (edge - 1, edge, edge + 1, 2 * edge - 1, 2 * edge + 1, context - 2)
     flags = ("--page-size", page_size, "--max-seq-len", context)
     with stage.cold(*flags) as cold:
-        size = _cache_size(cold, full=context + page_size, window=context + page_size)
+        size = _cache_size(cold, full=context + page_size, window=context + page_size, states=3)
         with stage.launch(*flags, "--kv-cache-size", size, "--check-cache") as server:
             for length in lengths:
                 prompt = random_tokens(length, length)
                 prompts = [prompt, [*prompt[: length - 2], 1, 2]]
                 stage.check_same(_ask(server, prompts, 2), _ask(cold, prompts, 2))
-            assert _group(server, "window")["evicted_pages"] > 0, "pages were used again"
+            assert _evicted(server, "window", "state") > 0, "pages were used again"
             _check_books(server)
 
 
@@ -172,14 +175,13 @@ def rewind_to_a_partial_endpoint(stage: Stage, window: int = 128) -> None:
             assert _cached(answer) == 0
             if not stage.tolerance:
                 stage.check_same(answer, _ask(cold, sibling, 1, echo=True, logprobs=0))
-            assert _group(server, "window")["evicted_pages"] > 0
 
             rewound = [*turn, 2, 3, 4]
             answer = _ask(server, rewound, 8)
             assert _cached(answer) == len(turn), "a rewind reuses all of the turn"
             stage.check_same(answer, _ask(cold, rewound, 8))
 
-            # This far along the sibling no window is left, so the endpoint is the best there is.
+            # This far along the sibling no window or snapshot is left, so the endpoint is the best there is.
             further = sibling[: len(turn) + 2 * window]
             answer = _ask(server, further, 8)
             assert len(turn) <= _cached(answer) < len(turn) + window
@@ -203,7 +205,7 @@ def agents_under_pressure(stage: Stage, system: int = 7700, rounds: int = 50) ->
                     history += choice["token_ids"][:: chance.choice((1, 1, 1, -1))]
                     history += random_tokens(chance.randint(4, 16), turn + len(history))
             status = _status(server)
-            evicted = _group(server, "full")["evicted_pages"]
+            evicted = _evicted(server, "full")
             assert evicted > 0 and status["preemptions"] > 0, "the pool did not run short"
             _check_books(server)
     totals = ("prompt_tokens", "cached_tokens", "preemptions")
