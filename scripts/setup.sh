@@ -22,7 +22,7 @@ packages_for() {
         libcli11-dev libcurl4-openssl-dev libfmt-dev libhwy-dev libpcre2-dev libspdlog-dev \
         libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
       ;;
-    test) echo catch2 "libboost-context$boost-dev" openssl python3-venv ;;
+    test) echo catch2 curl "libboost-context$boost-dev" openssl python3-venv ;;
     lint) echo clang-format-19 clang-tidy-19 git shellcheck ;;
   esac
 }
