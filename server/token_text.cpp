@@ -7,6 +7,7 @@
 
 #include "server/api_error.h"
 #include "server/limits.h"
+#include "text/utf8.h"
 
 namespace oriel {
 namespace {
@@ -29,6 +30,20 @@ std::size_t span_of(std::string_view utf8, std::size_t count) {
   std::size_t end = 0;
   while (end < utf8.size() && (continues_character(utf8[end]) || count-- > 0)) ++end;
   return end;
+}
+
+// The bytes of `text` before `piece`, if only control characters and combining marks lie there. A
+// vocabulary may lack the former, and a normalizer joins the latter to the character before.
+std::size_t untokenized_before(std::string_view piece, std::string_view text) {
+  constexpr std::size_t kFurthest = 256;  // Keeps a long run of marks from costing its square.
+  std::size_t at = 0;
+  while (!text.substr(at).starts_with(piece)) {
+    if (at == text.size() || at >= kFurthest) return 0;
+    const utf8proc_category_t category =
+        utf8proc_category(static_cast<utf8proc_int32_t>(utf8::next(text, at)));
+    if (category != UTF8PROC_CATEGORY_CC && category != UTF8PROC_CATEGORY_MN) return 0;
+  }
+  return at;
 }
 
 // A token's piece may open with the U+FFFD of earlier tokens that never became a character.
@@ -76,6 +91,9 @@ std::vector<std::size_t> align(const Tokenizer& tokenizer, std::span<const Token
   for (const Token token : tokens) {
     const std::string decoded = detokenizer.push(token);
     std::string_view piece = decoded;
+    const std::size_t skipped = untokenized_before(piece, text);
+    characters += count_characters(text.substr(0, skipped));
+    text.remove_prefix(skipped);
     // The tokenizer added a special token or a leading space that the text lacks. Any other
     // difference is a normalizer's, which mostly keeps the number of characters.
     if (!text.starts_with(piece)) {
