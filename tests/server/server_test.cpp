@@ -15,7 +15,9 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <vector>
 
+#include "server/token_text.h"
 #include "tests/support/catch.h"
 #include "tests/text/small_tokenizer.h"
 
@@ -128,13 +130,13 @@ bool comes_true(const Condition& condition) {
 
 TEST_CASE("health is answered during a step, and a client that leaves then costs no other step") {
   const std::string stream = GENERATE("true", "false");
-  Rig rig;
+  Rig rig({}, {.connections = 1});
   {
     const Peer peer(rig, completion(R"("prompt": [1], "n": 3, "stream": )" + stream));
     rig.runner.steps.wait(0);
   }
-  // The socket thread learns of the hang-up before it is done with these.
-  for (int i = 0; i < 3; ++i) CHECK_THAT(ask(rig, kHealth), ContainsSubstring("200 OK"));
+  // This is accepted only once the first connection has gone, and its request with it.
+  CHECK_THAT(ask(rig, kHealth), ContainsSubstring("200 OK"));
   rig.runner.release();
   REQUIRE(comes_true([&] { return rig.engine.status().running == 0; }));
   CHECK(rig.engine.status().groups[0].used_pages == 0);
@@ -208,6 +210,14 @@ TEST_CASE("when the model fails, requests are told why and the server ends") {
   CHECK_THAT(response, ContainsSubstring("500 Internal Server Error"));
   CHECK_THAT(response, ContainsSubstring("the card fell out"));
   CHECK_THROWS_WITH(rig.serving.get(), "the engine has failed: the card fell out");
+}
+
+TEST_CASE("offsets pass over characters of a prompt that no token stands for") {
+  using Offsets = std::vector<std::size_t>;
+  const Tokenizer tokenizer = Tokenizer::parse(small_tokenizer_json());
+  CHECK(align(tokenizer, byte_tokens("ab\n c"), "a\004b\035\n\004 c") == Offsets{0, 2, 4, 6, 7});
+  const std::string accented = "e\u0301 hi hi";
+  CHECK(align(tokenizer, tokenizer.encode(accented, {}), accented) == Offsets{0, 0, 0, 2, 5});
 }
 
 }  // namespace
