@@ -85,8 +85,4 @@ struct PoolLayout {
 PoolLayout plan_pool_layout(std::span<const AttentionShape> layers,
                             std::span<const RecurrentShape> recurrent_layers, int page_size);
 
-inline PoolLayout plan_pool_layout(std::span<const AttentionShape> layers, int page_size) {
-  return plan_pool_layout(layers, {}, page_size);
-}
-
 }  // namespace oriel

@@ -113,7 +113,7 @@ class PagedRig {
     const Case& of = sequences_.front()->of;
     AttentionShape other = of.shape;
     other.window += 1 << 20;
-    layout_ = plan_pool_layout(std::vector{other, of.shape, of.shape}, page_size);
+    layout_ = plan_pool_layout(std::vector{other, of.shape, of.shape}, {}, page_size);
     group_ = layout_.layers[1].group;
     const int pages = (of.tokens + page_size - 1) / page_size;
     const int page_blocks = layout_.cache.groups[group_].blocks_per_page;

@@ -92,7 +92,7 @@ TEST_CASE("no step allocates, not even the first or the largest") {
   const ModelDescription description = small_model(weights);
   const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
   Model model(description, *backend.device, kLength, kLength);
-  PoolLayout layout = plan_pool_layout(description.attention_shapes(), kPageSize);
+  PoolLayout layout = plan_pool_layout(description.attention_shapes(), {}, kPageSize);
   layout.cache.blocks = kLength / kPageSize + 1;
   ModelRunner runner(model, backend, layout, {kLength, 1, kLength}, PoolContents::kPoison);
 

@@ -8,7 +8,8 @@ namespace oriel {
 namespace {
 
 TEST_CASE("a model with one kind of layer has pages of one block and no padding") {
-  const PoolLayout layout = plan_pool_layout(std::vector<AttentionShape>(30, {9, 3, 64, 0}), 16);
+  const PoolLayout layout =
+      plan_pool_layout(std::vector<AttentionShape>(30, {9, 3, 64, 0}), {}, 16);
   REQUIRE(layout.cache.groups.size() == 1);
   CHECK(layout.cache.groups[0].kind == GroupKind::kFull);
   CHECK(layout.cache.groups[0].blocks_per_page == 1);
@@ -27,7 +28,7 @@ TEST_CASE("in any mix of windows, slabs lie apart inside their page and waste un
                static_cast<Position>(random() % 4 * 128)};
     }
     CAPTURE(model);
-    const PoolLayout layout = plan_pool_layout(shapes, page_size);
+    const PoolLayout layout = plan_pool_layout(shapes, {}, page_size);
     REQUIRE(layout.layers.size() == shapes.size());
     std::vector<std::size_t> used(layout.cache.groups.size());
     std::vector<std::size_t> end(layout.cache.groups.size());
@@ -114,7 +115,7 @@ TEST_CASE("real hybrids and Gemma 4 waste under 5% of any page, at any page size
 TEST_CASE("a model with too many window sizes is refused with both numbers") {
   std::vector<AttentionShape> shapes(5);
   for (Position window = 0; window < 5; ++window) shapes[window] = {1, 1, 8, window};
-  CHECK_THROWS_WITH(plan_pool_layout(shapes, 16),
+  CHECK_THROWS_WITH(plan_pool_layout(shapes, {}, 16),
                     ContainsSubstring("use 5 different") && ContainsSubstring("at most 4"));
 }
 
