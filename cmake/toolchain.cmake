@@ -26,6 +26,7 @@ endif()
 if(ORIEL_SANITIZE)
   list(APPEND ORIEL_CXX_FLAGS -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
        -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS -Wno-maybe-uninitialized)
-  add_link_options(-fsanitize=address,undefined)
+  # GCC 12's AddressSanitizer cannot start where the kernel places a program with 32 random bits.
+  add_link_options(-fsanitize=address,undefined -no-pie)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ORIEL_CXX_FLAGS}>")

@@ -2,7 +2,22 @@
 # The set-up that the other scripts share. Each step does nothing, and says nothing, once it is done.
 
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
-export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+# One job a core, within a container's CPU quota and at 1.5 GiB of memory each.
+default_jobs() {
+  local jobs quota period memory limit
+  jobs=$(nproc)
+  if read -r quota period 2>/dev/null </sys/fs/cgroup/cpu.max && [[ $quota != max ]]; then
+    jobs=$((quota / period < jobs ? quota / period : jobs))
+  fi
+  memory=$(($(getconf _PHYS_PAGES) * $(getconf PAGESIZE)))
+  if read -r limit 2>/dev/null </sys/fs/cgroup/memory.max && [[ $limit != max ]]; then
+    memory=$((limit < memory ? limit : memory))
+  fi
+  jobs=$((memory / (1536 << 20) < jobs ? memory / (1536 << 20) : jobs))
+  echo $((jobs > 1 ? jobs : 1))
+}
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(default_jobs)}
 
 say() { echo "oriel: $*" >&2; }
 

@@ -102,7 +102,9 @@ class Generation final : public Pending {
     unfinished_ = choices_.size();
     for (const auto& prompt : request_.prompts) usage_.prompt_tokens += std::ssize(prompt);
     choices_share_.resize(choices_.size());
-    prompt_tokens_share_.resize(usage_.prompt_tokens * request_.n);
+    // Each choice has its own copy of the biases, and one takes the memory of two tokens.
+    prompt_tokens_share_.resize(usage_.prompt_tokens * request_.n +
+                                2 * request_.sampling.logit_bias.size() * choices_.size());
     if (request_.repeats_prompts) prompt_tokens_to_write_ = usage_.prompt_tokens * request_.n;
     submit(all_stop_tokens(request_, service.model));
   }

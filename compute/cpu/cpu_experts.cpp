@@ -20,7 +20,7 @@ constexpr int kRoundRows = 2048;
 // A task computes at most this many columns of activations or outputs, for one block of visits.
 // Where it can, it leaves several tasks for each thread, so that one held up delays little.
 constexpr int kTaskColumns = 512;
-constexpr int kTasksPerThread = 6;
+constexpr int kExpertTasksPerThread = 6;
 constexpr int kFewestExpertTaskWeights = 32 << 10;
 
 // A multiple of every panel's width.
@@ -184,7 +184,7 @@ class CpuExperts final : public Experts {
     const auto count = static_cast<int>(blocks.size());
     const int panels = ceil_div(columns, width_);
     const int most = panels / ceil_div(kFewestExpertTaskWeights, width_ * depth);
-    const int wanted = std::min(ceil_div(kTasksPerThread * pool_->threads(), count), most);
+    const int wanted = std::min(ceil_div(kExpertTasksPerThread * pool_->threads(), count), most);
     const int parts = std::max(wanted, ceil_div(panels, kTaskColumns / width_));
     pool_->run(count * parts, [&](int task, int thread) {
       const Range part = even_part(panels, parts, task % parts);
