@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 #include <future>
@@ -83,6 +84,21 @@ void require_kernels(const ModelDescription& model, const Backend& backend) {
   };
   if (!model.experts_shapes().empty() && !backend.make_experts) refuse("experts");
   if (!model.recurrent_shapes().empty() && !backend.make_recurrence) refuse("recurrent layers");
+}
+
+// Sets the cache's kernels up once on a pool of one block, so that a shape that they refuse is
+// refused before the weights are loaded. Returns the memory that they take on a GPU.
+std::uint64_t try_cache_kernels(const Hardware& hardware, PoolLayout layout,
+                                const StepLimits& limits) {
+  const Backend& backend = hardware.backend;
+  layout.cache.blocks = 1;
+  const Buffer pool = backend.device->allocate(layout.pool_bytes());
+  const std::uint64_t before = hardware.free_memory().gpu.value_or(0);
+  const auto attention =
+      layout.layers.empty() ? nullptr : backend.make_attention(layout, pool.data(), limits);
+  const auto recurrence =
+      layout.states.empty() ? nullptr : backend.make_recurrence(layout, pool.data(), limits);
+  return before - std::min(before, hardware.free_memory().gpu.value_or(0));
 }
 
 MemoryNeeds model_needs(const ModelDescription& model, const Footprint& footprint,
@@ -184,6 +200,9 @@ int serve(const ServeOptions& options) {
       footprint_of(*description, backend.device->activation_type(), max_rows);
   MemoryNeeds needs = model_needs(*description, footprint, backend, max_rows);
   add_cache_needs(options, settings, layout, needs);
+  // Limits far past what fits are the planner's to refuse, since it says which flag would help.
+  plan_memory(needs, hardware.free_memory(), options);
+  needs.activations += try_cache_kernels(hardware, layout, settings.step_limits());
   const MemoryPlan plan = plan_and_warn(needs, hardware, options);
   size_cache(plan.cache, options, layout, settings);
 

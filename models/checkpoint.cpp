@@ -60,9 +60,9 @@ bool stays_inside_folder(const fs::path& name) {
 // RoPE frequencies.
 bool is_text_weight(std::string_view name) {
   constexpr std::array kOthers{
-      "vision_tower.", "multi_modal_projector.", "visual.", "embed_vision.",
-      "audio_tower.",  "embed_audio.",           "mtp.",    ".rotary_emb.",
-      ".attn.bias",    ".attn.masked_bias"};
+      "vision_tower.",    "multi_modal_projector.", "visual.", "vision_embedder.", "embed_vision.",
+      "audio_tower.",     "embed_audio.",           "mtp.",    ".rotary_emb.",     ".attn.bias",
+      ".attn.masked_bias"};
   return std::ranges::none_of(kOthers,
                               [&](const char* part) { return name.find(part) != name.npos; });
 }

@@ -21,6 +21,8 @@ constexpr std::array kFamilies{
     Family{"gemma3_text", "Gemma3ForCausalLM", describe_gemma3},
     Family{"gemma4", "Gemma4ForConditionalGeneration", describe_gemma4},
     Family{"gemma4_text", "Gemma4ForCausalLM", describe_gemma4},
+    Family{"gemma4_unified", "Gemma4UnifiedForConditionalGeneration", describe_gemma4_unified},
+    Family{"gemma4_unified_text", "Gemma4UnifiedForCausalLM", describe_gemma4_unified},
     Family{"gpt2", "GPT2LMHeadModel", describe_gpt2},
     Family{"gpt_oss", "GptOssForCausalLM", describe_gpt_oss},
     Family{"granitemoehybrid", "GraniteMoeHybridForCausalLM", describe_granite_hybrid},

@@ -16,6 +16,7 @@ DescribeModel& find_family(const ModelConfig& config);
 DescribeModel describe_gemma2;
 DescribeModel describe_gemma3;
 DescribeModel describe_gemma4;
+DescribeModel describe_gemma4_unified;
 DescribeModel describe_gpt2;
 DescribeModel describe_gpt_oss;
 DescribeModel describe_granite_hybrid;

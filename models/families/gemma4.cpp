@@ -93,18 +93,16 @@ BlockInputsDescription gemma4_block_inputs(const DecoderReader& reader, int size
           reader.norm(at + "per_layer_projection_norm", size)};
 }
 
-}  // namespace
-
-ModelDescription describe_gemma4(const ModelConfig& file, const Checkpoint& checkpoint) {
-  const ModelConfig config = file.object("text_config").value_or(file).with_defaults(R"({
+ModelDescription describe_gemma4_text(const ModelConfig& file, const Checkpoint& checkpoint,
+                                      const char* own_defaults) {
+  const ModelConfig base = file.object("text_config").value_or(file).with_defaults(R"({
     "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
     "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512,
-    "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 131072,
-    "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "sliding_window": 512,
-    "vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256,
+    "hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
     "num_kv_shared_layers": 0, "rope_theta": 1e4, "rope_parameters": {"full_attention":
         {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}
   })");
+  const ModelConfig config = base.with_defaults(own_defaults);
   if (config.has("use_bidirectional_attention") &&
       config.text("use_bidirectional_attention") != "vision") {
     config.reject("use_bidirectional_attention", "covers text, so the model does not generate it");
@@ -143,6 +141,20 @@ ModelDescription describe_gemma4(const ModelConfig& file, const Checkpoint& chec
   model.logit_soft_cap = read_soft_cap(config, "final_logit_softcapping");
   if (own > 0) model.block_inputs = gemma4_block_inputs(reader, own, model.vocab_size());
   return model;
+}
+
+}  // namespace
+
+ModelDescription describe_gemma4(const ModelConfig& file, const Checkpoint& checkpoint) {
+  return describe_gemma4_text(file, checkpoint, R"({
+    "max_position_embeddings": 131072, "sliding_window": 512,
+    "vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256
+  })");
+}
+
+ModelDescription describe_gemma4_unified(const ModelConfig& file, const Checkpoint& checkpoint) {
+  return describe_gemma4_text(file, checkpoint,
+                              R"({"max_position_embeddings": 262144, "sliding_window": 1024})");
 }
 
 }  // namespace oriel

@@ -83,7 +83,9 @@ def test_a_gpu_that_cannot_be_used_stops_the_server_unless_the_cpu_was_asked_for
 
 
 def test_a_cache_larger_than_the_card_is_refused_with_both_sizes():
-    with pytest.raises(ServerExited, match=r"short: .* cache 7\.0 GiB, and 6\.0 GiB .* --kv-cache-size"):
+    with pytest.raises(
+        ServerExited, match=r"short: .* cache 7\.0 GiB, and 6\.0 GiB .* --kv-cache-size"
+    ):
         emulated(tiny_checkpoint("llama"), "--kv-cache-size", "7GiB")
 
 

@@ -8,13 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.support.server import Server, ServerExited
-from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
+from tests.e2e.support.tiny import FAMILIES, random_tokens, tiny_checkpoint
 
 ISAS = {"x86_64": ["avx512", "avx2"], "aarch64": ["neon"]}.get(platform.machine(), [])
 
 # Wide enough that threads share each matmul. Gemma 3 mixes full and window layers.
 WIDTHS = {"hidden_size": 128, "intermediate_size": 256}
-FAMILIES = ["llama", "gemma3"]
+WIDE_FAMILIES = ["llama", "gemma3"]
+# The others run at their tiny sizes, on the machine's best instruction set.
+SETUPS = [(family, isa) for family in WIDE_FAMILIES for isa in [*ISAS, "generic"]]
+SETUPS += [(family, "") for family in FAMILIES if family not in WIDE_FAMILIES]
 
 # Both sides of the edges of pages, windows and blocks of keys. Every other prompt starts alike.
 LENGTHS = [1, 2, 15, 16, 17, 23, 24, 25, 31, 47, 63, 64, 65, 127, 250, 530]
@@ -41,13 +44,12 @@ def together(server):
         return list(pool.map(lambda request: server.fingerprint(**request), REQUESTS))
 
 
-@pytest.fixture(
-    scope="module", params=[(f, i) for f in FAMILIES for i in [*ISAS, "generic"]], ids="-".join
-)
+@pytest.fixture(scope="module", params=SETUPS, ids="-".join)
 def setup(request):
     """A way to start a server, and the reference answers."""
     family, isa = request.param
-    start = functools.partial(Server, tiny_checkpoint(family, **WIDTHS), env={"ORIEL_CPU_ISA": isa})
+    model = tiny_checkpoint(family, **(WIDTHS if isa else {}))
+    start = functools.partial(Server, model, env={"ORIEL_CPU_ISA": isa} if isa else {})
     try:
         server = start("--cache-type", "naive", "--threads", 1, "--max-prefill-length", 1024)
     except ServerExited as error:
@@ -76,10 +78,13 @@ def test_preempted_or_not(setup):
     request = SAMPLED | {"prompt": PROMPTS[:4], "seed": 7, "max_tokens": 200}
     with start("--threads", 1) as server:
         undisturbed = server.fingerprint(**request)
-    # Checking the cache also fills its free memory with NaN.
-    with start("--kv-cache-size", "192KiB", "--check-cache", "--threads", 1) as server:
-        assert server.fingerprint(**request) == undisturbed
-        assert server.get("/v1/cache/status")["preemptions"] > 0
+    # Window layers alone need the smaller pool. Checking it also fills its free memory with NaN.
+    for size in ("192KiB", "64KiB"):
+        with start("--kv-cache-size", size, "--check-cache", "--threads", 1) as server:
+            assert server.fingerprint(**request) == undisturbed
+            if server.get("/v1/cache/status")["preemptions"] > 0:
+                return
+    pytest.fail("no sequence was preempted")
 
 
 @pytest.mark.parametrize("page_size", [1, 16])

@@ -1,10 +1,12 @@
 """Every family against transformers in fp32, on tiny random checkpoints."""
 
+import json
+
 import pytest
 
-from tests.e2e.support.editing import copy_checkpoint, read_tensors, write_tensors
+from tests.e2e.support.editing import ABSENT, copy_checkpoint, filled, read_tensors, write_tensors
 from tests.e2e.support.oracle import Oracle, disagreement
-from tests.e2e.support.tiny import FAMILIES, WINDOW, random_tokens, tiny_checkpoint
+from tests.e2e.support.tiny import FAMILIES, GPT_OSS_ROPE, WINDOW, random_tokens, tiny_checkpoint
 
 # In nats. Nearly all of the difference comes from storing keys and values in 16 bits.
 TOLERANCE = 0.02
@@ -90,6 +92,43 @@ VARIANTS = {
         "gemma3",
         {"multimodal": True, "max_shard_size": "50KB", "rope_parameters": GEMMA3_ROPE},
     ),
+    # Its down projection is then square, so that only the values can tell which way it lies.
+    "gpt_oss in bf16": ("gpt_oss", {"published": False, "intermediate_size": 64}),
+    "mixtral stacked, with a window": ("mixtral", {"published": False, "sliding_window": WINDOW}),
+    "qwen3_moe stacked, with a dense layer": (
+        "qwen3_moe",
+        {"published": False, "norm_topk_prob": False, "mlp_only_layers": [0]},
+    ),
+    "qwen3_5 multimodal with biases": ("qwen3_5", {"multimodal": True, "attention_bias": True}),
+    "qwen3_5 with yarn": ("qwen3_5", {"rope_parameters": YARN | {"partial_rotary_factor": 0.5}}),
+    "qwen3_5_moe multimodal stacked": ("qwen3_5_moe", {"multimodal": True, "published": False}),
+    "granite without experts, with its options": (
+        "granitemoehybrid",
+        {
+            "num_local_experts": 0,
+            "num_experts_per_tok": 0,
+            "position_embedding_type": "rope",
+            "mamba_n_groups": 2,
+            "mamba_proj_bias": True,
+            "mamba_conv_bias": False,
+            "time_step_limit": [0.2, 0.6],
+        },
+    ),
+    "granite stacked, without attention": (
+        "granitemoehybrid",
+        {"published": False, "layer_types": ["mamba"] * 3},
+    ),
+    "gemma4 multimodal": ("gemma4", {"multimodal": True}),
+    "gemma4 with wide heads and no options": (
+        "gemma4",
+        {
+            "global_head_dim": 512,
+            "attention_k_eq_v": False,
+            "num_kv_shared_layers": 0,
+            "hidden_size_per_layer_input": 0,
+            "enable_moe_block": False,
+        },
+    ),
 }
 
 
@@ -130,6 +169,18 @@ def test_a_stored_head_that_differs_from_a_tied_embedding_is_used(serve, tmp_pat
     assert found.within(TOLERANCE), found
 
 
+def test_the_unified_gemma4_has_the_same_text_model(serve, tmp_path):
+    folder = copy_checkpoint(
+        checkpoint_of("gemma4 with wide heads and no options"),
+        tmp_path,
+        model_type="gemma4_unified_text",
+        architectures=["Gemma4UnifiedForCausalLM"],
+        hidden_size_per_layer_input=ABSENT,
+    )
+    found = disagreement(serve(folder, *FLAGS), Oracle(folder), PROMPT)
+    assert found.within(TOLERANCE), found
+
+
 def test_one_checkpoint_may_mix_weight_types(serve, tmp_path):
     folder = copy_checkpoint(tiny_checkpoint("qwen2"), tmp_path)
     tensors = read_tensors(folder)
@@ -139,6 +190,56 @@ def test_one_checkpoint_may_mix_weight_types(serve, tmp_path):
     write_tensors(folder, tensors)
     found = disagreement(serve(folder), Oracle(folder), PROMPT)
     assert found.within(TOLERANCE), found
+
+
+# How published configs spell what transformers now saves in other words.
+PUBLISHED_SPELLINGS = {
+    "gpt_oss": {
+        "rope_parameters": ABSENT,
+        "rope_theta": 150000,
+        "rope_scaling": GPT_OSS_ROPE,
+        "swiglu_alpha": ABSENT,
+    },
+    "qwen3_moe": {"num_local_experts": ABSENT, "num_experts": 8},
+    "qwen3_5": {"layer_types": ABSENT, "full_attention_interval": 2},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention", "mamba"], "time_step_limit": ABSENT},
+    "gemma4": {"per_layer_config": ABSENT, "global_head_dim": 64, "num_global_key_value_heads": 1},
+}
+
+
+@pytest.mark.parametrize("family", PUBLISHED_SPELLINGS)
+def test_a_config_as_it_was_published_gives_the_same_bits(serve, tmp_path, family):
+    folder = tiny_checkpoint(family)
+    published = copy_checkpoint(folder, tmp_path, **PUBLISHED_SPELLINGS[family])
+    assert (
+        len({json.dumps(json.loads((f / "config.json").read_text())) for f in (folder, published)})
+        == 2
+    )
+    answers = [serve(f, *FLAGS).fingerprint(PROMPT, max_tokens=2) for f in (folder, published)]
+    assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("gpt_oss", "self_attn.sinks"),
+        ("gpt_oss", "mlp.router.bias"),
+        ("gpt_oss", "mlp.experts.gate_up_proj_bias"),
+        ("gpt_oss", "mlp.experts.down_proj_bias"),
+        ("qwen3_5", "linear_attn.A_log"),
+        ("qwen3_5_moe", "mlp.shared_expert_gate.weight"),
+        ("granitemoehybrid", "mamba.dt_bias"),
+    ],
+)
+def test_the_comparison_catches_a_tensor_that_is_left_out(serve, tmp_path, family, name):
+    folder = copy_checkpoint(tiny_checkpoint(family), tmp_path)
+    tensors = read_tensors(folder)
+    write_tensors(
+        folder, {k: filled(v.shape) if k.endswith(name) else v for k, v in tensors.items()}
+    )
+    found = disagreement(serve(folder, *FLAGS), Oracle(tiny_checkpoint(family)), PROMPT, 0)
+    print(found)
+    assert found.logprob > 2 * TOLERANCE
 
 
 # Each has the server compute what a small fault in its code would.
@@ -160,6 +261,16 @@ FAULTS = {
     "scores scaled by the head's size": ("gemma3", {"query_pre_attn_scalar": 32}),
     "no biases in the MLP": ("llama with biases", {"mlp_bias": False}),
     "the wrong activation": ("llama", {"hidden_act": "gelu"}),
+    "no clamp in the experts": ("gpt_oss", {"swiglu_limit": 1e9}),
+    "one expert too many": ("mixtral", {"num_experts_per_tok": 3}),
+    "expert weights that do not sum to 1": ("qwen3_moe", {"norm_topk_prob": False}),
+    "whole heads rotated": ("qwen3_5", {"rope_parameters": {"partial_rotary_factor": 1}}),
+    "positions in granite": ("granitemoehybrid", {"position_embedding_type": "rope"}),
+    "no limit on the step": (
+        "granite without experts, with its options",
+        {"time_step_limit": None},
+    ),
+    "no input for each layer": ("gemma4", {"hidden_size_per_layer_input": 0}),
 }
 
 

@@ -33,7 +33,7 @@ def assert_refused(folder, *words):
     assert exit_info.value.status == 1, line
     assert line.startswith("oriel: error: ")
     assert line.removesuffix("\n").isprintable()
-    assert len(line.replace(str(folder), "")) < 400
+    assert len(line.replace(str(folder), "")) < 600
     for word in words:
         assert word in line.replace(str(folder), "")
 
@@ -86,6 +86,19 @@ def test_truncated_weights(llama, length):
 def test_weights_in_another_format(llama, name, words):
     (llama / WEIGHTS).rename(llama / name)
     assert_refused(llama, *words)
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "generation_config.json"])
+def test_a_bad_small_file_is_reported_before_any_weight_is_loaded(llama, name):
+    (llama / name).write_text("{")
+    assert_refused(llama, name)  # Loading would have logged a line first.
+
+
+def test_experts_of_mixed_types(tmp_path):
+    folder = copy_checkpoint(tiny_checkpoint("mixtral"), tmp_path)
+    name = "model.layers.1.block_sparse_moe.experts.3.w2.weight"
+    write_tensors(folder, read_tensors(folder) | {name: filled([64, 96])})
+    assert_refused(folder, "experts", "one type", "layer 1")
 
 
 def test_an_adapter(llama):
@@ -144,6 +157,18 @@ def test_a_config_too_large_to_read(llama):
 
 
 WRONG_CONFIGS = [
+    ("llama", {"quantization_config": {"quant_method": "mxfp4"}}, ["mxfp4 in gpt-oss"]),
+    ("gpt_oss", {"quantization_config": {"quant_method": "awq"}}, ['"awq"', "bf16", "mxfp4"]),
+    ("gpt_oss", {"num_experts_per_tok": 9}, ["num_experts_per_tok", "1 to 8"]),
+    ("gpt_oss", {"num_local_experts": 4}, ["gate_up_proj_blocks", "[4, 256, 2, 16]"]),
+    ("gpt_oss", {"swiglu_alpha": 1}, ["swiglu_alpha"]),
+    ("mixtral", {"num_local_experts": 9}, ["experts.8.w1.weight"]),
+    ("qwen3_5", {"linear_num_key_heads": 3}, ["linear_num_key_heads", "does not divide"]),
+    ("qwen3_5", {"layer_types": ["sliding_attention"] * 3}, ["layer_types", "linear_attention"]),
+    ("granitemoehybrid", {"mamba_n_heads": 7}, ["mamba_n_heads", "divide 128"]),
+    ("granitemoehybrid", {"time_step_limit": [1]}, ["time_step_limit"]),
+    ("gemma4", {"num_kv_shared_layers": 3}, ["num_kv_shared_layers", "layer 2"]),
+    ("gemma4", {"use_bidirectional_attention": "all"}, ["use_bidirectional_attention"]),
     ("llama", {"model_type": "bert"}, ['"bert" is not supported', "gemma3", "qwen3"]),
     ("llama", {"model_type": "\x1b[2J\n" * 500}, ["model_type", "not supported"]),
     ("llama", {"model_type": ABSENT, "architectures": ["T5Model"]}, ["T5Model", "llama"]),

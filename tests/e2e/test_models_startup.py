@@ -89,6 +89,35 @@ def test_the_default_cache_follows_free_memory_and_is_not_resident(serve, llama)
     assert default.peak_memory() < small.peak_memory() + cache_tokens(default) * TOKEN_BYTES / 20
 
 
+def test_a_hybrids_cache_holds_a_state_beside_as_many_tokens_as_it_says(serve):
+    server = serve(tiny_checkpoint("qwen3_5"), "--kv-cache-size", "128KiB")
+    tokens, state = map(
+        int, re.match(r"(\d+) tokens .*, less (\d+) ", line(server, "Cache")).groups()
+    )
+    longest = int(re.search(r"up to (\d+) tokens", line(server, "Model"))[1])
+    assert state > 0 and abs(tokens - state - longest) < 16
+    assert status_of(server, longest - 4, 4) == 200
+    with pytest.raises(ServerExited, match=r"a recurrent state \S+ KiB; raise --kv-cache-size"):
+        serve(tiny_checkpoint("qwen3_5"), "--kv-cache-size", "16KiB")
+
+
+def test_memory_is_planned_before_loading_and_loading_is_announced(serve, llama):
+    server = serve(llama)
+    stored = sum(len(tensor.data) for tensor in read_tensors(llama).values())
+    assert float(line(server, "Memory").split()[0]) * 1024 == pytest.approx(stored, rel=0.01)
+    assert "Loading weights" in server.output()
+
+    # With a million tokens a step, this MLP's activations take terabytes.
+    inner = 1 << 17
+    wide = {"gate_proj": [inner, 64], "up_proj": [inner, 64], "down_proj": [64, inner]}
+    mlp = {f"model.layers.0.mlp.{name}.weight": filled(shape) for name, shape in wide.items()}
+    write_tensors(llama, read_tensors(llama) | mlp)
+    edit_json(llama / "config.json", num_hidden_layers=1, intermediate_size=inner)
+    with pytest.raises(ServerExited, match=r"memory is .* short.*--max-prefill-length") as refusal:
+        serve(llama, "--max-prefill-length", 1 << 20)
+    assert "Loading" not in refusal.value.output
+
+
 def test_max_seq_len_lowers_the_context(serve, llama):
     server = serve(llama, "--max-seq-len", 50)
     assert (status_of(server, 49, 1), status_of(server, 51, 1)) == (200, 400)

@@ -1,4 +1,4 @@
-"""Stage 2: logprobs against transformers in fp32."""
+"""Stage 2: logprobs against transformers in fp32, and offloaded experts against fused ones."""
 
 import dataclasses
 import functools
@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tests.e2e.support.oracle import Oracle, disagreement
-from tests.e2e.support.tiny import FAMILIES, random_tokens, tiny_checkpoint
+from tests.e2e.support import gpu_scenarios
+from tests.e2e.support.oracle import Oracle, disagreement, load_in_transformers
+from tests.e2e.support.tiny import FAMILIES, MOE_FAMILIES, random_tokens, tiny_checkpoint
 from tools.gpu_check.stage import Check, Figures, Settings
 
 # The server may be this many times as far from fp32 as transformers is in 16 bits.
@@ -25,8 +26,11 @@ def _widths(hidden: int, mlp: int, heads: int, kv: int, size: int, **more: Any) 
     }
 
 
-# The widths of a published model of each family. Layers stay few, and windows shorter than the
-# prompt. Only the narrower models have their true vocabularies, which are slow to write.
+_DELTA_NET = {"linear_num_key_heads": 16, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+_EXPERTS = {"num_experts": 32, "num_experts_per_tok": 8}
+
+# The widths of a published model of each family. Layers and experts stay few, and windows shorter
+# than the prompt. Only the narrower models have their true vocabularies, which are slow to write.
 TRUE_SHAPES = {
     "llama": _widths(4096, 14336, 32, 8, 128),
     "mistral": _widths(4096, 14336, 32, 8, 128, sliding_window=200),
@@ -37,6 +41,20 @@ TRUE_SHAPES = {
     "gemma3": _widths(
         1152, 6912, 4, 1, 256, sliding_window=512, query_pre_attn_scalar=256, vocab_size=262144
     ),
+    "gemma4": _widths(2816, 2112, 16, 8, 256, sliding_window=200, global_head_dim=512)
+    | {"num_global_key_value_heads": 2, "hidden_size_per_layer_input": 256}
+    | {"num_experts": 16, "top_k_experts": 8, "moe_intermediate_size": 704},
+    "gpt_oss": _widths(2880, 2880, 64, 8, 64, sliding_window=128)
+    | {"num_local_experts": 32, "num_experts_per_tok": 4},
+    "mixtral": _widths(4096, 14336, 32, 8, 128, num_hidden_layers=1),
+    "qwen3_moe": _widths(2048, 6144, 32, 4, 128, moe_intermediate_size=768) | _EXPERTS,
+    "qwen3_5": _widths(1024, 3584, 8, 2, 256, linear_num_value_heads=16) | _DELTA_NET,
+    "qwen3_5_moe": _widths(2048, 512, 16, 2, 256, linear_num_value_heads=32)
+    | {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 512}
+    | _DELTA_NET
+    | _EXPERTS,
+    "granitemoehybrid": _widths(1536, 512, 12, 4, 128, mamba_n_heads=48, mamba_d_state=128)
+    | {"shared_intermediate_size": 1024, "num_local_experts": 32, "num_experts_per_tok": 6},
 }
 
 
@@ -48,15 +66,12 @@ def prompt_for(settings: Settings) -> list[int]:
 def tolerance_for(model: Path, settings: Settings) -> float:
     """How far rounding may move a logprob, measured on transformers itself."""
     import torch
-    import transformers
 
     config = json.loads((model / "config.json").read_text())
     half = "float16" in (config.get("dtype"), config.get("torch_dtype"))
     tokens = torch.tensor(prompt_for(settings))
     exact = Oracle(model).logits(tokens.tolist()).log_softmax(-1)[:-1]
-    narrow = transformers.AutoModelForCausalLM.from_pretrained(
-        model, dtype=torch.float16 if half else torch.bfloat16, attn_implementation="eager"
-    )
+    narrow = load_in_transformers(model, "float16" if half else "bfloat16")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with torch.no_grad():
         logits = narrow.to(device)(input_ids=tokens[None].to(device)).logits[0].cpu()
@@ -81,6 +96,13 @@ def _compare_random(family: str, dtype: str, settings: Settings) -> Figures:
     return _compare(tiny_checkpoint(family, dtype=dtype, **shape), settings)
 
 
+def _compare_offloaded(family: str, settings: Settings) -> Figures:
+    model = tiny_checkpoint(family, **({} if settings.emulated else TRUE_SHAPES[family]))
+    launch = functools.partial(settings.launch, model)
+    gpu_scenarios.offloading_changes_no_bit(launch, len(prompt_for(settings)))
+    return {}
+
+
 def checks(settings: Settings) -> Iterator[Check]:
     """Tiny models in f16 have the tightest tolerance, and those in bf16 have the true shapes."""
     settings.program("oriel")
@@ -91,3 +113,6 @@ def checks(settings: Settings) -> Iterator[Check]:
         for family in FAMILIES:
             if settings.only in (name := f"{family} in {dtype}"):
                 yield Check(name, functools.partial(_compare_random, family, dtype, settings))
+    for family in MOE_FAMILIES:
+        if settings.only in (name := f"{family} with offload"):
+            yield Check(name, functools.partial(_compare_offloaded, family, settings))

@@ -70,3 +70,17 @@ def mixed_load(
             worst = max(worst, *(abs(a - b) for a, b in zip(loaded, alone, strict=True)))
     assert worst <= tolerance, f"a logprob under load is {worst:.4f} from its value alone"
     return worst
+
+
+def offloading_changes_no_bit(launch: Callable[..., Server], length: int) -> None:
+    """For a model with experts: all on the card, all cached, and as few cached as will do."""
+
+    def answers(backend: str, *flags: object) -> list[Any]:
+        with launch("--moe-backend", backend, "--max-seq-len", length + 8, *flags) as server:
+            assert f"MoE:    {backend}" in server.output()
+            prompts = [random_tokens(length), random_tokens(3, seed=1)]
+            return [server.fingerprint(prompt, max_tokens=3, echo=True) for prompt in prompts]
+
+    fused = answers("fused")
+    assert answers("offload") == fused, "offloading changed an answer"
+    assert answers("offload", "--moe-cache-size", "1KiB") == fused, "evicting changed an answer"

@@ -43,16 +43,23 @@ class Oracle:
 
     @functools.cached_property
     def _model(self) -> Any:
-        import torch
-        import transformers
+        return load_in_transformers(self._folder, "float32")
 
-        transformers.logging.disable_progress_bar()
-        # Its threads spin while they wait for each other, which on a busy machine is very slow.
-        torch.set_num_threads(1)
-        # Only the eager implementation caps attention scores.
-        return transformers.AutoModelForCausalLM.from_pretrained(
-            self._folder, dtype=torch.float32, attn_implementation="eager"
-        )
+
+def load_in_transformers(folder: Path, dtype: str) -> Any:
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    # Its threads spin while they wait for each other, which on a busy machine is very slow.
+    torch.set_num_threads(1)
+    options = {}
+    if "quantization_config" in json.loads((folder / "config.json").read_text()):
+        options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
+    # Only the eager implementation caps attention scores.
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=getattr(torch, dtype), attn_implementation="eager", **options
+    )
 
 
 @dataclass(frozen=True)

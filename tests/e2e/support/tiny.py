@@ -12,6 +12,7 @@ import string
 from pathlib import Path
 from typing import Any
 
+from . import tiny_weights
 from .store import stored_folder
 
 VOCAB_SIZE = 384
@@ -31,8 +32,63 @@ _DECODER = _TOKENS | {
     "max_position_embeddings": CONTEXT_LENGTH,
 }
 _GEMMA = _DECODER | {"sliding_window": WINDOW, "query_pre_attn_scalar": 20}
+_EXPERTS = {"num_local_experts": 8, "num_experts_per_tok": 2}
+GPT_OSS_ROPE = {
+    "rope_type": "yarn",
+    "factor": 4.0,
+    "beta_fast": 32.0,
+    "beta_slow": 1.0,
+    "truncate": False,
+    "original_max_position_embeddings": CONTEXT_LENGTH // 4,
+}
+_QWEN_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+_QWEN3_5 = _DECODER | {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 16,
+}
+_GRANITE = {key: value for key, value in _DECODER.items() if key != "head_dim"} | {
+    "num_hidden_layers": 3,
+    "layer_types": ["mamba", "attention", "mamba"],
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "intermediate_size": 32,
+    "shared_intermediate_size": 96,
+    "mamba_n_heads": 8,
+    "mamba_d_state": 32,
+    "position_embedding_type": "nope",
+    "tie_word_embeddings": True,
+    "embedding_multiplier": 2.0,
+    "residual_multiplier": 0.6,
+    "attention_multiplier": 0.15,
+    "logits_scaling": 1.25,
+}
+# All that any published Gemma 4 has, in one model.
+_GEMMA4 = _DECODER | {
+    "num_hidden_layers": 5,
+    "layer_types": [
+        f"{kind}_attention" for kind in ("sliding", "sliding", "full", "sliding", "full")
+    ],
+    "sliding_window": WINDOW,
+    "intermediate_size": 64,
+    "global_head_dim": 64,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 16,
+    "vocab_size_per_layer_input": VOCAB_SIZE,
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 32,
+    "final_logit_softcapping": 8.0,
+}
 
-# Qwen2 and the Gemmas mix full and window layers; Mistral has window layers alone.
+# Qwen2, gpt-oss and the Gemmas mix full and window layers; Mistral has window layers alone.
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama": _DECODER,
     "mistral": _DECODER | {"sliding_window": WINDOW},
@@ -42,7 +98,25 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "gpt2": _TOKENS | {"n_embd": 64, "n_layer": 2, "n_head": 2, "n_positions": CONTEXT_LENGTH},
     "gemma2": _GEMMA | {"attn_logit_softcapping": 4.0, "final_logit_softcapping": 8.0},
     "gemma3": _GEMMA | {"num_hidden_layers": 3, "sliding_window_pattern": 2},
+    "gemma4": _GEMMA4,
+    # The limit is low enough to clamp some of the values.
+    "gpt_oss": _DECODER
+    | _EXPERTS
+    | {"sliding_window": WINDOW, "swiglu_limit": 1.5, "rope_parameters": GPT_OSS_ROPE},
+    "mixtral": _DECODER | _EXPERTS | {"intermediate_size": 96},
+    "qwen3_moe": _DECODER | _QWEN_EXPERTS | {"norm_topk_prob": True},
+    "qwen3_5": _QWEN3_5,
+    "qwen3_5_moe": _QWEN3_5 | _QWEN_EXPERTS | {"shared_expert_intermediate_size": 48},
+    "granitemoehybrid": _GRANITE | _EXPERTS,
 }
+
+
+def count_experts(config: dict[str, Any]) -> int:
+    """In each layer."""
+    return config.get("num_local_experts") or config.get("num_experts") or 0
+
+
+MOE_FAMILIES = [family for family, config in FAMILIES.items() if count_experts(config)]
 
 _VISION = {
     "hidden_size": 16,
@@ -52,6 +126,14 @@ _VISION = {
     "image_size": 16,
     "patch_size": 8,
 }
+_QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1}
+_QWEN_VISION |= {"patch_size": 2, "out_hidden_size": 64, "num_position_embeddings": 4}
+_MULTIMODAL: dict[str, dict[str, Any]] = {
+    "gemma3": {"vision_config": _VISION, "mm_tokens_per_image": 4},
+    "gemma4": {"vision_config": _VISION | {"num_key_value_heads": 1, "position_embedding_size": 4}},
+    "qwen3_5": {"vision_config": _QWEN_VISION},
+    "qwen3_5_moe": {"vision_config": _QWEN_VISION},
+}
 
 
 def tiny_checkpoint(
@@ -60,19 +142,24 @@ def tiny_checkpoint(
     dtype: str = "bfloat16",
     max_shard_size: str = "1GB",
     multimodal: bool = False,
+    published: bool = True,
     **config: Any,
 ) -> Path:
     """The folder of a checkpoint of one of FAMILIES. `config` overrides config.json's values:
 
     tiny_checkpoint("gemma2", sliding_window=128, max_position_embeddings=32768)
+
+    Unless `published`, the tensors are as transformers holds them in memory: experts are stacked,
+    and gpt-oss's are not in MXFP4.
     """
-    recipe = (family, FAMILIES[family] | config, dtype, max_shard_size, multimodal)
+    recipe = (family, FAMILIES[family] | config, dtype, max_shard_size, multimodal, published)
 
     def write(folder: Path) -> None:
         _write_model(folder, *recipe)
         _write_tokenizer(folder)
 
-    return stored_folder(family, [recipe, Path(__file__).read_text()], write)
+    sources = [Path(file).read_text() for file in (__file__, tiny_weights.__file__)]
+    return stored_folder(family, [recipe, sources], write)
 
 
 def random_tokens(length: int, seed: int = 0) -> list[int]:
@@ -81,7 +168,13 @@ def random_tokens(length: int, seed: int = 0) -> list[int]:
 
 
 def _write_model(
-    folder: Path, family: str, values: dict[str, Any], dtype: str, shard: str, multimodal: bool
+    folder: Path,
+    family: str,
+    values: dict[str, Any],
+    dtype: str,
+    shard: str,
+    multimodal: bool,
+    published: bool,
 ) -> None:
     import torch
     import transformers
@@ -89,35 +182,22 @@ def _write_model(
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     values = json.loads(json.dumps(values))  # transformers edits nested settings in place.
+    experts = count_experts(values)
     if multimodal:
-        config = transformers.Gemma3Config(
-            text_config=values, vision_config=_VISION, mm_tokens_per_image=4
+        config = transformers.AutoConfig.for_model(
+            family, text_config=values, **_MULTIMODAL[family]
         )
-        model = transformers.Gemma3ForConditionalGeneration(config)
+        model = transformers.AutoModelForImageTextToText.from_config(config)
     else:
-        model_type = "gemma3_text" if family == "gemma3" else family
+        model_type = f"{family}_text" if family in _MULTIMODAL else family
         config = transformers.AutoConfig.for_model(model_type, **values)
         model = transformers.AutoModelForCausalLM.from_config(config)
 
-    generator = torch.Generator().manual_seed(0)
-    for name, weight in model.named_parameters():
-        noise = torch.randn(weight.shape, generator=generator)
-        weight.data.copy_(_shape_noise(family, name, noise))
-    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
-
-
-def _shape_noise(family: str, name: str, noise: Any) -> Any:
-    """Turns unit noise into a parameter: attention scores and logits spread by about 2."""
-    if name.endswith(".bias") or any(part in name for part in ("embed", "wte", "wpe", "lm_head")):
-        return 0.3 * noise
-    if noise.dim() == 1:
-        # With tied embeddings, a final norm of one sign would make the model repeat its input.
-        final = name.endswith((".norm.weight", "ln_f.weight"))
-        centre = noise.sign() if final else 1.4 if "_norm." in name else 1.0
-        return centre + 0.2 * noise - (1 if family.startswith("gemma") else 0)
-    inputs = noise.shape[0 if family == "gpt2" else 1]
-    gain = 1.4 if any(part in name for part in ("q_proj", "k_proj", "c_attn")) else 1.0
-    return gain * noise / inputs**0.5
+    tiny_weights.randomize(model, family, experts)
+    model.to(getattr(torch, dtype))
+    model.save_pretrained(folder, max_shard_size=shard, save_original_format=published)
+    if family == "gpt_oss" and published:
+        tiny_weights.pack_mxfp4(folder, experts)
 
 
 def _write_tokenizer(folder: Path) -> None:
