@@ -10,6 +10,7 @@ from tests.e2e.support import cache_scenarios, gpu_scenarios
 from tests.e2e.support.oracle import Oracle, disagreement
 from tests.e2e.support.server import REPOSITORY, Server, ServerExited, build_dir
 from tests.e2e.support.tiny import FAMILIES, WINDOW, random_tokens, tiny_checkpoint
+from tests.e2e.test_models import checkpoint_of
 
 # In nats, against fp32. Activations have 8 bits in bf16, and 11 in f16.
 TOLERANCE = {"bfloat16": 0.3, "float16": 0.04, "float32": 0.3}
@@ -37,6 +38,24 @@ def test_logprobs_agree_with_transformers(family, dtype):
         found = disagreement(server, Oracle(model), random_tokens(3 * WINDOW), new_tokens=8)
     print(found)
     assert found.within(TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "gpt_oss in bf16",
+        "qwen3_moe stacked, with a dense layer",
+        "granite without experts, with its options",
+        "granite stacked, without attention",
+        "gemma4 with wide heads and no options",
+    ],
+)
+def test_other_layouts_and_options_agree_with_transformers(variant):
+    model = checkpoint_of(variant)
+    with emulated(model, "--max-prefill-length", 20) as server:
+        found = disagreement(server, Oracle(model), random_tokens(WINDOW + 6), new_tokens=4)
+    print(found)
+    assert found.within(TOLERANCE["bfloat16"])
 
 
 @pytest.mark.parametrize("page_size", [1, 4, 16, 64])

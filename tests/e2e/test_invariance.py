@@ -18,6 +18,8 @@ WIDE_FAMILIES = ["llama", "gemma3"]
 # The others run at their tiny sizes, on the machine's best instruction set.
 SETUPS = [(family, isa) for family in WIDE_FAMILIES for isa in [*ISAS, "generic"]]
 SETUPS += [(family, "") for family in FAMILIES if family not in WIDE_FAMILIES]
+# With short windows alone, a sequence never outgrows the room that it was admitted with.
+OVERRIDES = {"mistral": {"sliding_window": 150}}
 
 # Both sides of the edges of pages, windows and blocks of keys. Every other prompt starts alike.
 LENGTHS = [1, 2, 15, 16, 17, 23, 24, 25, 31, 47, 63, 64, 65, 127, 250, 530]
@@ -48,7 +50,7 @@ def together(server):
 def setup(request):
     """A way to start a server, and the reference answers."""
     family, isa = request.param
-    model = tiny_checkpoint(family, **(WIDTHS if isa else {}))
+    model = tiny_checkpoint(family, **(WIDTHS if isa else OVERRIDES.get(family, {})))
     start = functools.partial(Server, model, env={"ORIEL_CPU_ISA": isa} if isa else {})
     try:
         server = start("--cache-type", "naive", "--threads", 1, "--max-prefill-length", 1024)
@@ -78,13 +80,10 @@ def test_preempted_or_not(setup):
     request = SAMPLED | {"prompt": PROMPTS[:4], "seed": 7, "max_tokens": 200}
     with start("--threads", 1) as server:
         undisturbed = server.fingerprint(**request)
-    # Window layers alone need the smaller pool. Checking it also fills its free memory with NaN.
-    for size in ("192KiB", "64KiB"):
-        with start("--kv-cache-size", size, "--check-cache", "--threads", 1) as server:
-            assert server.fingerprint(**request) == undisturbed
-            if server.get("/v1/cache/status")["preemptions"] > 0:
-                return
-    pytest.fail("no sequence was preempted")
+    # Checking the cache also fills its free memory with NaN.
+    with start("--kv-cache-size", "192KiB", "--check-cache", "--threads", 1) as server:
+        assert server.fingerprint(**request) == undisturbed
+        assert server.get("/v1/cache/status")["preemptions"] > 0
 
 
 @pytest.mark.parametrize("page_size", [1, 16])
