@@ -97,7 +97,12 @@ VARIANTS = {
     "mixtral stacked, with a window": ("mixtral", {"published": False, "sliding_window": WINDOW}),
     "qwen3_moe stacked, with a dense layer": (
         "qwen3_moe",
-        {"published": False, "norm_topk_prob": False, "mlp_only_layers": [0]},
+        {
+            "published": False,
+            "norm_topk_prob": False,
+            "num_experts_per_tok": 1,
+            "mlp_only_layers": [0],
+        },
     ),
     "qwen3_5 multimodal with biases": ("qwen3_5", {"multimodal": True, "attention_bias": True}),
     "qwen3_5 with yarn": ("qwen3_5", {"rope_parameters": YARN | {"partial_rotary_factor": 0.5}}),
@@ -239,7 +244,7 @@ def test_the_comparison_catches_a_tensor_that_is_left_out(serve, tmp_path, famil
     )
     found = disagreement(serve(folder, *FLAGS), Oracle(tiny_checkpoint(family)), PROMPT, 0)
     print(found)
-    assert found.logprob > 2 * TOLERANCE
+    assert found.logprob > 5 * TOLERANCE
 
 
 # Each has the server compute what a small fault in its code would.
@@ -263,7 +268,10 @@ FAULTS = {
     "the wrong activation": ("llama", {"hidden_act": "gelu"}),
     "no clamp in the experts": ("gpt_oss", {"swiglu_limit": 1e9}),
     "one expert too many": ("mixtral", {"num_experts_per_tok": 3}),
-    "expert weights that do not sum to 1": ("qwen3_moe", {"norm_topk_prob": False}),
+    "expert weights made to sum to 1": (
+        "qwen3_moe stacked, with a dense layer",
+        {"norm_topk_prob": True},
+    ),
     "whole heads rotated": ("qwen3_5", {"rope_parameters": {"partial_rotary_factor": 1}}),
     "positions in granite": ("granitemoehybrid", {"position_embedding_type": "rope"}),
     "no limit on the step": (
