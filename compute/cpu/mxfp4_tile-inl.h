@@ -118,10 +118,15 @@ HWY_INLINE void add_scaled(const Vec (&sums)[Rows][kRunVectors], int vector, Vec
   }
 }
 
+// From memory into the second-level cache, and from there into the first.
+HWY_INLINE void prefetch_codes(const std::byte* reading) {
+  prefetch_far(reading + 4096);
+  __builtin_prefetch(reading + 512);
+}
+
 // Multiplies by a whole panel. Memory is the limit, so it prefetches every line.
 template <int Rows>
 void multiply_direct(Mxfp4Tile tile, const std::byte* run, int runs) {
-  constexpr std::size_t kAhead = 4096;
   for (const std::byte* const end = run + runs * kRunBytes; run != end; run += kRunBytes) {
     Vec sums[Rows][kRunVectors];
     clear_sums(sums);
@@ -129,7 +134,7 @@ void multiply_direct(Mxfp4Tile tile, const std::byte* run, int runs) {
     for (int quarter = 0; quarter < kRunSteps / 4; ++quarter, codes += 4 * kStepBytes) {
       ORIEL_UNROLL
       for (int step = 0; step < 4; ++step, tile.in += 2) {
-        if (step * kStepBytes % kCacheLine == 0) prefetch_far(codes + step * kStepBytes + kAhead);
+        if (step * kStepBytes % kCacheLine == 0) prefetch_codes(codes + step * kStepBytes);
         ORIEL_UNROLL
         for (int first = 0; first < kRunVectors; first += 2) {
           Vec w[2][2];
@@ -145,7 +150,7 @@ void multiply_direct(Mxfp4Tile tile, const std::byte* run, int runs) {
         }
       }
     }
-    prefetch_far(codes + kAhead);
+    prefetch_codes(codes);
     ORIEL_UNROLL
     for (int v = 0; v < kRunVectors; ++v) add_scaled(sums, v, load_scales(run, v), tile);
   }
