@@ -8,6 +8,7 @@
 #include "attention/cpu/cpu_attention.h"
 #include "models/model_runner.h"
 #include "tests/compute/host_rows.h"
+#include "tests/compute/random_experts.h"
 #include "tests/support/catch.h"
 
 namespace {
@@ -160,6 +161,25 @@ TEST_CASE("a recurrent layer allocates nothing in a step, with copies and snapsh
   const int made = allocations - before;
   CHECK(made == 0);
   CHECK(std::isfinite(out.row(kLength - 1)[0]));
+}
+
+TEST_CASE("experts allocate nothing, however the rows are routed") {
+  constexpr int kRows = 300;
+  const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
+  for (const std::optional<DType> type : {std::optional<DType>(), std::optional(DType::kBF16)}) {
+    RandomExperts layer({.shape = {5, 2, 32, 64, type}}, true, true, false);
+    const auto experts = backend.make_experts({layer.source().shape, 1, kRows});
+    experts->load_layer(layer.source());
+    std::mt19937 random(1);
+    for (const float spread : {1.0F, 0.0F}) {
+      HostRows rows(kRows, 32, random);
+      HostRows logits(kRows, 5, random, spread);
+      const int before = allocations;
+      experts->apply(0, rows.tensor(), logits.tensor(), rows.tensor());
+      const int made = allocations - before;
+      CHECK(made == 0);
+    }
+  }
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tests.e2e.support.tiny import _write_tokenizer as write_tokenizer
+from tests.e2e.support.tiny import write_tokenizer
 
 CONFIG: dict[str, Any] = {
     "architectures": ["GptOssForCausalLM"],

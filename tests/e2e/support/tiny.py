@@ -156,7 +156,7 @@ def tiny_checkpoint(
 
     def write(folder: Path) -> None:
         _write_model(folder, *recipe)
-        _write_tokenizer(folder)
+        write_tokenizer(folder)
 
     sources = [Path(file).read_text() for file in (__file__, tiny_weights.__file__)]
     return stored_folder(family, [recipe, sources], write)
@@ -200,7 +200,7 @@ def _write_model(
         tiny_weights.pack_mxfp4(folder, experts)
 
 
-def _write_tokenizer(folder: Path) -> None:
+def write_tokenizer(folder: Path) -> None:
     """Byte-level BPE in which a byte's id is its value, with a few merges of letters."""
     visible = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
     stand_ins = itertools.count(0x100)
