@@ -73,13 +73,14 @@ class RandomWeights {
 ModelDescription small_model(const RandomWeights& weights) {
   const NormWeights norm{.epsilon = 1e-5F, .weight = weights.tensor(1, kWidth)};
   const auto linear = [&](int outputs) { return LinearWeights{{weights.tensor(outputs, kWidth)}}; };
-  const BlockDescription block{.before_attention = norm,
-                               .attention = {.shape = {4, 2, 16, 0},
-                                             .qkv = linear(2 * kWidth),
-                                             .output = linear(kWidth),
-                                             .rope = {.dimensions = 16, .theta = 1e4}},
-                               .before_mlp = norm,
-                               .mlp = {linear(2 * kWidth), linear(kWidth)}};
+  const BlockDescription block{
+      .before_mixer = norm,
+      .attention = AttentionDescription{.shape = {4, 2, 16, 0},
+                                        .qkv = linear(2 * kWidth),
+                                        .output = linear(kWidth),
+                                        .rope = {.dimensions = 16, .theta = 1e4}},
+      .before_mlp = norm,
+      .mlp = MlpDescription{linear(2 * kWidth), linear(kWidth)}};
   return {.context_length = kLength,
           .embedding = weights.tensor(kVocabulary, kWidth),
           .blocks = {block, block},
@@ -92,8 +93,8 @@ TEST_CASE("no step allocates, not even the first or the largest") {
   const RandomWeights weights;
   const ModelDescription description = small_model(weights);
   const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
-  Model model(description, *backend.device, kLength, kLength);
   PoolLayout layout = plan_pool_layout(description.attention_shapes(), {}, kPageSize);
+  Model model(description, backend, {.max_rows = kLength, .max_seq_len = kLength});
   layout.cache.blocks = kLength / kPageSize + 1;
   ModelRunner runner(model, backend, layout, {kLength, 1, kLength}, PoolContents::kPoison);
 

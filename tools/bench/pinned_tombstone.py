@@ -13,9 +13,9 @@ SIZES: dict[str, Any] = {
     "decode": 32,
     "tails": (149, 146, 14, 9),
     "short_decode": 4,
-    "pressure_prompts": (4, 200),
+    "pressure_prompts": (5, 200),
     "spare_full": 300,
-    "window_tokens": 600,
+    "window_tokens": 850,
 }
 
 
