@@ -1,4 +1,4 @@
-"""The cache through HTTP, on a tiny model with full and window layers."""
+"""The cache through HTTP, on tiny models with window or recurrent layers beside full ones."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
@@ -23,9 +23,16 @@ def model():
     )
 
 
-@pytest.fixture
-def stage(model):
-    return cache_scenarios.Stage(functools.partial(Server, model, "--threads", 1))
+@pytest.fixture(params=["gemma3", "gpt_oss", "qwen3_5", "granitemoehybrid"])
+def stage(request):
+    sizes = {"max_position_embeddings": 8192}
+    if request.param in ("gemma3", "gpt_oss"):
+        sizes["sliding_window"] = 128
+    return stage_for(tiny_checkpoint(request.param, **sizes))
+
+
+def stage_for(folder):
+    return cache_scenarios.Stage(functools.partial(Server, folder, "--threads", 1))
 
 
 def cached(answer):
@@ -37,17 +44,17 @@ def test_commit_through_a_pinned_tombstone(stage):
 
 
 @pytest.mark.parametrize("page_size", [1, 4, 16, 64])
-def test_whole_pages(page_size):
-    stage = cache_scenarios.Stage(functools.partial(Server, tiny_checkpoint("gemma2")))
-    cache_scenarios.whole_pages(stage, page_size)
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "qwen3_5", "granitemoehybrid"])
+def test_whole_pages(family, page_size):
+    cache_scenarios.whole_pages(stage_for(tiny_checkpoint(family)), page_size)
 
 
 def test_rewind_to_a_partial_endpoint(stage):
     cache_scenarios.rewind_to_a_partial_endpoint(stage)
 
 
-def test_four_agents_in_too_small_a_pool_get_the_bits_of_a_naive_cache(stage):
-    totals = cache_scenarios.agents_under_pressure(stage)
+def test_four_agents_in_too_small_a_pool_get_the_bits_of_a_naive_cache(model):
+    totals = cache_scenarios.agents_under_pressure(stage_for(model))
     print(totals)
     assert totals["cached_tokens"] > 0.8 * totals["prompt_tokens"]
 

@@ -64,6 +64,12 @@ def test_whole_pages(launch, page_size):
     cache_scenarios.whole_pages(cache_scenarios.Stage(launch, TOLERANCE["float16"]), page_size)
 
 
+@pytest.mark.parametrize("family", ["gpt_oss", "qwen3_5"])
+def test_whole_pages_with_sinks_and_with_recurrent_state(family):
+    launch = functools.partial(emulated, tiny_checkpoint(family, dtype="float16"))
+    cache_scenarios.whole_pages(cache_scenarios.Stage(launch, TOLERANCE["float16"]), 4)
+
+
 def test_a_seed_gives_the_tokens_that_it_gives_on_the_cpu(serve):
     model = tiny_checkpoint("llama", dtype="float16")
     fields = {"temperature": 1.5, "top_k": 50, "top_p": 0.95, "presence_penalty": 1, "seed": 3}

@@ -93,6 +93,7 @@ VARIANTS = {
         {"multimodal": True, "max_shard_size": "50KB", "rope_parameters": GEMMA3_ROPE},
     ),
     # Its down projection is then square, so that only the values can tell which way it lies.
+    "gpt_oss in shards": ("gpt_oss", {"max_shard_size": "200KB"}),
     "gpt_oss in bf16": ("gpt_oss", {"published": False, "intermediate_size": 64}),
     "mixtral stacked, with a window": ("mixtral", {"published": False, "sliding_window": WINDOW}),
     "qwen3_moe stacked, with a dense layer": (

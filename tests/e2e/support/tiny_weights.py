@@ -32,19 +32,24 @@ def pack_mxfp4(folder: Path, experts: int) -> None:
     from safetensors.torch import load_file, save_file
 
     generator = torch.Generator().manual_seed(1)
-    tensors = load_file(folder / "model.safetensors")
-    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
-        _, inputs, outputs = tensors.pop(name).shape
-        runs = (experts, outputs, inputs // 32)
-        blocks = torch.randint(256, (*runs, 16), generator=generator, dtype=torch.uint8)
-        if name.endswith("down_proj"):
-            blocks[:, :experts] = 0
-        tensors[f"{name}_blocks"] = blocks
-        scale = 127 - round(math.log2(4 * inputs**0.5))  # An output then spreads by about 1.
-        scales = torch.randint(scale - 1, scale + 2, runs, generator=generator)
-        tensors[f"{name}_scales"] = scales.byte()
-    save_file({k: v.clone() for k, v in tensors.items()}, folder / "packed", {"format": "pt"})
-    (folder / "packed").replace(folder / "model.safetensors")
+    weight_map = {}
+    for shard in sorted(folder.glob("*.safetensors")):
+        tensors = load_file(shard)
+        for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+            _, inputs, outputs = tensors.pop(name).shape
+            runs = (experts, outputs, inputs // 32)
+            blocks = torch.randint(256, (*runs, 16), generator=generator, dtype=torch.uint8)
+            if name.endswith("down_proj"):
+                blocks[:, :experts] = 0
+            tensors[f"{name}_blocks"] = blocks
+            scale = 127 - round(math.log2(4 * inputs**0.5))  # An output then spreads by about 1.
+            scales = torch.randint(scale - 1, scale + 2, runs, generator=generator)
+            tensors[f"{name}_scales"] = scales.byte()
+        save_file({k: v.clone() for k, v in tensors.items()}, folder / "packed", {"format": "pt"})
+        (folder / "packed").replace(shard)
+        weight_map |= dict.fromkeys(tensors, shard.name)
+    if (index := folder / "model.safetensors.index.json").exists():
+        index.write_text(json.dumps(json.loads(index.read_text()) | {"weight_map": weight_map}))
     config = json.loads((folder / "config.json").read_text())
     kept = [
         "model.layers.*.self_attn",
