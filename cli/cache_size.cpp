@@ -58,13 +58,14 @@ void add_cache_needs(const ServeOptions& options, const SchedulerSettings& setti
                            : sequence * std::max(kUsefulSequences, options.max_running_requests);
 }
 
-void size_cache(std::uint64_t bytes, const ServeOptions& options, PoolLayout& layout,
+void size_cache(const MemoryPlan& plan, const ServeOptions& options, PoolLayout& layout,
                 SchedulerSettings& settings) {
+  const std::uint64_t bytes = plan.cache;
   layout.cache.blocks = static_cast<int>(std::min(bytes / layout.block_bytes, kMaxBlocks));
   settings.cache = layout.cache;
   const Position longest = layout.cache.blocks > 0 ? longest_sequence(settings) : 0;
   if (longest >= settings.max_seq_len) return;
-  const char* remedy = options.kv_cache_size ? "raise --kv-cache-size" : "free some memory";
+  const std::string remedy = options.kv_cache_size ? "raise --kv-cache-size" : plan.to_grow_cache;
   if (longest < kShortestUsefulSequence) {
     const PageCost cost = page_cost(layout);
     throw Error(fmt::format(

@@ -15,9 +15,9 @@ namespace oriel {
 void add_cache_needs(const ServeOptions& options, const SchedulerSettings& settings,
                      const PoolLayout& layout, MemoryNeeds& needs);
 
-// Gives the layout and the settings a cache of `bytes`, and lowers the context to what one request
+// Gives the layout and the settings the plan's cache, and lowers the context to what one request
 // can reach in it, so that every accepted request can finish. Throws Error if that is too little.
-void size_cache(std::uint64_t bytes, const ServeOptions& options, PoolLayout& layout,
+void size_cache(const MemoryPlan& plan, const ServeOptions& options, PoolLayout& layout,
                 SchedulerSettings& settings);
 
 // For people: "4096 tokens (2.0 MiB)".

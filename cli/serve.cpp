@@ -202,18 +202,21 @@ int serve(const ServeOptions& options) {
   add_cache_needs(options, settings, layout, needs);
   // Limits far past what fits are the planner's to refuse, since it says which flag would help.
   plan_memory(needs, hardware.free_memory(), options);
-  needs.activations += try_cache_kernels(hardware, layout, settings.step_limits());
-  const MemoryPlan plan = plan_and_warn(needs, hardware, options);
-  size_cache(plan.cache, options, layout, settings);
+  const std::uint64_t kernel_bytes = try_cache_kernels(hardware, layout, settings.step_limits());
+  needs.activations += kernel_bytes;
+  MemoryPlan plan = plan_and_warn(needs, hardware, options);
+  size_cache(plan, options, layout, settings);
 
   Model model =
       load_model(*description, backend, {max_rows, length, plan.cached_experts}, footprint.stored);
   description.reset();
   checkpoint.reset();
   // Another process may have taken some of the GPU meanwhile.
+  const std::uint64_t still_to_come = kernel_bytes + kGpuScratchBytes;
   if (const auto free = hardware.free_memory().gpu;
-      free && !options.kv_cache_size && *free < plan.cache + kGpuScratchBytes) {
-    size_cache(*free > kGpuScratchBytes ? *free - kGpuScratchBytes : 0, options, layout, settings);
+      free && !options.kv_cache_size && *free < plan.cache + still_to_come) {
+    plan.cache = *free - std::min(*free, still_to_come);
+    size_cache(plan, options, layout, settings);
   }
 
   const ServedModel served{options.served_model_name.value_or(options.model), model.vocab_size(),

@@ -13,6 +13,9 @@ namespace {
 // Left free on a GPU, for the kernels' scratch memory and the allocator's rounding.
 constexpr std::uint64_t gpu_reserve(std::uint64_t free) { return (512U << 20) + free / 50; }
 
+// Left free on the host beside offloaded experts, whose pinned memory cannot be reclaimed.
+constexpr std::uint64_t kHostReserve = 1U << 30;
+
 // With offload, the cache's default share of what it and the hot experts divide.
 constexpr int kCacheShareDivisor = 4;
 
@@ -45,7 +48,7 @@ class Planner {
     const std::uint64_t lacking = shortfall(needs_.all_experts(), wanted);
     if (lacking == 0) return fused("they fit the GPU");
     // A short context is better than no server.
-    if (needs_.all_experts() > free_.host && shortfall(needs_.all_experts(), least_cache()) == 0) {
+    if (host_shortfall() > 0 && shortfall(needs_.all_experts(), least_cache()) == 0) {
       return fused("the host has no room for them");
     }
     return offloaded(
@@ -66,28 +69,34 @@ class Planner {
   [[nodiscard]] std::uint64_t shortfall(std::uint64_t experts, std::uint64_t cache) const {
     return left_of(fixed() + experts + cache, device());
   }
+  [[nodiscard]] std::uint64_t host_shortfall() const {
+    return left_of(needs_.all_experts() + kHostReserve, free_.host);
+  }
   [[nodiscard]] std::uint64_t fewest_experts() const {
     return std::min(needs_.all_experts(), kFewestCachedExperts * needs_.expert_bytes);
   }
 
   [[nodiscard]] MemoryPlan fused(const std::string& reason) const {
     require(needs_.all_experts(), least_cache());
-    return {cache_beside(needs_.all_experts()), std::nullopt, fused_note(reason)};
+    MemoryPlan plan{cache_beside(needs_.all_experts()), std::nullopt, fused_note(reason)};
+    if (needs_.experts > 0 && host_shortfall() == 0)
+      plan.to_grow_cache = "use --moe-backend offload";
+    return plan;
   }
 
   [[nodiscard]] MemoryPlan offloaded(const std::string& reason) const {
-    if (needs_.all_experts() > free_.host) {
+    if (host_shortfall() > 0) {
       throw Error(fmt::format(
-          "host memory is {} short: offloading keeps all {} of experts there, and {} is free; {}",
-          readable_bytes(needs_.all_experts() - free_.host), readable_bytes(needs_.all_experts()),
-          readable_bytes(free_.host),
-          shortfall(needs_.all_experts(), least_cache()) == 0
-              ? "use --moe-backend fused"
-              : "free some memory, or use a larger machine"));
+          "host memory is {} short: offloading keeps all {} of experts there and leaves {} spare, "
+          "and {} is free; {}",
+          readable_bytes(host_shortfall()), readable_bytes(needs_.all_experts()),
+          readable_bytes(kHostReserve), readable_bytes(free_.host), instead_of_offload()));
     }
     const std::uint64_t room = room_beside(0);
-    const std::uint64_t cache = options_.kv_cache_size.value_or(
-        std::min(std::max(room / kCacheShareDivisor, needs_.wanted_cache), needs_.useful_cache));
+    // A context that cannot be had anyway is not worth every hot expert.
+    const std::uint64_t wanted = needs_.wanted_cache < room ? needs_.wanted_cache : room / 2;
+    const std::uint64_t cache = options_.kv_cache_size.value_or(std::min(
+        std::max({room / kCacheShareDivisor, wanted, needs_.least_cache}), needs_.useful_cache));
     const std::uint64_t fitting =
         options_.moe_cache_size.value_or(left_of(room, cache)) / needs_.expert_bytes;
     const int count = std::max(static_cast<int>(std::min<std::uint64_t>(fitting, needs_.experts)),
@@ -98,6 +107,14 @@ class Planner {
             fmt::format("offload{}: {} experts in host memory, {} of them on the GPU ({})",
                         reason.empty() ? "" : ", since " + reason, needs_.experts,
                         std::min(count, needs_.experts), readable_bytes(hot))};
+  }
+
+  [[nodiscard]] const char* instead_of_offload() const {
+    if (shortfall(needs_.all_experts(), least_cache()) == 0) return "use --moe-backend fused";
+    if (shortfall(needs_.all_experts(), needs_.least_cache) == 0) {
+      return "lower --kv-cache-size, so that the experts fit the GPU";
+    }
+    return "free some memory, or use a larger machine";
   }
 
   [[nodiscard]] std::uint64_t cache_beside(std::uint64_t experts) const {
@@ -126,7 +143,7 @@ class Planner {
   // The least drastic change that would be enough.
   [[nodiscard]] const char* remedy(std::uint64_t experts, std::uint64_t cache) const {
     if (shortfall(experts, needs_.least_cache) == 0) return "lower --kv-cache-size";
-    const bool can_offload = free_.gpu && needs_.all_experts() <= free_.host;
+    const bool can_offload = free_.gpu && host_shortfall() == 0;
     if (can_offload && shortfall(fewest_experts(), cache) == 0) {
       return options_.moe_backend == MoeBackend::kFused ? "use --moe-backend offload"
                                                         : "lower --moe-cache-size";

@@ -32,6 +32,7 @@ struct MemoryPlan {
   std::uint64_t cache = 0;
   std::optional<int> cached_experts;  // Set if the experts are offloaded.
   std::string experts_note;           // For people: where the experts are, and why.
+  std::string to_grow_cache = "lower --max-prefill-length, or free some memory";
 };
 
 // Reads the options' kv_cache_size, moe_backend and moe_cache_size. Throws Error, saying what is

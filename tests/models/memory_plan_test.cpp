@@ -96,7 +96,17 @@ TEST_CASE("a refusal names the flag that would help") {
              ContainsSubstring("lower --moe-cache-size"));
   CHECK_THAT(refusal(k20b, card(5), {}), ContainsSubstring("lower --max-prefill-length"));
   CHECK_THAT(refusal(k20b, card(4), {}), ContainsSubstring("use --device cpu"));
-  CHECK_THAT(refusal(k120b, card(24, 32), {}), ContainsSubstring("host memory is 24.8 GiB short"));
+  CHECK_THAT(refusal(k120b, card(24, 32), {}), ContainsSubstring("host memory is 25.8 GiB short"));
+  CHECK_THAT(refusal(k20b, card(24, 8), {.kv_cache_size = 12 * kGiB}),
+             ContainsSubstring("lower --kv-cache-size"));
+  CHECK(plan_memory(k20b, card(15), {.moe_backend = MoeBackend::kFused}).to_grow_cache ==
+        "use --moe-backend offload");
+}
+
+TEST_CASE("a context that cannot be had does not take the room of every hot expert") {
+  MemoryNeeds needs = k20b;
+  needs.wanted_cache = 4 * kGiB;
+  CHECK(plan_memory(needs, card(8), {}).cached_experts > 100);
 }
 
 TEST_CASE("whatever is free, a plan fits it and can run a request, or there is none") {
