@@ -49,7 +49,7 @@ int panel_width(Isa isa, const ExpertsShape& shape) {
   return shape.type ? matmul_kernel(isa).panel.width : expert_kernels(isa).layout.width();
 }
 
-const ExpertsShape& checked_shape(const ExpertsShape& shape) {
+ExpertsShape checked_shape(const ExpertsShape& shape) {
   if (shape.per_token < 1 || shape.per_token > shape.experts || shape.experts > kMaxExperts) {
     throw Error("cannot route a token to " + std::to_string(shape.per_token) + " of " +
                 std::to_string(shape.experts) +

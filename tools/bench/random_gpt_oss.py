@@ -164,7 +164,7 @@ def write_checkpoint(folder: Path, config: dict[str, Any] = CONFIG) -> None:
     folder.mkdir()
     try:
         offsets = itertools.cycle(range(0, 2 * OFFSETS, 2))
-        files = {}
+        files: dict[str, str] = {}
         for number in range(SHARDS):
             name = f"model-{number:05}-of-{SHARDS - 1:05}.safetensors"
             begin, end = (len(everything) * n // SHARDS for n in (number, number + 1))
