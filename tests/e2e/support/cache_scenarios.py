@@ -181,7 +181,7 @@ def rewind_to_a_partial_endpoint(stage: Stage, window: int = 128) -> None:
             assert _cached(answer) == len(turn), "a rewind reuses all of the turn"
             stage.check_same(answer, _ask(cold, rewound, 8))
 
-            # This far along the sibling no window or snapshot is left, so the endpoint is the best there is.
+            # This far along, the sibling has nothing to resume from, so the endpoint is the best.
             further = sibling[: len(turn) + 2 * window]
             answer = _ask(server, further, 8)
             assert len(turn) <= _cached(answer) < len(turn) + window
