@@ -62,6 +62,8 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
                               {"page-size", "256"},
                               {"kv-cache-size", "2MiB"},
                               {"cache-type", "naive"},
+                              {"moe-backend", "offload"},
+                              {"moe-cache-size", "3MiB"},
                               {"check-cache", "true"},
                               {"log-level", "warning"}};
   REQUIRE(values.size() + 1 == option_table().size());
@@ -88,6 +90,8 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.page_size == 256);
     CHECK(got.kv_cache_size == 2U << 20);
     CHECK(got.cache_type == CacheType::kNaive);
+    CHECK(got.moe_backend == MoeBackend::kOffload);
+    CHECK(got.moe_cache_size == 3U << 20);
     CHECK(got.check_cache);
     CHECK(got.log_level == LogLevel::kWarning);
   }
