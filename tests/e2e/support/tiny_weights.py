@@ -32,7 +32,7 @@ def pack_mxfp4(folder: Path, experts: int) -> None:
     from safetensors.torch import load_file, save_file
 
     generator = torch.Generator().manual_seed(1)
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in sorted(folder.glob("*.safetensors")):
         tensors = load_file(shard)
         for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
