@@ -37,7 +37,7 @@ EvictionOrder::Victim EvictionOrder::next(std::int64_t now) {
   if (ResumePoint* point = poorest_point(now, leaf ? now - leaf->last_used : 0)) return point;
   if (leaf) return leaf;
   if (!points_[0].empty()) return &*points_[0].begin();
-  return {};
+  return std::monostate();
 }
 
 Node* EvictionOrder::oldest_leaf(std::int64_t now) {
