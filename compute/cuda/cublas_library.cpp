@@ -3,13 +3,15 @@
 #include <dlfcn.h>
 
 #include <string>
+#include <type_traits>
 
 #include "config/error.h"
 
 namespace oriel::cuda {
 namespace {
 
-static_assert(sizeof(static_cast<CublasGemm>(&cublasGemmEx)) > 0, "the header has this overload");
+// Compiles only if the header has this overload.
+static_assert(std::is_pointer_v<decltype(static_cast<CublasGemm>(&cublasGemmEx))>);
 
 // The loader's own search comes first, then the toolkit that Oriel was built with.
 void* open_cublas() {

@@ -16,7 +16,7 @@ void run_everywhere(const std::vector<checks::Check>& all) {
         Backend backend = open_backend(isa, threads);
         checks::Trial trial(backend);
         check.run(trial);
-        CHECK(trial.failure() == "");
+        CHECK_THAT(trial.failure(), Catch::Matchers::Equals(""));
         return trial.digest();
       };
       CHECK(digest_with(1) == digest_with(5));

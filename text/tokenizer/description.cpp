@@ -53,7 +53,7 @@ TokenizerJson read_file(const fs::path& path) {
   return TokenizerJson::parse(text);
 }
 
-const Json& member(const Json& object, const std::string& name) {
+const Json& member(const Json& object, std::string_view name) {
   static const Json absent;
   const auto found = object.find(name);
   return found == object.end() ? absent : *found;
