@@ -2,7 +2,9 @@ oriel_library(rig SOURCES hash_runner.cpp rig.cpp USES oriel_scheduler)
 
 add_executable(cache_simulation simulation.cpp)
 target_link_libraries(cache_simulation PRIVATE oriel_rig)
-add_test(NAME cache_simulation COMMAND cache_simulation)
+add_test(NAME cache_simulation
+  COMMAND cache_simulation $<IF:$<BOOL:${ORIEL_SANITIZE}>,10000,50000>)
+add_dependencies(unit_tests cache_simulation)
 
 oriel_test(scheduler
   SOURCES engine_test.cpp memory_test.cpp reuse_test.cpp scenarios_test.cpp scheduling_test.cpp
