@@ -77,15 +77,6 @@ Position requested_length(const ServeOptions& options, const ModelDescription& m
   return length;
 }
 
-void require_kernels(const ModelDescription& model, const Backend& backend) {
-  const auto refuse = [&](const char* layers) {
-    throw Error(fmt::format("{} has {}, for which {} has no kernels", model.family, layers,
-                            backend.device->description()));
-  };
-  if (!model.experts_shapes().empty() && !backend.make_experts) refuse("experts");
-  if (!model.recurrent_shapes().empty() && !backend.make_recurrence) refuse("recurrent layers");
-}
-
 // Sets the cache's kernels up once on a pool of one block, so that a shape that they refuse is
 // refused before the weights are loaded. Returns the memory that they take on a GPU.
 std::uint64_t try_cache_kernels(const Hardware& hardware, PoolLayout layout,
@@ -185,7 +176,6 @@ int serve(const ServeOptions& options) {
 
   const Hardware hardware = open_hardware(options, description->weight_type());
   const Backend& backend = hardware.backend;
-  require_kernels(*description, backend);
   const Tokenizer tokenizer = loading_tokenizer.get();
   const GenerationDefaults defaults = read_defaults(folder, config, *description, tokenizer);
 
