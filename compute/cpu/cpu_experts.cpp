@@ -6,6 +6,7 @@
 #include "compute/cpu/expert_kernels.h"
 #include "compute/cpu/expert_routes.h"
 #include "compute/cpu/row_kernels.h"
+#include "compute/read_float.h"
 #include "config/error.h"
 
 namespace oriel::cpu {

@@ -17,9 +17,6 @@ namespace oriel::cpu {
 // A panel's depth is a multiple of this many inputs: one cache line of activations.
 inline constexpr int kDepthStep = 16;
 
-// One value of a checkpoint, which need not be aligned.
-float read_float(const std::byte* from, DType type);
-
 struct PanelShape {
   int lanes = 0;  // In a vector.
   int width = 0;  // An even number of vectors.

@@ -1,0 +1,29 @@
+// Reads one value of a checkpoint, of any type and at any alignment, exactly.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+#include "compute/tensor.h"
+
+namespace oriel {
+
+inline float read_float(const std::byte* from, DType type) {
+  if (type == DType::kF32) {
+    float value = 0;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+  std::uint16_t bits = 0;
+  std::memcpy(&bits, from, sizeof bits);
+  if (type == DType::kBF16) return std::bit_cast<float>(std::uint32_t{bits} << 16);
+
+  // Moved into an fp32's fields, an f16 is too small by the difference of the exponent biases.
+  const std::uint32_t fields = (bits & 0x7FFFU) << 13;
+  const float size = (bits & 0x7C00U) == 0x7C00U ? std::bit_cast<float>(fields | 0x7F800000U)
+                                                 : std::bit_cast<float>(fields) * 0x1p112F;
+  return (bits & 0x8000U) != 0 ? -size : size;
+}
+
+}  // namespace oriel
