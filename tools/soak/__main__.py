@@ -26,20 +26,24 @@ class Sample:
     memory: int
     descriptors: int
     streams: int
+    clients_lag: float  # Seconds. If it grows, the clients are what is short of processor time.
 
 
 async def overload(server: Server, traffic: Traffic, seconds: float, places: int) -> list[Sample]:
-    probe = asyncio.create_task(traffic.probe())
+    # In a loop of its own, or its figures would be the time that the other clients take.
+    probe = asyncio.create_task(asyncio.to_thread(asyncio.run, traffic.probe()))
     samples: list[Sample] = []
     began = reported = time.monotonic()
     while (now := time.monotonic()) < began + seconds or len(samples) < 8:
         # Fills the queue at the start. It then stays full by itself.
         traffic.launch(max(1, min(places // 4, places - len(traffic.tasks))))
-        await asyncio.sleep(min(1, seconds / 8))
+        pause = min(1, seconds / 8)
+        await asyncio.sleep(pause)
+        lag = round(time.monotonic() - now - pause, 2)
         memory = memory_of(server, "RssAnon")
         descriptors = descriptors_of(server)
         # A stream that waits to be accepted is not open.
-        samples.append(Sample(memory, descriptors, min(descriptors, traffic.open_streams())))
+        samples.append(Sample(memory, descriptors, min(descriptors, traffic.open_streams()), lag))
         if now - reported >= 30:
             reported = now
             print(f"{now - began:.0f} s: {samples[-1]}, {len(traffic.faults)} faults", flush=True)
@@ -104,6 +108,7 @@ def soak(
         traffic = Traffic((server.host, server.port), load, tokens, seed)
         samples = asyncio.run(overload(server, traffic, seconds, places))
         print(dict(sorted(traffic.counts.items())))
+        traffic.slowest["the clients' own loop"] = max(sample.clients_lag for sample in samples)
         print("slowest:", {name: f"{took:.2f} s" for name, took in traffic.slowest.items()})
         is_long = seconds >= LEAST_SECONDS_FOR_MEMORY
         faults = traffic.faults + judge_levels(
