@@ -1,6 +1,6 @@
-// One file of the disk tier: a header, a record for each slot, and the slots. docs/tiers.md gives
-// the format. Nothing is synced, and no order of writes is relied on: a block counts only if its
-// record and its bytes both check, so whatever a crash or a fault leaves is a miss.
+// One file of the disk tier: a header, a record for each slot, and the slots. The format is in
+// docs/reference/disk-tier.md. Nothing is synced, and no order of writes is relied on: a block
+// counts only if its record and its bytes both check, so what a crash or a fault leaves is a miss.
 #pragma once
 
 #include <cstdint>

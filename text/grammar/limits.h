@@ -1,4 +1,4 @@
-// What a grammar may cost. docs/structured-output.md states each of these.
+// What a grammar may cost. docs/reference/json-schema.md states each of these.
 #pragma once
 
 #include <cstddef>

@@ -1,6 +1,6 @@
 """Measures Oriel on the CPU, in turn with any peers, beside this machine's limits.
 
-It exits with status 1 if a goal is missed. See docs/bench.md.
+It exits with status 1 if a goal is missed. See docs/reference/bench.md.
 """
 
 import argparse

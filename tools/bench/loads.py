@@ -10,7 +10,8 @@ from tests.e2e.support.server import build_dir
 
 from .model_cost import ModelCost, Work
 
-LONGEST_TURN = 0.22  # A tool's result, as a share of the system prompt. See docs/bench.md.
+# A tool's result, as a share of the system prompt. See docs/reference/bench.md.
+LONGEST_TURN = 0.22
 
 
 @dataclass(frozen=True)
