@@ -10,12 +10,14 @@ oriel_library(server
     chat/writer.cpp
     chat_completions/reply.cpp
     chat_completions/request.cpp
+    client_socket.cpp
     completion_logprobs.cpp
     completions.cpp
     connection.cpp
     gate.cpp
     generation.cpp
     http_message.cpp
+    ids.cpp
     json_fields.cpp
     json_text.cpp
     json_writer.cpp

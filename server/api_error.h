@@ -37,6 +37,10 @@ inline ApiError shutting_down() {
   return {503, "The server is shutting down.", "", "shutting_down"};
 }
 
+inline ApiError engine_failed(const std::string& cause) {
+  return {503, "The engine has failed: " + cause};
+}
+
 using ErrorFormat = std::string (*)(const ApiError&);
 
 std::string_view openai_error_type(const ApiError& error);

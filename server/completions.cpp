@@ -9,6 +9,7 @@
 #include "server/cache_report.h"
 #include "server/completion_logprobs.h"
 #include "server/handlers.h"
+#include "server/ids.h"
 #include "server/limits.h"
 #include "server/openai_fields.h"
 #include "server/token_text.h"

@@ -1,21 +1,17 @@
 #include "server/connection.h"
 
 #include <fmt/core.h>
-#include <poll.h>
 
-#include <array>
-#include <atomic>
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/use_awaitable.hpp>
-#include <boost/asio/write.hpp>
 #include <exception>
 #include <optional>
-#include <tuple>
 
-#include "server/doorbell.h"
+#include "server/client_socket.h"
 #include "server/http_message.h"
+#include "server/ids.h"
 #include "server/routes.h"
 
 namespace oriel {
@@ -24,14 +20,12 @@ namespace {
 namespace asio = boost::asio;
 using asio::awaitable;
 using asio::ip::tcp;
-using boost::system::error_code;
 
-constexpr auto kOrError = asio::as_tuple(asio::use_awaitable);
 constexpr std::size_t kHeaderRead = 4 << 10;
 constexpr std::size_t kBodyRead = 64 << 10;
 constexpr std::chrono::seconds kLinger{5};
 constexpr std::chrono::seconds kShutdownGrace{1};
-constexpr auto kNever = Connection::Clock::time_point::max();
+constexpr auto kNever = ClientSocket::kNever;
 
 // One request and its response.
 struct Exchange {
@@ -46,20 +40,32 @@ struct Exchange {
   bool header_sent = false;
 };
 
-bool is_loopback(const asio::ip::address& address) {
-  if (address.is_v4() || !address.to_v6().is_v4_mapped()) return address.is_loopback();
-  return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).is_loopback();
+// The job is skipped if the client has left by its turn.
+awaitable<void> run_on(Lane& lane, int tenant, ClientSocket& socket,
+                       const std::function<void()>& job) {
+  asio::steady_timer done(socket.executor(), kNever);
+  std::exception_ptr failure;
+  lane.post(tenant, [&, executor = socket.executor()] {
+    try {
+      if (socket.is_open()) job();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    asio::post(executor, [&done] { done.cancel(); });
+  });
+  co_await done.async_wait(asio::as_tuple(asio::use_awaitable));
+  if (failure) std::rethrow_exception(failure);
 }
 
 class HttpConnection final : public Connection,
                              public std::enable_shared_from_this<HttpConnection> {
  public:
-  HttpConnection(tcp::socket socket, FrontEnd& front, const Arrival& arrival)
-      : socket_(std::move(socket)), front_(front), arrival_(arrival) {
-    if (arrival.spare) last_moment_ = Clock::now() + timeouts_.crowded + kLinger;
+  HttpConnection(tcp::socket socket, FrontEnd& front)
+      : socket_(std::move(socket), front.timeouts.stall),
+        front_(front),
+        arrival_{.over_loopback = socket_.is_loopback(), .spare = front.is_crowded()} {
+    if (arrival_.spare) last_moment_ = Clock::now() + timeouts_.crowded + kLinger;
   }
-
-  ~HttpConnection() override { doorbell_->disconnect(); }
 
   static awaitable<void> serve(std::shared_ptr<HttpConnection> self) {
     try {
@@ -67,24 +73,23 @@ class HttpConnection final : public Connection,
     } catch (const std::exception& error) {
       log_fault(error.what());
     }
-    self->close();
+    self->socket_.close();
     self->count_as_post(false);
     --self->front_.connections;
   }
 
-  void tick(Clock::time_point now, bool crowded) override {
-    const bool in_the_way = crowded && now - timeouts_.crowded >= unused_since_;
-    if (in_the_way || now >= std::min(deadline_, last_moment_) ||
-        (answering_ && !watching_ && peer_has_gone())) {
-      close();
-    }
-    if (now >= keep_alive_due_) doorbell_->ring();
+  void tick(Clock::time_point now) override {
+    const bool in_the_way = front_.is_crowded() && now - timeouts_.crowded >= unused_since_;
+    if (in_the_way || now >= std::min(socket_.deadline(), last_moment_)) socket_.close();
+    if (answering_) socket_.close_if_hung_up();
+    if (now >= keep_alive_due_) socket_.doorbell()->ring();
   }
 
   void shut_down(const ApiError& reason) override {
     shutdown_ = reason;
     last_moment_ = Clock::now() + kShutdownGrace;
-    answering_ ? doorbell_->ring() : close();
+    if (answering_) return socket_.doorbell()->ring();
+    is_post_ ? socket_.cancel() : socket_.close();  // One who is still sending is told why.
   }
 
  private:
@@ -98,7 +103,7 @@ class HttpConnection final : public Connection,
       screen(exchange);
       const bool has_body = co_await read_body(exchange);
       if (!has_body) {
-        close();
+        socket_.close();
         exchange.body_share.reset();
       }
       take_place(exchange);
@@ -116,7 +121,7 @@ class HttpConnection final : public Connection,
     count_as_post(false);
     report_request(service_, exchange.request, exchange.response,
                    {socket_.is_open(), exchange.logged_body}, front_.log);
-    if (!read_whole) co_await linger();
+    if (!read_whole) co_await socket_.linger(Clock::now() + kLinger);
     const bool again = exchange.keep_alive && socket_.is_open() && !shutdown_;
     co_return again;
   }
@@ -124,15 +129,14 @@ class HttpConnection final : public Connection,
   // Both return false if the client leaves or runs out of time, and throw if it breaks a rule.
   awaitable<bool> read_header(Exchange& exchange) {
     unused_since_ = Clock::now();
-    deadline_ = unused_since_ + timeouts_.idle;
     while (skip_blank_lines() == 0) {
-      const bool more = co_await fill(kHeaderRead);
+      const bool more = co_await socket_.read(kHeaderRead, unused_since_ + timeouts_.idle);
       if (!more) co_return false;
     }
     exchange.request.began = Clock::now();
-    deadline_ = exchange.request.began + timeouts_.header;
+    const Clock::time_point whole_header = exchange.request.began + timeouts_.header;
     while (!exchange.parser.parse_header(buffer_)) {
-      const bool more = co_await fill(kHeaderRead);
+      const bool more = co_await socket_.read(kHeaderRead, whole_header);
       if (!more) co_return false;
     }
     identify(exchange);
@@ -142,18 +146,18 @@ class HttpConnection final : public Connection,
 
   awaitable<bool> read_body(Exchange& exchange) {
     RequestParser& parser = exchange.parser;
-    if (parser.awaits_continue()) co_await write("HTTP/1.1 100 Continue\r\n\r\n", {}, {});
+    if (parser.awaits_continue()) co_await socket_.write("HTTP/1.1 100 Continue\r\n\r\n", {}, {});
     const Clock::time_point whole_body =
         Clock::now() + (exchange.body_share ? timeouts_.body : kLinger);
     while (!parser.parse_body(buffer_)) {
       // Only bytes that have come count, so a promised length holds nothing.
       const std::size_t received = parser.body().size();
       if (received > Workers::kLargeBody) exchange.body_share->resize(received);
-      deadline_ = std::min(whole_body, Clock::now() + timeouts_.stall);
-      const bool more = co_await fill(kBodyRead);
+      const Clock::time_point deadline = std::min(whole_body, Clock::now() + timeouts_.stall);
+      const bool more = co_await socket_.read(kBodyRead, deadline);
+      if (shutdown_) throw ApiError(*shutdown_);
       if (!more) co_return false;
     }
-    deadline_ = kNever;
     if (buffer_.capacity() > 2 * kHeaderRead) buffer_.shrink_to_fit();
     co_return true;
   }
@@ -161,7 +165,7 @@ class HttpConnection final : public Connection,
   void identify(Exchange& exchange) const {
     HttpRequest& request = exchange.request;
     exchange.parser.read_start_line(request);
-    request.id = front_.gate.request_id(exchange.parser.header("X-Request-Id"));
+    request.id = request_id(exchange.parser.header("X-Request-Id"));
     exchange.route = find_route(request.method, request.path);
     exchange.response.error_format = error_format_of(request.path);
   }
@@ -212,61 +216,42 @@ class HttpConnection final : public Connection,
     return buffer_.size();
   }
 
-  awaitable<bool> fill(std::size_t most) {
-    const auto [error, size] = co_await socket_.async_read_some(buffer_.prepare(most), kOrError);
-    buffer_.commit(size);
-    co_return !error;
-  }
-
-  // Closing with bytes unread resets the connection, and the client may lose the refusal.
-  awaitable<void> linger() {
-    error_code ignored;
-    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
-    deadline_ = Clock::now() + kLinger;
-    for (bool more = true; more;) {
-      buffer_.clear();
-      more = co_await fill(kBodyRead);
-    }
-  }
-
   // Leaves a response that needs no waiting unsent.
   awaitable<void> answer(Exchange& exchange) {
     HttpRequest& request = exchange.request;
     Response& response = exchange.response;
     Workers& workers = front_.workers;
+    const int tenant = request.caller.tenant;
     request.body = std::move(exchange.parser.body());
     if (front_.log.prompts) exchange.logged_body = request.body.substr(0, kMaxLoggedBytes);
-    request.wake = [doorbell = doorbell_] { doorbell->ring(); };
+    request.wake = [doorbell = socket_.doorbell()] { doorbell->ring(); };
     answering_ = true;
     const std::function<void()> start = [&] { respond(service_, request, response); };
     if (request.method == "POST") {
       const bool large = request.body.size() > Workers::kLargeBody;
-      co_await run_on(large ? workers.large : workers.small, request, start);
+      co_await run_on(large ? workers.large : workers.small, tenant, socket_, start);
     } else {
       start();
     }
     std::string().swap(request.body);
     const std::function<void()> rest = [&] { finish_responding(response); };
-    if (response.slow_part) co_await run_on(workers.slow, request, rest);
+    if (response.slow_part) co_await run_on(workers.slow, tenant, socket_, rest);
     exchange.body_share.reset();
     if (response.pending) co_await follow(exchange);
   }
 
   awaitable<void> follow(Exchange& exchange) {
     Response& response = exchange.response;
-    watch_for_hang_up();
+    socket_.watch_for_hang_up(shared_from_this());
     bool complete = false;
     const std::function<void()> job = [&] { complete = advance(response); };
     keep_alive_due_ = Clock::now() + timeouts_.keep_alive;
     while (!complete) {
-      while (socket_.is_open() && !doorbell_->answer()) {
-        sleeper_.expires_at(kNever);
-        co_await sleeper_.async_wait(kOrError);
-      }
-      if (!socket_.is_open()) co_return;
+      const bool rung = co_await socket_.await_ring();
+      if (!rung) co_return;
       if (shutdown_) response.pending->interrupt(*shutdown_);
       if (response.pending->is_heavy()) {
-        co_await run_on(front_.workers.small, exchange.request, job);
+        co_await run_on(front_.workers.small, exchange.request.caller.tenant, socket_, job);
       } else {
         job();
       }
@@ -277,40 +262,7 @@ class HttpConnection final : public Connection,
       if (speaks) co_await send(exchange, complete);
     }
     keep_alive_due_ = kNever;
-    watching_ = false;
-    error_code ignored;
-    std::ignore = socket_.cancel(ignored);  // Ends the watch.
-  }
-
-  // The watch reads nothing. If what wakes it is a pipelined request, tick() takes over.
-  void watch_for_hang_up() {
-    watching_ = true;
-    socket_.async_wait(tcp::socket::wait_read, [self = shared_from_this()](error_code error) {
-      if (error) return;
-      self->watching_ = false;
-      if (self->answering_ && self->peer_has_gone()) self->close();
-    });
-  }
-
-  bool peer_has_gone() {
-    pollfd watched{.fd = socket_.native_handle(), .events = POLLRDHUP};
-    return ::poll(&watched, 1, 0) > 0;
-  }
-
-  // The job is skipped if the client has left by its turn.
-  awaitable<void> run_on(Lane& lane, const HttpRequest& request, const std::function<void()>& job) {
-    asio::steady_timer done(socket_.get_executor(), kNever);
-    std::exception_ptr failure;
-    lane.post(request.caller.tenant, [&, executor = socket_.get_executor()] {
-      try {
-        if (!closed_) job();
-      } catch (...) {
-        failure = std::current_exception();
-      }
-      asio::post(executor, [&done] { done.cancel(); });
-    });
-    co_await done.async_wait(kOrError);
-    if (failure) std::rethrow_exception(failure);
+    socket_.cancel();
   }
 
   // Sends all that the response holds in one write, however many events that is.
@@ -328,7 +280,10 @@ class HttpConnection final : public Connection,
     }
 
     const bool chunked = response.event_stream && exchange.parser.knows_chunks();
-    if (shutdown_ || service_.condition.draining || response.event_stream != chunked) {
+    // Or one who was not let in could keep a place on a crowded server by asking again and again.
+    const bool in_the_way = front_.is_crowded() && unused_since_ != kNever;
+    if (in_the_way || shutdown_ || service_.condition.draining ||
+        response.event_stream != chunked) {
       exchange.keep_alive = false;
     }
     std::string before;
@@ -341,58 +296,30 @@ class HttpConnection final : public Connection,
       before += fmt::format("{:x}\r\n", response.body.size());
       after = last && !response.body.empty() ? "\r\n0\r\n\r\n" : "\r\n";
     }
-    co_await write(before, response.body, after);
+    co_await socket_.write(before, response.body, after);
     response.body.clear();
     if (unread.size() > 0) response.body.shrink_to_fit();
   }
 
-  awaitable<void> write(std::string_view before, std::string_view body, std::string_view after) {
-    const std::array buffers{asio::buffer(before), asio::buffer(body), asio::buffer(after)};
-    const auto progress = [this](const error_code& error, std::size_t /*sent*/) -> std::size_t {
-      deadline_ = Clock::now() + timeouts_.stall;
-      return error ? 0 : 1 << 20;
-    };
-    const auto [error, sent] = co_await asio::async_write(socket_, buffers, progress, kOrError);
-    deadline_ = kNever;
-    if (error) close();
-  }
-
-  // Whatever the coroutine waits for ends, and its unwinding abandons the response.
-  void close() {
-    error_code ignored;
-    std::ignore = socket_.close(ignored);
-    closed_ = true;
-    sleeper_.cancel();
-    doorbell_->disconnect();
-  }
-
-  tcp::socket socket_;
+  ClientSocket socket_;
   FrontEnd& front_;
   const Service& service_ = front_.service;
   const Timeouts& timeouts_ = front_.timeouts;
   const Arrival arrival_;
-  boost::beast::flat_buffer buffer_;
-  asio::steady_timer sleeper_{socket_.get_executor()};
-  std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>(sleeper_);
-  Clock::time_point deadline_ = kNever;
+  boost::beast::flat_buffer& buffer_ = socket_.received();
   Clock::time_point last_moment_ = kNever;
   Clock::time_point keep_alive_due_ = kNever;
   Clock::time_point unused_since_ = kNever;  // Unless it has a request that was let in.
   std::optional<ApiError> shutdown_;
-  std::atomic<bool> closed_ = false;  // For workers, which may not ask the socket.
   bool answering_ = false;
-  bool watching_ = false;
   bool is_post_ = false;
 };
 
 }  // namespace
 
-std::weak_ptr<Connection> Connection::start(tcp::socket socket, FrontEnd& front, bool spare) {
-  error_code ignored;
-  std::ignore = socket.set_option(tcp::no_delay(true), ignored);
-  const Arrival arrival{is_loopback(socket.local_endpoint(ignored).address()), spare};
+std::weak_ptr<Connection> Connection::start(tcp::socket socket, FrontEnd& front) {
   const auto executor = socket.get_executor();
-  auto connection = std::make_shared<HttpConnection>(std::move(socket), front, arrival);
+  auto connection = std::make_shared<HttpConnection>(std::move(socket), front);
   ++front.connections;
   asio::co_spawn(executor, HttpConnection::serve(connection), asio::detached);
   return connection;

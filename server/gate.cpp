@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "config/lower_case.h"
 
@@ -17,27 +16,10 @@ std::string_view bearer_token(std::string_view authorization) {
   return authorization.substr(std::min(authorization.find_first_not_of(' '), authorization.size()));
 }
 
-std::mt19937_64 seeded_at_random() {
-  std::random_device device;
-  std::seed_seq seeds{device(), device(), device(), device()};
-  return std::mt19937_64(seeds);
-}
-
 }  // namespace
 
 Gate::Gate(const AccessOptions& options, const Capacity& capacity)
-    : keys_(options), origins_(options), capacity_(capacity), ids_(seeded_at_random()) {}
-
-std::string Gate::request_id(std::string_view offered) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("-_.:/+=").find(c) != std::string_view::npos;
-  };
-  if (!offered.empty() && offered.size() <= kMaxRequestIdBytes &&
-      std::ranges::all_of(offered, is_plain)) {
-    return std::string(offered);
-  }
-  return fmt::format("req_{:016x}", ids_());
-}
+    : keys_(options), origins_(options), capacity_(capacity) {}
 
 bool Gate::screen(const Service& service, const Route* route, const HeaderOf& header,
                   const Arrival& arrival, HttpRequest& request, Response& response) const {

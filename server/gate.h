@@ -1,11 +1,6 @@
 // Decides from its header alone whether a request is served, so that a refusal costs no parsing and
-// little reading. It belongs to the socket thread.
+// little reading.
 #pragma once
-
-#include <cstddef>
-#include <random>
-#include <string>
-#include <string_view>
 
 #include "config/options.h"
 #include "server/key_ring.h"
@@ -26,9 +21,6 @@ class Gate {
 
   [[nodiscard]] int tenants() const { return keys_.tenants(); }
 
-  // The client's own id if that is sane, or a new one.
-  std::string request_id(std::string_view offered);
-
   // Sets the request's caller. Throws ApiError to refuse it, and returns false if it has answered
   // the request itself. `route` is null if there is none.
   bool screen(const Service& service, const Route* route, const HeaderOf& header,
@@ -43,7 +35,6 @@ class Gate {
   KeyRing keys_;
   OriginPolicy origins_;
   Capacity capacity_;
-  std::mt19937_64 ids_;
 };
 
 }  // namespace oriel

@@ -1,11 +1,9 @@
 #include "server/generation.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <random>
 #include <utility>
 
+#include "server/ids.h"
 #include "server/mailbox.h"
 #include "server/monitoring/monitor.h"
 #include "text/stop_strings.h"
@@ -19,18 +17,12 @@ constexpr std::size_t kHeavyReply = 4096;
 // Longer than most tools run.
 constexpr std::chrono::minutes kToolCallRetention{5};
 
-std::uint64_t random_bits() {
-  thread_local std::random_device device;
-  return std::uint64_t{device()} << 32 | device();
-}
-
 class Generation final : public Pending {
  public:
   Generation(const Service& service, GenerationRequest request, std::unique_ptr<ReplyWriter> writer,
              const HttpRequest& http)
       : engine_(service.engine),
         tenant_(http.caller.tenant),
-        began_(http.began),
         places_share_(service.quotas.places, tenant_),
         choices_share_(service.quotas.choices, tenant_),
         prompt_tokens_share_(service.quotas.prompt_tokens, tenant_),
@@ -59,7 +51,9 @@ class Generation final : public Pending {
                                 2 * request_.sampling.logit_bias.size() * choices_.size());
     places_share_.force(choices_.size() - 1);  // The connection holds the first.
     if (request_.repeats_prompts) prompt_tokens_to_write_ = usage_.prompt_tokens * request_.n;
-    submit(all_stop_tokens(request_, service.model), service.monitor.traffic);
+    timer_ =
+        std::make_shared<GenerationTimer>(service.monitor.traffic, http.began, choices_.size());
+    submit(all_stop_tokens(request_, service.model));
     if (request_.stream) http.wake();  // For what the stream begins with.
   }
 
@@ -119,9 +113,7 @@ class Generation final : public Pending {
     made.cached_tokens = usage_.cached_tokens;
     made.output_tokens = usage_.completion_tokens + static_cast<std::int64_t>(mailbox_->unread());
     if (prompts_[0].reported) made.cache = prompts_[0].cache;
-    const Mailbox::Times times = mailbox_->times();
-    if (times.started) made.queued = *times.started - submitted_;
-    if (times.first_token) made.first_token = *times.first_token - began_;
+    timer_->describe(made);
     made.finish = unfinished_ == 0 ? last_finish_ : "abort";
     if (!mail_.error) return;
     made.finish = "error";
@@ -147,7 +139,7 @@ class Generation final : public Pending {
     bool finished = false;
   };
 
-  void submit(const std::vector<Token>& stop_tokens, const std::shared_ptr<Traffic>& traffic) {
+  void submit(const std::vector<Token>& stop_tokens) {
     const std::uint64_t fresh_seed = random_bits();
     std::vector<Engine::Submission> submissions(choices_.size());
     for (int choice = 0; choice < std::ssize(choices_); ++choice) {
@@ -163,7 +155,7 @@ class Generation final : public Pending {
                  .tenant = tenant_,
                  .cache_salt = request_.cache_salt,
                  .resume_points = request_.resume_points};
-      submissions[choice].on_start = [mailbox = mailbox_] { mailbox->note_start(); };
+      submissions[choice].on_start = [timer = timer_] { timer->note_start(); };
       // A seeded prompt draws in a batch what it draws alone. Unseeded twins must differ.
       request.sampling.seed = request_.seed.value_or(fresh_seed + prompt);
       request.sampling.choice = choice % request_.n;
@@ -174,14 +166,13 @@ class Generation final : public Pending {
       }
       // The connection may be stuck in a write when its mailbox overflows, so the sink aborts.
       submissions[choice].sink = [mailbox = mailbox_, &engine = engine_, choice,
-                                  timer = TokenTimer(traffic)](Event&& event) mutable {
-        if (event.token) timer.count_token();
+                                  timer = timer_](Event&& event) {
+        if (event.token) timer->count_token(choice);
         const RequestId id = event.request;
         const bool running = !event.finish;
         if (!mailbox->post(choice, std::move(event)) && running) engine.abort(id);
       };
     }
-    submitted_ = Mailbox::Clock::now();
     ids_ = engine_.submit(std::move(submissions));
   }
 
@@ -269,8 +260,6 @@ class Generation final : public Pending {
 
   Engine& engine_;
   const int tenant_;
-  const Mailbox::Clock::time_point began_;
-  Mailbox::Clock::time_point submitted_;
   Share places_share_;
   Share choices_share_;
   Share prompt_tokens_share_;
@@ -280,6 +269,7 @@ class Generation final : public Pending {
   std::vector<Choice> choices_;
   std::vector<RequestId> ids_;
   std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<GenerationTimer> timer_;
   Mail mail_;
   std::vector<ReplyDelta> deltas_;  // The latest piece's.
   Usage usage_;
@@ -306,10 +296,6 @@ std::unique_ptr<Pending> generate(const Service& service, GenerationRequest requ
   check_request(request, service.model);
   request.cache_salt.insert(0, http.caller.salt);
   return std::make_unique<Generation>(service, std::move(request), std::move(writer), http);
-}
-
-std::string random_id(std::string_view prefix) {
-  return fmt::format("{}{:016x}{:016x}", prefix, random_bits(), random_bits());
 }
 
 }  // namespace oriel

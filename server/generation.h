@@ -115,7 +115,4 @@ void check_request(const GenerationRequest& request, const ServedModel& model);
 std::unique_ptr<Pending> generate(const Service& service, GenerationRequest request,
                                   std::unique_ptr<ReplyWriter> writer, const HttpRequest& http);
 
-// `prefix` and 32 hexadecimal digits. They cannot be guessed, since an id opens a stored response.
-std::string random_id(std::string_view prefix);
-
 }  // namespace oriel

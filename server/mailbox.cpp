@@ -17,8 +17,7 @@ constexpr std::size_t kMostLettersKept = 256;
 std::optional<ApiError> error_of(const Event& event) {
   if (event.finish == FinishReason::kRejected) return ApiError(400, event.error);
   if (event.finish == FinishReason::kFailed) {
-    return event.fatal ? ApiError(503, "The engine has failed: " + event.error)
-                       : ApiError(500, event.error);
+    return event.fatal ? engine_failed(event.error) : ApiError(500, event.error);
   }
   if (event.finish == FinishReason::kAborted) return ApiError(503, "The request was aborted.");
   return std::nullopt;
@@ -40,11 +39,6 @@ Mailbox::Mailbox(const Settings& settings, Wake wake, Quota& unread_bytes, int t
       unfinished_(settings.prompts * settings.choices_per_prompt),
       quota_(unread_bytes),
       share_(std::in_place, unread_bytes, tenant) {}
-
-void Mailbox::note_start() {
-  const std::lock_guard lock(mutex_);
-  if (!times_.started) times_.started = Clock::now();
-}
 
 bool Mailbox::post(int choice, Event&& event) {
   std::unique_lock lock(mutex_);
@@ -71,7 +65,6 @@ bool Mailbox::make_room(const Event& event) {
 }
 
 void Mailbox::store(int choice, Event&& event) {
-  if (event.token && !times_.first_token) times_.first_token = Clock::now();
   const int prompt = choice / settings_.choices_per_prompt;
   if (choice % settings_.choices_per_prompt == 0 && !reported_[prompt]) {
     reported_[prompt] = true;
@@ -98,11 +91,6 @@ void Mailbox::collect(Mail& mail) {
   if (!settings_.streamed || !share_) return;  // A plain reply's writer keeps it all.
   bytes_ = 0;
   share_->force(0);
-}
-
-Mailbox::Times Mailbox::times() const {
-  const std::lock_guard lock(mutex_);
-  return times_;
 }
 
 void Mailbox::close() {

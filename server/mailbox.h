@@ -3,7 +3,6 @@
 // that would take the server past its limit of unread bytes.
 #pragma once
 
-#include <chrono>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -42,15 +41,7 @@ class Mailbox {
     bool streamed = false;  // If not, the reader is woken only at the end.
   };
 
-  using Clock = std::chrono::steady_clock;
-  struct Times {
-    std::optional<Clock::time_point> started;
-    std::optional<Clock::time_point> first_token;
-  };
-
   Mailbox(const Settings& settings, Wake wake, Quota& unread_bytes, int tenant);
-
-  void note_start();
 
   // Returns whether the choice is still wanted.
   bool post(int choice, Event&& event);
@@ -59,7 +50,6 @@ class Mailbox {
   // Replaces `mail` with what has come since the last call, and reuses its memory.
   void collect(Mail& mail);
   [[nodiscard]] std::size_t unread() const;
-  [[nodiscard]] Times times() const;
 
   // The reader wants no more. It must say so before the quota goes, which the engine may outlive.
   void close();
@@ -74,7 +64,6 @@ class Mailbox {
   Mail mail_;
   std::vector<bool> reported_;
   int unfinished_;
-  Times times_;
   const Quota& quota_;
   std::optional<Share> share_;  // Until it is closed.
   std::size_t bytes_ = 0;       // About what its unsent tokens take once they are JSON.

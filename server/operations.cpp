@@ -98,7 +98,7 @@ void show_model(const Service& service, const HttpRequest& request, Response& re
 
 void check_health(const Service& service, const HttpRequest& /*request*/, Response& response) {
   if (const auto failure = service.engine.failure()) {
-    throw ApiError(503, "The engine has failed: " + *failure);
+    throw engine_failed(*failure);
   }
   if (service.condition.draining) throw shutting_down();
   if (service.condition.stalled) {

@@ -120,7 +120,7 @@ class Server::Listener {
   void run(const Service& service, const std::function<void()>& ready) {
     for (const std::string& warning : warnings_) log_warning(warning);
     Workers workers(gate_.tenants());
-    front_.emplace(FrontEnd{service, gate_, workers, timeouts_, log_});
+    front_.emplace(FrontEnd{service, gate_, workers, timeouts_, log_, capacity_});
     accept();
     tick();
     if (ready) ready();
@@ -162,7 +162,7 @@ class Server::Listener {
       if (error) return;
       // One for each turn of a busy loop would leave the rest, and /health, in the kernel's queue.
       for (int taken = 1; !error; ++taken) {
-        connections_.push_back(Connection::start(std::move(socket), *front_, is_crowded()));
+        connections_.push_back(Connection::start(std::move(socket), *front_));
         if (taken == kAcceptedAtOnce || !has_room()) break;
         socket = acceptor_.accept(error);
       }
@@ -174,16 +174,13 @@ class Server::Listener {
     return front_->connections < capacity_.connections + capacity_.spare_connections;
   }
 
-  [[nodiscard]] bool is_crowded() const { return front_->connections >= capacity_.connections; }
-
   void tick() {
     std::erase_if(connections_, [](const auto& connection) { return connection.expired(); });
     const auto now = Connection::Clock::now();
     watch_engine(now);
     if (condition_.draining && (front_->posts == 0 || now >= drain_ends_)) shut_down();
-    const bool crowded = is_crowded();
     for (const auto& weak : connections_) {
-      if (const auto connection = weak.lock()) connection->tick(now, crowded);
+      if (const auto connection = weak.lock()) connection->tick(now);
     }
     if (!acceptor_.is_open() && connections_.empty()) return;
     if (acceptor_.is_open() && !accepting_) accept();
@@ -206,8 +203,7 @@ class Server::Listener {
     acceptor_.close();
     clock_.cancel();
     const auto failure = front_->service.engine.failure();
-    const ApiError reason =
-        failure ? ApiError(503, "The engine has failed: " + *failure) : shutting_down();
+    const ApiError reason = failure ? engine_failed(*failure) : shutting_down();
     for (const auto& weak : connections_) {
       if (const auto connection = weak.lock()) connection->shut_down(reason);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/ids.h"
 #include "server/json_fields.h"
 
 namespace oriel {

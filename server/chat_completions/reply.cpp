@@ -7,6 +7,7 @@
 #include "server/chat/logprobs.h"
 #include "server/chat/writer.h"
 #include "server/chat_completions/dialect.h"
+#include "server/ids.h"
 #include "server/openai_fields.h"
 
 namespace oriel {

@@ -2,6 +2,7 @@
 
 #include "server/cache_report.h"
 #include "server/chat/writer.h"
+#include "server/ids.h"
 #include "server/messages/dialect.h"
 #include "server/messages/tool_input.h"
 #include "server/named_event.h"

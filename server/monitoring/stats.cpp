@@ -83,12 +83,14 @@ void write_stats(const Service& service, const TreeViews::View& view, Response& 
 // Waits for the engine's outline, but goes without once a keep-alive would be due.
 class AwaitedStats final : public Pending {
  public:
-  AwaitedStats(const Service& service, std::string_view salt_prefix, Wake wake)
-      : service_(service), salt_prefix_(salt_prefix), wake_(std::move(wake)) {}
+  AwaitedStats(const Service& service, std::string_view salt_prefix,
+               TreeViews::Clock::time_point asked, Wake wake)
+      : service_(service), salt_prefix_(salt_prefix), asked_(asked), wake_(std::move(wake)) {}
 
   bool advance(Response& response) override {
     const TreeViews::View view = service_.monitor.trees->view(salt_prefix_);
-    if (view.awaited && patient_) return false;
+    // Not `view.awaited`, since another viewer may have asked for the next by now.
+    if (view.made < asked_ && patient_) return false;
     write_stats(service_, view, response);
     return true;
   }
@@ -103,6 +105,7 @@ class AwaitedStats final : public Pending {
  private:
   const Service& service_;
   std::string_view salt_prefix_;
+  TreeViews::Clock::time_point asked_;
   Wake wake_;
   bool patient_ = true;
 };
@@ -114,11 +117,12 @@ void show_stats(const Service& service, const HttpRequest& request, Response& re
   TreeViews& trees = *service.monitor.trees;
   const TreeViews::View view = trees.view(salt_prefix);
   const SchedulerStatus status = service.engine.status();
-  const bool will_do = view.outline && TreeViews::Clock::now() - view.made < kOutlineLife &&
-                       status.running + status.waiting > 0;
+  const TreeViews::Clock::time_point now = TreeViews::Clock::now();
+  const bool will_do =
+      view.outline && now - view.made < kOutlineLife && status.running + status.waiting > 0;
   const bool renewed = trees.renew(service.engine, salt_prefix, will_do ? [] {} : request.wake);
   if (will_do || !renewed) return write_stats(service, view, response);
-  response.pending = std::make_unique<AwaitedStats>(service, salt_prefix, request.wake);
+  response.pending = std::make_unique<AwaitedStats>(service, salt_prefix, now, request.wake);
 }
 
 }  // namespace oriel

@@ -39,8 +39,6 @@ Traffic::~Traffic() = default;
 
 void Traffic::count_request(const RequestRecord& record) {
   const std::optional<GenerationRecord>& made = record.generation;
-  if (made && made->queued) books_->observe(Latency::kQueue, *made->queued);
-  if (made && made->first_token) books_->observe(Latency::kFirstToken, *made->first_token);
   if (made && made->finish != "abort" && made->finish != "error") {
     books_->observe(Latency::kRequest, record.total);
   }
@@ -66,12 +64,28 @@ TrafficReport Traffic::report() const {
   return report;
 }
 
-void TokenTimer::count_token() {
-  const auto now = std::chrono::steady_clock::now();
+void GenerationTimer::note_start() {
+  if (queued_) return;
+  const std::lock_guard lock(mutex_);
+  traffic_->books_->observe(Latency::kQueue, queued_.emplace(Clock::now() - submitted_));
+}
+
+void GenerationTimer::count_token(int choice) {
+  const Clock::time_point now = Clock::now();
   Traffic::Books& books = *traffic_->books_;
-  if (previous_) books.observe(Latency::kBetweenTokens, now - *previous_);
-  previous_ = now;
   books.generated_tokens.fetch_add(1, std::memory_order_relaxed);
+  if (const auto previous = std::exchange(previous_tokens_[choice], now)) {
+    books.observe(Latency::kBetweenTokens, now - *previous);
+  } else if (!first_token_) {
+    const std::lock_guard lock(mutex_);
+    books.observe(Latency::kFirstToken, first_token_.emplace(now - began_));
+  }
+}
+
+void GenerationTimer::describe(GenerationRecord& record) const {
+  const std::lock_guard lock(mutex_);
+  record.queued = queued_;
+  record.first_token = first_token_;
 }
 
 }  // namespace oriel

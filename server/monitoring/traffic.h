@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -44,21 +45,37 @@ class Traffic {
   [[nodiscard]] TrafficReport report() const;
 
  private:
-  friend class TokenTimer;
+  friend class GenerationTimer;
   struct Books;
   std::unique_ptr<Books> books_;
 };
 
-// Counts one choice's tokens as the engine makes them, and times the gaps between them.
-class TokenTimer {
+// Counts and times one request's tokens as the engine makes them, so that a long reply's wait shows
+// in the metrics before it ends. It is made as the request is submitted.
+class GenerationTimer {
  public:
-  explicit TokenTimer(std::shared_ptr<Traffic> traffic) : traffic_(std::move(traffic)) {}
+  using Clock = std::chrono::steady_clock;
 
-  void count_token();
+  // `began` is when the request's first byte came.
+  GenerationTimer(std::shared_ptr<Traffic> traffic, Clock::time_point began, std::size_t choices)
+      : traffic_(std::move(traffic)), began_(began), previous_tokens_(choices) {}
+
+  // For the engine thread.
+  void note_start();
+  void count_token(int choice);
+
+  // For any thread. Adds the times that are known by now.
+  void describe(GenerationRecord& record) const;
 
  private:
-  std::shared_ptr<Traffic> traffic_;
-  std::optional<std::chrono::steady_clock::time_point> previous_;
+  const std::shared_ptr<Traffic> traffic_;
+  const Clock::time_point began_;
+  const Clock::time_point submitted_ = Clock::now();
+  std::vector<std::optional<Clock::time_point>> previous_tokens_;
+  // The engine thread locks only to write these, once each.
+  mutable std::mutex mutex_;
+  std::optional<Elapsed> queued_;
+  std::optional<Elapsed> first_token_;
 };
 
 }  // namespace oriel

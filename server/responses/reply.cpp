@@ -5,6 +5,7 @@
 #include "server/chat/logprobs.h"
 #include "server/chat/tools.h"
 #include "server/chat/writer.h"
+#include "server/ids.h"
 #include "server/named_event.h"
 #include "server/responses/dialect.h"
 

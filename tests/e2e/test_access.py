@@ -1,6 +1,7 @@
 """Keys, what each key can see, pages of other origins, and the log."""
 
 import json
+import re
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,6 +61,14 @@ def test_only_health_is_open_and_only_the_admin_flushes(keyed: Server) -> None:
     for path, body in [("/flush_cache", {}), ("/v1/cache/resize", {"size": "64MiB"})]:
         answers = [status(keyed, path, body, x_api_key=key) for key in ["", ALICE, ADMIN]]
         assert answers == [401, 403, 200]
+
+
+def test_an_admin_key_that_is_also_an_api_key_is_one_key(serve: Any, scripted_folder: Path) -> None:
+    server = serve(scripted_folder, "--api-key", ALICE, BOB, "--admin-key", BOB, "--threads", 1)
+    assert [status(server, "/flush_cache", {}, x_api_key=key) for key in (ALICE, BOB)] == [403, 200]
+    assert status(server, "/v1/completions", ASK, x_api_key=BOB) == 200
+    server.get("/health")  # Its turn on the socket thread comes after the others' log lines.
+    assert re.findall(r" key=(\w+)", server.output()) == ["1", "2", "2"]
 
 
 def test_an_open_route_takes_no_large_body(keyed: Server) -> None:

@@ -5,11 +5,12 @@ import http.client
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def post(**fields: Any) -> bytes:
     return POST + b"Content-Length: %d\r\n\r\n" % len(body) + body
 
 
-def connect(server: Server, request: bytes = b"") -> socket.socket:
+def connect(server: Client, request: bytes = b"") -> socket.socket:
     connection = socket.create_connection((server.host, server.port), timeout=patience(60))
     connection.sendall(request)
     return connection
@@ -202,6 +203,7 @@ def test_requests_that_outlast_a_drain_are_told_so(
     server = serve(scripted_folder, "--threads", 1, "--drain-timeout", 0)
     with (
         connect(server) as idle,
+        connect(server, post(**ENDLESS)[:-1]) as sending,
         connect(server, post(**ENDLESS)) as plain,
         contextlib.closing(server.stream(**ENDLESS)) as stream,
     ):
@@ -209,7 +211,7 @@ def test_requests_that_outlast_a_drain_are_told_so(
         wait_for(server, lambda status: status["running"] == 2)
         server.process.send_signal(number)
         assert list(stream)[-1]["error"]["message"] == "The server is shutting down."
-        assert read_response(plain).status == 503
+        assert [read_response(one).status for one in (plain, sending)] == [503, 503]
         assert read_to_end(idle) == b""
         assert server.process.wait(patience(60)) == 0
     assert serve(scripted_folder, "--port", server.port).get("/health") == {"status": "ok"}
@@ -240,10 +242,22 @@ def test_a_drain_serves_what_has_begun_unless_a_second_signal_comes(
         server.stop()
 
 
-def start(folder: Path, *flags: object) -> "subprocess.Popen[str]":
+def start(folder: Path, *flags: object, launcher: Sequence[str] = ()) -> "subprocess.Popen[str]":
     command = [build_dir() / "oriel", "serve", "--model", folder, "--port", 0, "--device", "cpu"]
-    words = map(str, [*command, "--threads", 1, *flags])
+    words = map(str, [*launcher, *command, "--threads", 1, *flags])
     return subprocess.Popen(list(words), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def client_of(process: "subprocess.Popen[str]") -> Client:
+    assert process.stdout
+    ready = next(line for line in process.stdout if line.startswith("Ready at"))
+    return Client(ready.split()[-1], timeout=patience(60))
+
+
+def overfill_log(client: Client) -> None:
+    """Under --log-prompts, 80 lines of 64 KiB."""
+    for _ in range(80):
+        client.post("/detokenize", {"tokens": [], "padding": "x" * 70_000})
 
 
 def test_a_signal_during_loading_ends_the_process(tmp_path: Path) -> None:
@@ -262,16 +276,48 @@ def test_a_signal_during_loading_ends_the_process(tmp_path: Path) -> None:
 
 def test_a_log_that_nobody_reads_stalls_nothing(scripted_folder: Path) -> None:
     with start(scripted_folder, "--log-prompts") as process:
-        assert process.stdout and process.stderr
+        assert process.stderr
         try:
-            ready = next(line for line in process.stdout if line.startswith("Ready at"))
-            client = Client(ready.split()[-1], timeout=60)
-            for _ in range(80):
-                client.post("/detokenize", {"tokens": [], "padding": "x" * 70_000})
+            overfill_log(client_of(process))
         finally:
             process.terminate()
         assert process.wait(60) == 0
         assert len(process.stderr.read()) < 80 * 60_000
+
+
+def test_lines_that_were_dropped_are_counted(scripted_folder: Path) -> None:
+    with start(scripted_folder, "--log-prompts") as process:
+        assert process.stderr
+        try:
+            client = client_of(process)
+            overfill_log(client)
+            client.get("/v1/models")  # Its line is short enough to fit.
+        finally:
+            process.terminate()
+        log = process.stderr.read()
+    dropped = sum(map(int, re.findall(r"Dropped (\d+) lines", log)))
+    assert dropped > 0
+    assert dropped + log.count(" /detokenize ") + log.count(" /v1/models ") == 81
+
+
+def test_a_low_limit_on_open_files_lowers_the_limit_on_connections(scripted_folder: Path) -> None:
+    with (
+        start(scripted_folder, launcher=["prlimit", "--nofile=128:128"]) as process,
+        contextlib.ExitStack() as held,
+    ):
+        assert process.stderr
+        try:
+            client = client_of(process)
+            for _ in range(90):
+                connection = held.enter_context(connect(client, POST + b"Expect: 100-continue\r\n"))
+                connection.sendall(b"Content-Length: 9\r\n\r\n")
+                assert b" 100 " in connection.recv(100)
+            assert client.get("/health") == {"status": "ok"}
+            assert b"limit of 90 connections" in client.request("GET", "/v1/models").body
+        finally:
+            held.close()
+            process.terminate()
+        assert "room for only 90 connections" in process.stderr.read()
 
 
 def test_a_busy_port_ends_with_one_line(scripted: Server, scripted_folder: Path) -> None:

@@ -234,6 +234,45 @@ TEST_CASE("at the limit of connections health is answered, and an idle one makes
   CHECK(ask(Rig({.idle = 1h, .crowded = 1ms}, {.connections = 1}), "").empty());
 }
 
+TEST_CASE("on a crowded server only one who was let in keeps the connection") {
+  const Rig rig({.crowded = 1h}, {.connections = 1, .spare_connections = 0}, {.api_keys = {"a"}});
+  const std::string keyed = "GET /v1/models HTTP/1.1\r\nX-Api-Key: a\r\n\r\n";
+  const std::string keyless =
+      fmt::format("GET {} HTTP/1.1\r\n\r\n", GENERATE("/health", "/v1/models"));
+  const std::string replies = ask(rig, keyed + keyless + keyed);
+  const std::size_t second = replies.rfind("HTTP/1.1 ");
+  CHECK_THAT(replies.substr(0, second), ContainsSubstring("Connection: keep-alive"));
+  CHECK_THAT(replies.substr(second), ContainsSubstring("Connection: close"));
+}
+
+TEST_CASE("a request's waits are in the metrics before it ends") {
+  Rig rig({.keep_alive = 1ms});
+  const Peer peer(rig, completion(R"("prompt": [1], "n": 2)"));
+  const auto counts_one = [&](const char* metric) {
+    return ask(rig, "GET /metrics HTTP/1.0\r\n\r\n").find(fmt::format("{}_count 1\n", metric)) !=
+           std::string::npos;
+  };
+  rig.runner.steps.wait(0);
+  CHECK(counts_one("oriel_queue_seconds"));
+  CHECK_FALSE(counts_one("oriel_time_to_first_token_seconds"));
+  rig.runner.release();
+  CHECK_THAT(peer.read_all(), ContainsSubstring("200 OK"));
+  CHECK(counts_one("oriel_queue_seconds"));
+  CHECK(counts_one("oriel_time_to_first_token_seconds"));
+}
+
+TEST_CASE("a batch that stays small leaves the queue no more places") {
+  const std::string fields = R"("prompt": [1], "stream": true)";
+  Rig rig({.keep_alive = 1ms}, {.running = 100, .queued = 2});
+  // The first prompt takes a whole step, so the second waits.
+  const Peer two(rig,
+                 completion(fmt::format(R"("prompt": ["{}", "y"])", std::string(16'000, 'x'))));
+  rig.runner.steps.wait(0);
+  const Peer third(rig, completion(fields));
+  REQUIRE(third.hears_within(kPatienceMs));
+  CHECK_THAT(ask(rig, completion(fields)), ContainsSubstring("limit of 2 queued requests"));
+}
+
 TEST_CASE("a full queue refuses on the header alone, and a flood leaves another key a place") {
   const std::string fields = R"("prompt": [1], "stream": true)";
   Rig rig({.keep_alive = 1ms}, {.running = 2, .queued = 3}, {.api_keys = {"a", "b"}});
