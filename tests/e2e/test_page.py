@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.support.metrics import Scrape, wait_until
 from tests.e2e.support.parrot import Parrot
+from tests.e2e.support.tiny import tiny_checkpoint
 
 MARKUP = '<img src=x onerror="document.title=1"><b>é</b> &amp;'
 PATIENCE_MS = 120_000
@@ -102,6 +103,19 @@ def test_a_prompt_streams_as_text_and_shows_in_the_plots_and_the_tree(page, tmp_
         page.set_viewport_size({"width": 360, "height": 740})
         page.wait_for_timeout(100)
         assert page.locator("html").evaluate("root => root.scrollWidth") <= 360
+
+
+@pytest.mark.parametrize(
+    ("family", "mark"),
+    [("gemma3", "rect:not(.run)"), ("qwen3_5", "circle")],
+    ids=["window", "state"],
+)
+def test_the_tree_marks_windows_and_snapshots(page, serve, family, mark):
+    server = serve(tiny_checkpoint(family), "--threads", 1, "--kv-cache-size", "16MiB")
+    server.complete([5] * 100, max_tokens=1)
+    page.goto(server.url)
+    page.locator(f"#tree {mark}").first.wait_for()
+    assert "NaN" not in page.content()
 
 
 def test_the_page_asks_for_a_key_and_says_when_the_server_has_gone(page, scripted_folder, serve):
