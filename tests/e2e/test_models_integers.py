@@ -164,17 +164,17 @@ def fingerprint(model):
 
 
 @pytest.mark.parametrize(
-    ("case", "file", "settings"),
+    ("case", "file", "encoding", "settings"),
     [
-        ("awq", "quant_config.json", {"w_bit": 4, "q_group_size": 32, "version": "GEMM"}),
-        ("gptq", "quantize_config.json", {"bits": 4, "group_size": 128, "sym": True}),
+        ("awq", "quant_config.json", "utf-16", {"w_bit": 4, "q_group_size": 32, "version": "GEMM"}),
+        ("gptq", "quantize_config.json", "utf-8-sig", {"bits": 4, "group_size": 128, "sym": True}),
     ],
 )
-def test_settings_in_a_file_of_their_own(tmp_path, case, file, settings):
+def test_settings_in_a_file_of_their_own(tmp_path, case, file, encoding, settings):
     model, _ = checkpoints(case)
     copy_checkpoint(model, tmp_path, quantization_config=ABSENT)
     assert_refused(tmp_path, "q_proj.weight", "quantization_config")
-    (tmp_path / file).write_text(json.dumps(settings), encoding="utf-8-sig")
+    (tmp_path / file).write_text(json.dumps(settings, indent=2), encoding=encoding, newline="\r\n")
     assert fingerprint(tmp_path) == fingerprint(model)
 
 

@@ -84,10 +84,12 @@ def test_the_cache_goes_where_the_variables_say(client):
         assert client.locate(**env).parents[2] == client.home / name / below
 
 
-def test_only_indexed_shards_are_fetched(client, hub):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_only_indexed_shards_are_fetched_however_the_index_was_saved(client, hub, encoding):
     shards = {f"part {i}.safetensors": DATA[i:] for i in range(6)}
     shards |= {"sub/twin.safetensors": DATA}
-    wanted = SMALL | shards | {INDEX: weight_index(*shards, *shards)}
+    index = '{"metadata": {"loss": NaN},\r\n' + weight_index(*shards, *shards).decode()[1:]
+    wanted = SMALL | shards | {INDEX: index.encode(encoding)}
     hub.commit(wanted | UNWANTED)
     assert contents(client.locate()) == wanted
     assert contents(client.locate(HF_HUB_OFFLINE=1)) == wanted
