@@ -26,10 +26,7 @@ bool leaves_a_choice(TokenMask allowed, std::span<const Token> banned) {
 // A request's parameters stay at one address for as long as it lasts.
 Penalties penalties_of(const Chunk& chunk) {
   const SamplingParams& params = *chunk.sampling;
-  if (params.repetition_penalty == 1 && params.presence_penalty == 0 &&
-      params.frequency_penalty == 0) {
-    return {};
-  }
+  if (!params.penalised_from(chunk.prompt_length)) return {};
   return {chunk.sampling,          chunk.tokens.first(chunk.draft_begin()),
           chunk.prompt_length,     params.repetition_penalty,
           params.presence_penalty, params.frequency_penalty};
@@ -55,9 +52,8 @@ std::span<const LogitAdjustment> Adjustments::add_row(const Chunk& chunk, Positi
   const SamplingParams& params = *chunk.sampling;
   const std::size_t first = entries_.size();
 
-  const bool repetition = params.repetition_penalty != 1;
-  if (with_penalties && penalties_of(chunk).sequence != nullptr) {
-    for (Position p = repetition ? 0 : chunk.prompt_length; p < next; ++p) {
+  if (with_penalties) {
+    for (Position p = params.penalised_from(chunk.prompt_length).value_or(next); p < next; ++p) {
       const Token token = chunk.token_at(p);
       entry_for(token).repetition = params.repetition_penalty;
       if (p >= chunk.prompt_length) ++seen_[raw(token)].generated;

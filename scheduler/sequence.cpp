@@ -64,10 +64,7 @@ Draft Sequence::guess(const Chunk& chunk, const RecentReplies& replies) {
   // Each row of a draft has its penalties worked out from all the tokens that they count.
   constexpr int kMostPenalisedTokens = 1 << 16;
   const SamplingParams& sampling = request_.sampling;
-  const int penalised = sampling.repetition_penalty != 1 ? chunk.end
-                        : sampling.presence_penalty != 0 || sampling.frequency_penalty != 0
-                            ? chunk.end - prompt_length_
-                            : 0;
+  const int penalised = chunk.end - sampling.penalised_from(prompt_length_).value_or(chunk.end);
   const Position room =
       std::min(final_length_ - 1 - chunk.end, kMostPenalisedTokens / std::max(penalised, 1));
   if (chunk.size() > 1 || !chunk.samples || room <= 0) return {};

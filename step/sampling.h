@@ -38,6 +38,13 @@ struct SamplingParams {
 
   // If set, logprobs are computed, with this many of the likeliest tokens beside each.
   std::optional<int> top_logprobs;
+
+  // The first position whose token the penalties count. Empty if there are none.
+  [[nodiscard]] std::optional<Position> penalised_from(Position prompt_length) const {
+    if (repetition_penalty != 1) return 0;
+    if (presence_penalty != 0 || frequency_penalty != 0) return prompt_length;
+    return std::nullopt;
+  }
 };
 
 struct TokenLogprob {
