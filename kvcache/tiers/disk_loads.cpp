@@ -124,6 +124,7 @@ void DiskLoads::post_reads(LoadId id, Load& load) {
       [reads, ended, memory = staging_.memory()] {
         for (Read& read : *reads) {
           read.sound = read.segment && read.segment->read(read.slot, read.label, read.buffer);
+          read.segment.reset();  // If that closes its file, this thread does the waiting.
         }
         *ended = Clock::now();
       },

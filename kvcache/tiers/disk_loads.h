@@ -42,7 +42,7 @@ class DiskLoads {
   };
 
   struct Read {
-    std::shared_ptr<const Segment> segment;  // Null if it has gone.
+    std::shared_ptr<const Segment> segment;  // Null if it has gone, and after the read.
     SlotId slot = 0;
     BlockLabel label;
     std::size_t page = 0;

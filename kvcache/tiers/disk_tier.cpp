@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <list>
 #include <map>
 #include <utility>
 
@@ -106,7 +105,7 @@ class DiskTier final : public Tier {
   void clear(std::function<void(const std::string&)> done) override {
     index_.forget_all();
     index_.remove_slots([](SlotId /*slot*/) { return true; });
-    segments_.clear();
+    let_go_of(std::exchange(segments_, {}));
     may_grow_at_ = {};
     const std::uint64_t generation = ++generation_;
     clears_[generation] = {std::move(done), Clock::now() + settings_.longest_wait};
@@ -238,7 +237,7 @@ class DiskTier final : public Tier {
                    surveying_ = false;
                    last_survey_ = Clock::now();
                    warn(error.empty() ? survey->error : error);
-                   if (generation != generation_) return;
+                   if (generation != generation_) return let_go_of(std::move(survey->segments));
                    if (std::ssize(survey->free_slots) < wanted_slots) {
                      may_grow_at_ = last_survey_ + kSurveyInterval;
                      next_idle_use_ = survey->next_idle_use;
@@ -253,6 +252,7 @@ class DiskTier final : public Tier {
     if (std::ranges::any_of(segments_, is_gone)) {
       index_.remove_slots(
           [&](SlotId slot) { return !survey.segments.contains(Segment::number_in(slot)); });
+      let_go_of(std::exchange(segments_, {}));
     }
     segments_ = std::move(survey.segments);
     index_.add_slots(survey.free_slots);
@@ -266,6 +266,13 @@ class DiskTier final : public Tier {
       page->written = found.written;
       page->used = found.used;
     }
+  }
+
+  // A segment's last owner closes its file, which may wait for the disk.
+  void let_go_of(Segments segments) {
+    if (segments.empty()) return;
+    writer_.post([segments = std::move(segments)]() mutable { segments.clear(); },
+                 [](const std::string& /*error*/) {});
   }
 
   void end_clear(std::uint64_t generation, const std::string& error) {

@@ -1,5 +1,5 @@
 // Makes the disk misbehave for as long as one of these lives. The linker sends the tiers' reads,
-// writes and allocations through it.
+// writes, allocations and closes through it.
 #pragma once
 
 #include <chrono>
@@ -24,5 +24,6 @@ class DiskFault {
 };
 
 std::int64_t bytes_read_so_far();
+int files_closed_by_this_thread();
 
 }  // namespace oriel::test

@@ -6,6 +6,7 @@
 
 #include "kvcache/tiers/cache_folder.h"
 #include "kvcache/tiers/digest.h"
+#include "tests/kvcache/disk_faults.h"
 #include "tests/kvcache/tier_rig.h"
 #include "tests/support/catch.h"
 
@@ -80,14 +81,16 @@ TEST_CASE("a folder that cannot be made gives a tier that warns, and recovers wh
   store_until_it_holds(rig, next_page, 1);
 }
 
-TEST_CASE("a folder that is deleted under the tier is made again") {
+TEST_CASE("a folder that is deleted under the tier is made again, with no wait for the caller") {
   const TemporaryFolder folder;
   DiskRig rig(folder.path / "pages");
   rig.restart();
   rig.store(0, 5);
   fs::remove_all(folder.path / "pages");
+  const int closed = files_closed_by_this_thread();
   rig.poll_until([&] { return !rig.load({0}); });
   rig.settle();
+  CHECK(files_closed_by_this_thread() == closed);
   rig.store(5, 10);
   rig.restart();
   CHECK(rig.kept_of(10) == pages_in(5, 10));
