@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "compute/integer_rows.h"
+#include "compute/quantizer.h"
 #include "models/host_tensor.h"
 #include "models/workspace.h"
 
@@ -40,10 +42,23 @@ std::uint64_t stored_bytes(const ExpertMatrix& matrix) {
   return stored_bytes(matrix.parts) + matrix.mxfp4_blocks.size() + matrix.mxfp4_scales.size();
 }
 
-// Rows are padded to whole tiles, and each has a factor. A GPU keeps three bytes for any group.
+// Neighbouring parts with integers of one format, and one order of inputs, share what a device
+// keeps by input. These are the first of each such run.
+std::vector<HostTensor> integer_sections(const LinearWeights& matrix) {
+  std::vector<HostTensor> firsts = matrix.parts;
+  const auto alike = [](const HostTensor& a, const HostTensor& b) {
+    return a.integers == b.integers && std::ranges::equal(input_order(a), input_order(b));
+  };
+  firsts.erase(std::unique(firsts.begin(), firsts.end(), alike), firsts.end());
+  std::erase_if(firsts, [](const HostTensor& part) { return part.integers.bits == 0; });
+  return firsts;
+}
+
+// Rows are padded to whole tiles, and each has a factor. A GPU keeps three bytes for any group, and
+// its share of a reordered matrix has more codes than inputs.
 std::uint64_t integer_bytes(const HostTensor& part, bool transposed, bool on_cpu) {
   const IntegerFormat& format = part.integers;
-  const auto inputs = static_cast<int>(transposed ? part.rows : part.cols);
+  const int inputs = codes_in_row({.transposed = transposed}, part);
   const std::uint64_t group = on_cpu ? size_of(format.scale_type) + (format.symmetric ? 0 : 1) : 3;
   const std::uint64_t codes = (inputs + kScaleRun - 1) / kScaleRun * (kScaleRun / 8) * format.bits;
   return (transposed ? part.cols : part.rows) *
@@ -59,6 +74,7 @@ std::uint64_t kept_bytes(const LinearWeights& matrix, DType activation_type) {
   const bool on_cpu = activation_type == DType::kF32;
   const bool mixed = !std::ranges::all_of(matrix.parts, same);
   std::uint64_t bytes = 0;
+  for (const HostTensor& part : integer_sections(matrix)) bytes += input_order(part).size_bytes();
   for (const HostTensor& part : matrix.parts) {
     if (part.integers.bits != 0) {
       bytes += integer_bytes(part, matrix.transposed, on_cpu);
@@ -71,16 +87,37 @@ std::uint64_t kept_bytes(const LinearWeights& matrix, DType activation_type) {
   return bytes;
 }
 
+// The CPU rounds the inputs of a product with integers, once for each section, into scratch memory
+// that all products share. Each takes a byte, and at most half as much again for its run's scale
+// and sums. A rotated section also keeps the basis that they are rounded in.
+std::uint64_t input_rounding_bytes(const std::vector<LinearWeights>& matrices, int max_rows) {
+  constexpr int kMostRowsAtOnce = 720;  // See compute/cpu/integer_matrix.cpp.
+  std::uint64_t widest_row = 0;
+  std::uint64_t bases = 0;
+  for (const LinearWeights& matrix : matrices) {
+    const std::uint64_t inputs = matrix.inputs();
+    const std::vector<HostTensor> sections = integer_sections(matrix);
+    widest_row = std::max<std::uint64_t>(widest_row, sections.size() * inputs * 3 / 2);
+    for (const HostTensor& part : sections) {
+      if (part.integers == rotated_format(part.integers.bits)) bases += 2 * sizeof(float) * inputs;
+    }
+  }
+  return widest_row * std::min(max_rows, kMostRowsAtOnce) + bases;
+}
+
 }  // namespace
 
 Footprint footprint_of(const ModelDescription& model, DType activation_type, int max_rows,
                        int sampled_rows) {
   const WorkspaceShape workspace(model, max_rows, sampled_rows);
   Footprint footprint{.activations = workspace.bytes(activation_type)};
-  if (activation_type != DType::kF32) {
+  const std::vector<LinearWeights> matrices = matrices_of(model);
+  if (activation_type == DType::kF32) {
+    footprint.activations += input_rounding_bytes(matrices, max_rows);
+  } else {
     footprint.activations += sizeof(std::uint32_t) * workspace.logits * workspace.logit_rows;
   }
-  for (const LinearWeights& matrix : matrices_of(model)) {
+  for (const LinearWeights& matrix : matrices) {
     footprint.stored += stored_bytes(matrix.parts);
     footprint.weights += kept_bytes(matrix, activation_type);
   }
