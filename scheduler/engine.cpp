@@ -5,15 +5,14 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <ctime>
-#include <mutex>
 #include <thread>
 #include <unordered_map>
 #include <utility>
 #include <variant>
 
 #include "config/error.h"
+#include "scheduler/engine_mailbox.h"
 #include "scheduler/scheduler.h"
 #include "scheduler/tree_outline.h"
 
@@ -27,26 +26,6 @@ constexpr std::chrono::microseconds kPollInterval{250};
 constexpr std::chrono::seconds kLastSaves{2};
 
 using Clock = std::chrono::steady_clock;
-
-struct Add {
-  RequestId id;
-  Engine::Submission submission;
-};
-struct Abort {
-  RequestId id;
-};
-struct Flush {
-  Engine::Done done;
-};
-struct Resize {
-  int blocks;
-  Engine::Done done;
-};
-struct Outline {
-  std::string salt_prefix;
-  std::function<void(TreeOutline)> done;
-};
-using Command = std::variant<Add, Abort, Flush, Retention, Resize, Outline>;
 
 // The scheduler throws no Error of its own. One that reaches the loop is the runner's, or that of a
 // tier's copies, and means that the device cannot be used again.
@@ -64,60 +43,26 @@ void on_device(Action action) {
 class Engine::Loop {
  public:
   Loop(const SchedulerSettings& settings, Runner& runner) : scheduler_(settings), runner_(&runner) {
-    scheduler_.read_status(status_);
+    publish_status();
     batch_size_ = scheduler_.batch_size();
     thread_ = std::thread([this] { run(); });
     pthread_getcpuclockid(thread_.native_handle(), &thread_clock_);
   }
 
   ~Loop() {
-    post([this] { stopping_ = true; });
+    mailbox_.stop();
     thread_.join();
   }
 
-  std::vector<RequestId> submit(std::vector<Submission> submissions) {
-    std::vector<RequestId> ids;
-    post([&] {
-      for (Submission& submission : submissions) {
-        ids.push_back(RequestId{++last_id_});
-        inbox_.emplace_back(Add{ids.back(), std::move(submission)});
-      }
-    });
-    return ids;
-  }
-
-  void send(Command command) {
-    post([&] { inbox_.push_back(std::move(command)); });
-  }
-
-  SchedulerStatus status() const {
-    const std::lock_guard lock(mutex_);
-    return status_;
-  }
+  EngineMailbox& mailbox() { return mailbox_; }
+  int batch_size() const { return batch_size_; }
 
   Pulse pulse() const {
-    Pulse pulse;
+    Pulse pulse = mailbox_.pulse();
     if (timespec time{}; in_step_ && clock_gettime(thread_clock_, &time) == 0) {
       pulse.computed = std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
     }
-    const std::lock_guard lock(mutex_);
-    pulse.has_work = !inbox_.empty() || status_.running + status_.waiting > 0;
-    pulse.progress = status_.steps;
-    for (const TierStatus& tier : status_.tiers) pulse.progress += tier.loaded_pages;
     return pulse;
-  }
-
-  int batch_size() const { return batch_size_; }
-
-  std::optional<std::string> failure() const {
-    const std::lock_guard lock(mutex_);
-    return reported_failure_;
-  }
-
-  void fail(std::string why) {
-    post([&] {
-      if (!reported_failure_) reported_failure_ = std::move(why);
-    });
   }
 
  private:
@@ -126,20 +71,13 @@ class Engine::Loop {
     std::function<void()> on_start;
   };
 
-  template <typename Change>
-  void post(Change change) {
-    {
-      const std::lock_guard lock(mutex_);
-      change();
-    }
-    wake_.notify_one();
-  }
-
   void run() {
     for (bool stopping = false; !stopping;) {
-      stopping = take_commands();
+      if (!stepping_) wait_for_work();
+      stopping = mailbox_.take(commands_);
+      if (!failure_) failure_ = mailbox_.failure();
       scheduler_.set_time(std::chrono::duration_cast<Seconds>(Clock::now() - started_));
-      for (Command& command : commands_) {
+      for (EngineMailbox::Command& command : commands_) {
         guarded([&] { std::visit([this](auto& given) { apply(given); }, command); });
       }
       if (stopping) scheduler_.end_all(FinishReason::kAborted, {});
@@ -154,34 +92,28 @@ class Engine::Loop {
     finish_saves();
   }
 
-  // Waits if there is nothing to do. Returns whether the engine is to stop.
-  bool take_commands() {
-    std::unique_lock lock(mutex_);
-    const auto has_work = [this] { return stopping_ || !inbox_.empty() || stepping_; };
+  void wait_for_work() {
     if (polling_ || !scheduler_.idle()) {
-      wake_.wait_for(lock, kPollInterval, has_work);
+      mailbox_.wait_for(kPollInterval);
     } else if (audited_) {
-      wake_.wait(lock, has_work);
-    } else if (!wake_.wait_for(lock, kIdleBeforeAudit, has_work)) {
+      mailbox_.wait();
+    } else if (!mailbox_.wait_for(kIdleBeforeAudit)) {
       audited_ = audit_due_ = true;
     }
-    commands_.swap(inbox_);
-    if (!failure_) failure_ = reported_failure_;
-    return stopping_;
   }
 
-  void apply(Add& add) {
+  void apply(EngineMailbox::Add& add) {
     sinks_.emplace(add.id,
                    Listener{std::move(add.submission.sink), std::move(add.submission.on_start)});
     scheduler_.add(add.id, std::move(add.submission.request));
   }
-  void apply(const Abort& abort) { scheduler_.abort(abort.id); }
+  void apply(const EngineMailbox::Abort& abort) { scheduler_.abort(abort.id); }
   void apply(const Retention& retention) { scheduler_.retain(retention); }
-  void apply(const Outline& outline) {
+  void apply(const EngineMailbox::Outline& outline) {
     outline.done(outline_tree(scheduler_.cache(), outline.salt_prefix));
   }
 
-  void apply(Flush& flush) {
+  void apply(EngineMailbox::Flush& flush) {
     if (failure_) return flush.done(*failure_);
     scheduler_.flush_cache([this, done = std::move(flush.done)](const std::string& error) {
       publish_status();
@@ -189,7 +121,7 @@ class Engine::Loop {
     });
   }
 
-  void apply(const Resize& resize) {
+  void apply(const EngineMailbox::Resize& resize) {
     std::string error = failure_.value_or(scheduler_.refuse_size(resize.blocks));
     if (error.empty()) {
       error = "the engine failed while resizing; see the server's log";
@@ -275,7 +207,7 @@ class Engine::Loop {
       spdlog::error("the model failed: {}", failure.what());
       scheduler_.end_all(FinishReason::kFailed, failure.what());
       failure_ = failure.what();
-      fail(failure.what());
+      mailbox_.fail(failure.what());
     } catch (const std::exception& error) {
       spdlog::error("rebuilding the cache: {}", error.what());
       scheduler_.rebuild(error.what());
@@ -283,10 +215,7 @@ class Engine::Loop {
     }
   }
 
-  void publish_status() {
-    const std::lock_guard lock(mutex_);
-    scheduler_.read_status(status_);
-  }
+  void publish_status() { mailbox_.publish_status(scheduler_); }
 
   void publish() {
     publish_status();
@@ -305,7 +234,7 @@ class Engine::Loop {
   Scheduler scheduler_;
   Runner* runner_;
   StepResult result_;
-  std::vector<Command> commands_;
+  std::vector<EngineMailbox::Command> commands_;
   std::unordered_map<RequestId, Listener> sinks_;
   const Clock::time_point started_ = Clock::now();
   Clock::time_point timed_from_;  // A step is timed from its start, or from the last one's end.
@@ -316,18 +245,11 @@ class Engine::Loop {
   bool audit_due_ = false;
   std::optional<std::string> failure_;
 
+  // Shared with other threads.
+  EngineMailbox mailbox_;
   std::atomic<int> batch_size_ = 0;
   std::atomic<bool> in_step_ = false;
   clockid_t thread_clock_{};
-
-  // Shared, under the mutex.
-  mutable std::mutex mutex_;
-  std::condition_variable wake_;
-  std::vector<Command> inbox_;
-  std::uint64_t last_id_ = 0;
-  bool stopping_ = false;
-  SchedulerStatus status_;
-  std::optional<std::string> reported_failure_;
 
   std::thread thread_;
 };
@@ -338,29 +260,33 @@ Engine::Engine(const SchedulerSettings& settings, Runner& runner)
 Engine::~Engine() = default;
 
 std::vector<RequestId> Engine::submit(std::vector<Submission> submissions) {
-  return loop_->submit(std::move(submissions));
+  return loop_->mailbox().submit(std::move(submissions));
 }
 
-void Engine::abort(RequestId request) { loop_->send(Abort{request}); }
+void Engine::abort(RequestId request) { loop_->mailbox().send(EngineMailbox::Abort{request}); }
 
-void Engine::flush_cache(Done done) { loop_->send(Flush{std::move(done)}); }
+void Engine::flush_cache(Done done) {
+  loop_->mailbox().send(EngineMailbox::Flush{std::move(done)});
+}
 
-void Engine::retain(Retention retention) { loop_->send(std::move(retention)); }
+void Engine::retain(Retention retention) { loop_->mailbox().send(std::move(retention)); }
 
-void Engine::resize_cache(int blocks, Done done) { loop_->send(Resize{blocks, std::move(done)}); }
+void Engine::resize_cache(int blocks, Done done) {
+  loop_->mailbox().send(EngineMailbox::Resize{blocks, std::move(done)});
+}
 
 void Engine::outline_cache(std::string salt_prefix, std::function<void(TreeOutline)> done) {
-  loop_->send(Outline{std::move(salt_prefix), std::move(done)});
+  loop_->mailbox().send(EngineMailbox::Outline{std::move(salt_prefix), std::move(done)});
 }
 
-SchedulerStatus Engine::status() const { return loop_->status(); }
+SchedulerStatus Engine::status() const { return loop_->mailbox().status(); }
 
 Engine::Pulse Engine::pulse() const { return loop_->pulse(); }
 
 int Engine::batch_size() const { return loop_->batch_size(); }
 
-std::optional<std::string> Engine::failure() const { return loop_->failure(); }
+std::optional<std::string> Engine::failure() const { return loop_->mailbox().failure(); }
 
-void Engine::fail(std::string why) { loop_->fail(std::move(why)); }
+void Engine::fail(std::string why) { loop_->mailbox().fail(std::move(why)); }
 
 }  // namespace oriel

@@ -1,0 +1,73 @@
+// What the engine thread and its callers share: commands on their way in, and the status on its way
+// out. One lock guards it all, and nobody holds that lock during a step or a callback.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "scheduler/engine.h"
+
+namespace oriel {
+
+class Scheduler;
+
+class EngineMailbox {
+ public:
+  struct Add {
+    RequestId id;
+    Engine::Submission submission;
+  };
+  struct Abort {
+    RequestId id;
+  };
+  struct Flush {
+    Engine::Done done;
+  };
+  struct Resize {
+    int blocks;
+    Engine::Done done;
+  };
+  struct Outline {
+    std::string salt_prefix;
+    std::function<void(TreeOutline)> done;
+  };
+  using Command = std::variant<Add, Abort, Flush, Retention, Resize, Outline>;
+
+  // For any thread. Those that Engine has too are described there.
+  std::vector<RequestId> submit(std::vector<Engine::Submission> submissions);
+  void send(Command command);
+  void stop();
+  void fail(std::string why);
+  [[nodiscard]] std::optional<std::string> failure() const;
+  [[nodiscard]] SchedulerStatus status() const;
+  [[nodiscard]] Engine::Pulse pulse() const;  // But for the processor time.
+
+  // For the engine thread. It waits for a command or a stop, and `wait_for` says whether one came.
+  void wait();
+  bool wait_for(std::chrono::microseconds longest);
+  // Fills `commands`, which must be empty. Returns whether they are the last.
+  bool take(std::vector<Command>& commands);
+  void publish_status(const Scheduler& scheduler);
+
+ private:
+  template <typename Change>
+  void post(Change change);
+  [[nodiscard]] bool has_mail() const { return stopping_ || !inbox_.empty(); }
+
+  mutable std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<Command> inbox_;
+  std::uint64_t last_id_ = 0;
+  bool stopping_ = false;
+  SchedulerStatus status_;
+  std::optional<std::string> failure_;
+};
+
+}  // namespace oriel
