@@ -33,12 +33,17 @@ AttentionShape read_attention_shape(const ModelConfig& config, int hidden) {
   return {heads, kv_heads, size};
 }
 
+// Configs list their layers' kinds under either name.
+const char* layer_types_key(const ModelConfig& config) {
+  return config.has("layers_block_type") ? "layers_block_type" : "layer_types";
+}
+
 LayerKind named_kind(const ModelConfig& config, const DecoderStyle& style,
                      const std::string& type) {
   if (type == "full_attention" || type == "attention") return LayerKind::kFull;
   if (style.slides && type == "sliding_attention") return LayerKind::kSliding;
   if (style.recurs && (type == "linear_attention" || type == "mamba")) return LayerKind::kRecurrent;
-  config.reject("layer_types",
+  config.reject(layer_types_key(config),
                 fmt::format("holds {}; only full_attention and {} are supported", printable(type),
                             style.slides ? "sliding_attention" : "linear_attention"));
 }
@@ -47,11 +52,9 @@ std::vector<DecoderLayer> read_layers(const ModelConfig& config, const DecoderSt
                                       const std::string& root) {
   const int count = config.integer("num_hidden_layers", 1, kMaxLayers);
   std::vector<std::string> types;
-  if (style.slides || style.recurs) {
-    types = config.texts(config.has("layers_block_type") ? "layers_block_type" : "layer_types");
-  }
+  if (style.slides || style.recurs) types = config.texts(layer_types_key(config));
   if (!types.empty() && std::ssize(types) != count) {
-    config.reject("layer_types",
+    config.reject(layer_types_key(config),
                   fmt::format("has {} entries, but num_hidden_layers is {}", types.size(), count));
   }
   std::vector<DecoderLayer> layers;
