@@ -238,8 +238,7 @@ std::vector<HostTensor> Checkpoint::fp8_matrices(const std::string& name,
   if (!grid) {
     throw Error(fmt::format(
         "{}: the tensor {} has shape [{}], which is not one scale for the tensor, for each output "
-        "or "
-        "for each of config.json's blocks, in weights of shape [{}]",
+        "or for each of config.json's blocks, in weights of shape [{}]",
         folder_.string(), scales_name, fmt::join(scales.shape, ", "), fmt::join(shape, ", ")));
   }
   grid->type = *scales.type;

@@ -8,11 +8,10 @@
 
 #include "compute/device_call.h"
 #include "config/error.h"
+#include "models/pool_memory.h"
 
 namespace oriel {
 namespace {
-
-constexpr std::byte kPoison{0xff};  // NaN in every floating-point type.
 
 // Even a launch blocks once a silent GPU's queue is full. A CPU's step may take as long as it
 // likes.
@@ -47,7 +46,7 @@ void ModelRunner::forward(const StepPlan& plan) {
   const auto call = watched_call(device_);
   for (const BlockId block : plan.poisoned_blocks) {
     expect(raw(block) > 0 && raw(block) <= layout_.cache.blocks, "a freed block is in the pool");
-    device_.fill(pool_ + raw(block) * layout_.block_bytes, layout_.block_bytes, kPoison);
+    device_.fill(pool_ + raw(block) * layout_.block_bytes, layout_.block_bytes, kPoisonByte);
   }
   const int padded_rows = graphs_.padded_rows(plan);
   Batch batch;

@@ -74,7 +74,7 @@ std::size_t PoolMemory::bytes_for(int blocks) const {
 
 void PoolMemory::fill_new_memory(std::size_t from, std::size_t to) {
   if (contents_ == PoolContents::kUntouched || to <= from) return;
-  backend_.device->fill(data() + from, to - from, std::byte{0xff});
+  backend_.device->fill(data() + from, to - from, kPoisonByte);
 }
 
 }  // namespace oriel

@@ -11,6 +11,7 @@ namespace oriel {
 
 // What a block holds at first. Poison is NaN, so that reading an unwritten slot shows.
 enum class PoolContents { kUntouched, kPoison };
+inline constexpr std::byte kPoisonByte{0xff};  // NaN in every floating-point type.
 
 class PoolMemory {
  public:

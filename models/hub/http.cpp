@@ -9,6 +9,7 @@
 #include <new>
 
 #include "config/lower_case.h"
+#include "config/trimmed.h"
 
 namespace oriel::hub {
 namespace {
@@ -36,10 +37,8 @@ std::size_t on_header(char* data, std::size_t /*one*/, std::size_t size, void* c
   if (line.starts_with("HTTP/")) transfer.response.headers.clear();
   const std::size_t colon = line.find(':');
   if (colon == std::string_view::npos) return size;
-  const std::size_t first = line.find_first_not_of(" \t\r\n", colon + 1);
-  if (first == std::string_view::npos) return size;
-  transfer.response.headers[lower_case(line.substr(0, colon))] =
-      line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first);
+  const std::string_view value = trimmed(line.substr(colon + 1));
+  if (!value.empty()) transfer.response.headers[lower_case(line.substr(0, colon))] = value;
   return transfer.response.headers.size() <= kMostHeaders ? size : 0;
 }
 
