@@ -141,11 +141,12 @@ std::vector<Setting> environment_settings(const Environment& environment,
   return settings;
 }
 
-std::vector<Setting> file_settings(const CLI::App& serve, const Environment& environment) {
-  if (const auto path = flag_value(serve, "--config")) return read_config_file(*path);
+std::vector<Setting> file_settings(const CLI::App& serve, const Environment& environment,
+                                   std::vector<std::string>& warnings) {
+  if (const auto path = flag_value(serve, "--config")) return read_config_file(*path, warnings);
   const auto variable = environment.find(kConfigVariable);
   if (variable == environment.end() || variable->second.empty()) return {};
-  return read_config_file(variable->second);
+  return read_config_file(variable->second, warnings);
 }
 
 Command serve_command(const CLI::App& serve, const Environment& environment) {
@@ -154,7 +155,7 @@ Command serve_command(const CLI::App& serve, const Environment& environment) {
 
   Command command;
   ServeOptions& options = command.serve.emplace();
-  for (const auto& source : {file_settings(serve, environment),
+  for (const auto& source : {file_settings(serve, environment, command.warnings),
                              environment_settings(environment, command.warnings), flags})
     oriel::apply(source, options);
   if (const auto& file = options.access.api_key_file)

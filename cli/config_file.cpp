@@ -68,7 +68,7 @@ std::string read_text_file(const std::string& path, const std::string& kind, std
   return utf16 ? from_utf16(std::move(bytes), path) : bytes;
 }
 
-std::vector<Setting> read_config_file(const std::string& path) {
+std::vector<Setting> read_config_file(const std::string& path, std::vector<std::string>& warnings) {
   std::vector<Setting> settings;
   for (const auto& [key, value] : parse(path)) {
     const std::string origin = place(path, key.source()).append(key.str());
@@ -79,6 +79,9 @@ std::vector<Setting> read_config_file(const std::string& path) {
       throw Error(origin + " is not an option; the nearest is " +
                   std::string(nearest_option(key.str()).name));
     if (const toml::array* list = value.as_array(); list != nullptr && option->clear != nullptr) {
+      // Unlike an empty variable, this may be meant, with the keys in another source.
+      if (list->empty() && option->is_secret())
+        warnings.push_back(origin + " is empty, so the server is open unless it has other keys");
       for (const toml::node& item : *list)
         add_unordered(settings, {option, value_text(item, origin), origin});
     } else {

@@ -274,9 +274,19 @@ TEST_CASE("a key that cannot be used stops the start, and is not quoted") {
   CHECK_THROWS_WITH(serve_with({"--allowed-origins", "app.test"}), ContainsSubstring("https://"));
 }
 
+TEST_CASE("an empty list of keys in the file gets a warning, and other empty lists do not") {
+  const ConfigFile file("allowed-origins = []\napi-key = []");
+  const Command command = parse_command_line({"serve", "--model", "m", "--config", file.path}, {});
+  CHECK(command.serve->access.api_keys.empty());
+  REQUIRE(command.warnings.size() == 1);
+  CHECK_THAT(command.warnings.front(), ContainsSubstring(":2: api-key is empty"));
+}
+
 TEST_CASE("the example file is valid and sets every option but the three that give keys") {
   const std::string path = "config/oriel.example.toml";
-  CHECK(read_config_file(path).size() + 3 == option_table().size());
+  std::vector<std::string> warnings;
+  CHECK(read_config_file(path, warnings).size() + 3 == option_table().size());
+  CHECK(warnings.empty());
   CHECK(parse_command_line({"serve", "--config", path}, {}).serve->kv_cache_size == 1U << 30);
 }
 
