@@ -2,6 +2,9 @@
 
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <cmath>
+#include <cstdlib>
+#include <string>
 
 #include "client/bench/workloads.h"
 
@@ -22,6 +25,11 @@ void add_count(CLI::App& command, const char* flag, std::optional<int>& count, i
   command.add_option(flag, count, help)->check(CLI::Range(1, most));
 }
 
+// CLI::Range lets NaN through, and a request that is due at NaN is never sent.
+std::string refuse_nan(const std::string& text) {
+  return std::isnan(std::strtod(text.c_str(), nullptr)) ? text + " is not a number" : "";
+}
+
 }  // namespace
 
 void add_chat_command(CLI::App& app, client::ChatOptions& options) {
@@ -29,7 +37,8 @@ void add_chat_command(CLI::App& app, client::ChatOptions& options) {
   chat.add_option("--system", options.system, "A system prompt");
   add_count(chat, "--max-tokens", options.max_tokens, 1 << 24, "The longest reply");
   chat.add_option("--temperature", options.temperature, "Default: the model's")
-      ->check(CLI::Range(0.0, 2.0));
+      ->check(CLI::Range(0.0, 2.0))
+      ->check(refuse_nan);
 }
 
 void add_bench_command(CLI::App& app, client::BenchOptions& options) {
@@ -45,13 +54,15 @@ void add_bench_command(CLI::App& app, client::BenchOptions& options) {
   add_count(bench, "--output-tokens", options.output_tokens, 1 << 20, "In each reply");
   bench.add_option("--rate", options.rate, "Poisson arrivals a second")
       ->capture_default_str()
-      ->check(CLI::Range(0.001, 1e6));
+      ->check(CLI::Range(0.001, 1e6))
+      ->check(refuse_nan);
   bench.add_option("--turns", options.turns, "Of each agent")
       ->capture_default_str()
       ->check(CLI::Range(1, 1000));
   bench.add_option("--pause", options.pause, "The mean of the seconds that an agent's tool takes")
       ->capture_default_str()
-      ->check(CLI::Range(0.0, 3600.0));
+      ->check(CLI::Range(0.0, 3600.0))
+      ->check(refuse_nan);
   bench.add_option("--seed", options.seed, "Repeats a run's prompts; default: new ones");
   bench.add_option("--out", options.out, "Also write NAME.json and NAME.svg")->type_name("NAME");
 }

@@ -16,6 +16,7 @@
 #include "cli/option_table.h"
 #include "cli/option_values.h"
 #include "config/error.h"
+#include "config/trimmed.h"
 
 namespace oriel {
 namespace {
@@ -149,6 +150,14 @@ std::vector<Setting> file_settings(const CLI::App& serve, const Environment& env
   return read_config_file(variable->second, warnings);
 }
 
+// Read as a server reads it, so that a client with the server's environment is let in.
+std::string first_api_key(const Environment& environment) {
+  const auto variable = environment.find("ORIEL_API_KEY");
+  if (variable == environment.end()) return {};
+  const std::string_view keys = variable->second;
+  return std::string(trimmed(keys.substr(0, keys.find(','))));
+}
+
 Command serve_command(const CLI::App& serve, const Environment& environment) {
   const std::vector<Setting> flags = flag_settings(serve);
   refuse_leftovers(serve);
@@ -178,9 +187,7 @@ Command parse_command_line(const std::vector<std::string>& arguments,
   const CLI::App& serve = add_serve_command(app);
   client::ChatOptions chat;
   client::BenchOptions bench;
-  if (const auto key = environment.find("ORIEL_API_KEY"); key != environment.end()) {
-    chat.endpoint.api_key = bench.endpoint.api_key = key->second.substr(0, key->second.find(','));
-  }
+  chat.endpoint.api_key = bench.endpoint.api_key = first_api_key(environment);
   add_chat_command(app, chat);
   add_bench_command(app, bench);
   app.require_subcommand(0, 1);

@@ -282,6 +282,21 @@ TEST_CASE("an empty list of keys in the file gets a warning, and other empty lis
   CHECK_THAT(command.warnings.front(), ContainsSubstring(":2: api-key is empty"));
 }
 
+TEST_CASE("a client takes the first key of the variable, as the server reads it") {
+  for (const char* keys : {"a", "a\r\n", " a , b"}) {
+    const Environment environment{{"ORIEL_API_KEY", keys}};
+    CHECK(serve_with({}, environment).access.api_keys.front() == "a");
+    CHECK(parse_command_line({"chat"}, environment).chat->endpoint.api_key == "a");
+  }
+}
+
+TEST_CASE("a client's fractions must be numbers") {
+  CHECK(parse_command_line({"bench", "--rate", "2.5"}, {}).bench->rate == 2.5);
+  for (const char* flag : {"--rate", "--pause"})
+    CHECK_THROWS_WITH(parse_command_line({"bench", flag, "nan"}, {}), ContainsSubstring(flag));
+  CHECK_THROWS(parse_command_line({"chat", "--temperature", "nan"}, {}));
+}
+
 TEST_CASE("the example file is valid and sets every option but the three that give keys") {
   const std::string path = "config/oriel.example.toml";
   std::vector<std::string> warnings;
