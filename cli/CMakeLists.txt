@@ -10,16 +10,14 @@ set_source_files_properties(command_line.cpp
   PROPERTIES COMPILE_DEFINITIONS
   "ORIEL_VERSION=\"${PROJECT_VERSION}\";ORIEL_BACK_ENDS=\"${ORIEL_BACK_ENDS}\"")
 
-if(TARGET oriel_attention_cpu AND TARGET oriel_scheduler AND TARGET oriel_hub)
-  # The whole program but its CUDA back end. As objects, it precedes every archive in the link, so
-  # `add_executable(NAME)` and a link to this and to one back end make a server.
-  add_library(oriel_cli OBJECT cache_size.cpp device_watch.cpp hardware.cpp main.cpp serve.cpp
-              signals.cpp tiers.cpp)
-  target_link_libraries(oriel_cli PRIVATE oriel_command_line oriel_attention_cpu oriel_hub
-                        oriel_models oriel_scheduler oriel_server oriel_text oriel_tiers
-                        spdlog::spdlog)
+# The whole program but its CUDA back end. As objects, it precedes every archive in the link, so
+# `add_executable(NAME)` and a link to this and to one back end make a server.
+add_library(oriel_cli OBJECT cache_size.cpp device_watch.cpp hardware.cpp main.cpp serve.cpp
+            signals.cpp tiers.cpp)
+target_link_libraries(oriel_cli PRIVATE oriel_command_line oriel_attention_cpu oriel_hub
+                      oriel_models oriel_scheduler oriel_server oriel_text oriel_tiers
+                      spdlog::spdlog)
 
-  add_executable(oriel)
-  target_link_libraries(oriel PRIVATE oriel_cli oriel_attention_cuda)
-  set_target_properties(oriel PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-endif()
+add_executable(oriel)
+target_link_libraries(oriel PRIVATE oriel_cli oriel_attention_cuda)
+set_target_properties(oriel PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -45,9 +45,9 @@ int run(const std::vector<std::string>& arguments) {
   catch_signals();
   start_logging(command.serve->log_level, command.serve->log_format);
   for (const std::string& warning : command.warnings) spdlog::warn("{}", warning);
-  const int status = serve(*command.serve);
+  serve(*command.serve);
   flush_log();
-  return status;
+  return 0;
 }
 
 int fail(std::string_view message) {

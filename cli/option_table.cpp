@@ -99,7 +99,7 @@ std::span<const OptionSpec> option_table() {
        }},
       {{"threads"},
        "N",
-       "CPU compute threads (default: all that the process may use)",
+       "CPU compute threads (default: one for each usable physical core)",
        [](ServeOptions& o, Text text) { o.threads = parse_integer(text, 1, 1024); }},
       {{"tensor-parallel-size"},
        "N",

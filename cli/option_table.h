@@ -13,8 +13,8 @@
 namespace oriel {
 
 struct OptionSpec {
-  std::vector<std::string_view>
-      names;                    // Without the leading dashes; all but the first are aliases.
+  // Without the leading dashes. All but the first are aliases.
+  std::vector<std::string_view> names;
   std::string_view value_name;  // Empty for a switch.
   std::string_view help;
   void (*set)(ServeOptions&, std::string_view text);

@@ -66,6 +66,19 @@ Position requested_length(const ServeOptions& options, const ModelDescription& m
   return length;
 }
 
+// Without the cache and its tiers, which are known once memory has been planned.
+SchedulerSettings scheduler_settings(const ServeOptions& options, const Backend& backend,
+                                     Position length) {
+  return {.cache_type = options.cache_type,
+          .max_seq_len = length,
+          .max_running_requests = options.max_running_requests,
+          .max_prefill_length = options.max_prefill_length.value_or(backend.default_prefill_length),
+          .check_cache = options.check_cache,
+          .replay = options.window_replay,
+          .speculation = options.speculation,
+          .costs = backend.device->queues_work() ? kGpuCosts : kCpuCosts};
+}
+
 MemoryPlan plan_and_warn(const MemoryNeeds& needs, const Ranks& ranks,
                          const ServeOptions& options) {
   const FreeMemory free = free_memory_of(ranks);
@@ -121,7 +134,7 @@ void announce(const ServedModel& model, const std::string& family, const ChatFor
 
 }  // namespace
 
-int serve(const ServeOptions& options) {
+void serve(const ServeOptions& options) {
   // Otherwise NCCL takes buffers at each algorithm's first use, when the cache has all the memory.
   if (options.tensor_parallel_size > 1) setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   // Whatever can fail quickly comes before the download and the loading.
@@ -153,15 +166,7 @@ int serve(const ServeOptions& options) {
   const GenerationDefaults defaults = read_defaults(folder, config, *description, tokenizer);
   const ChatFormat chat = ChatFormat::load(folder, family, tokenizer, options.chat);
 
-  SchedulerSettings settings{
-      .cache_type = options.cache_type,
-      .max_seq_len = length,
-      .max_running_requests = options.max_running_requests,
-      .max_prefill_length = options.max_prefill_length.value_or(backend.default_prefill_length),
-      .check_cache = options.check_cache,
-      .replay = options.window_replay,
-      .speculation = options.speculation,
-      .costs = backend.device->queues_work() ? kGpuCosts : kCpuCosts};
+  SchedulerSettings settings = scheduler_settings(options, backend, length);
   const int max_rows = settings.step_limits().max_tokens;
   const bool gpu = backend.device->queues_work();
   for (ModelDescription& share : shares)
@@ -230,7 +235,6 @@ int serve(const ServeOptions& options) {
     server.run(served, tokenizer, chat, engine,
                [&] { announce(served, family, chat, ranks, memory, server.url()); });
   });
-  return 0;
 }
 
 }  // namespace oriel

@@ -5,8 +5,8 @@
 
 namespace oriel {
 
-// Serves until a signal ends it, and returns the exit status. Throws Error if the server cannot
-// start or its engine fails.
-int serve(const ServeOptions& options);
+// Serves until a signal ends it. Throws Error if the server cannot start, and ends the process if
+// its engine fails.
+void serve(const ServeOptions& options);
 
 }  // namespace oriel
