@@ -20,7 +20,8 @@ RUN bash -c 'source scripts/setup.sh && install_packages build package'
 COPY . .
 RUN scripts/package
 
-# This base has cuBLAS and NCCL.
+# The two images have the same settings, written twice since a stage has only one base. This one has
+# cuBLAS and NCCL.
 FROM nvidia/cuda:${CUDA}-runtime-ubuntu24.04 AS cuda
 RUN --mount=from=build-cuda,source=/src,target=/src /src/deploy/set-up-image.sh
 ENV ORIEL_HOST=0.0.0.0 ORIEL_PORT=1919 HF_HOME=/var/cache/oriel/huggingface

@@ -15,6 +15,10 @@ set(service COMPONENT service EXCLUDE_FROM_ALL)
 install(FILES deploy/oriel.service DESTINATION /lib/systemd/system ${service})
 install(FILES deploy/oriel.toml DESTINATION /etc/oriel ${service})
 install(FILES deploy/debian/copyright DESTINATION ${doc_dir} ${service})
+install(CODE "set(program \"$<TARGET_FILE:oriel>\")
+              set(scratch \"${PROJECT_BINARY_DIR}\")
+              include(\"${CMAKE_CURRENT_LIST_DIR}/manual_page.cmake\")"
+        ${service})
 
 install(CODE "set(program \"$<TARGET_FILE:oriel>\")
               include(\"${CMAKE_CURRENT_LIST_DIR}/bundle_libraries.cmake\")"
@@ -26,7 +30,6 @@ if(ORIEL_HAS_CUDA)
 endif()
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_FILE_NAME oriel-${CPACK_PACKAGE_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
-set(CPACK_PACKAGE_CONTACT "Oriel's authors <oriel@example.org>" CACHE STRING "The .deb's maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "inference server for language models")
 set(CPACK_PACKAGE_DESCRIPTION
 "Oriel serves Hugging Face checkpoints to tool-calling agents, over OpenAI's
