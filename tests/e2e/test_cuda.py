@@ -8,23 +8,16 @@ import subprocess
 import pytest
 
 from tests.e2e.support import cache_scenarios, gpu_scenarios
+from tests.e2e.support.emulator import TOLERANCE, Emulated
 from tests.e2e.support.oracle import Oracle, disagreement
-from tests.e2e.support.server import REPOSITORY, Server, ServerExited, build_dir
+from tests.e2e.support.server import REPOSITORY, ServerExited, build_dir
 from tests.e2e.support.tiny import FAMILIES, WINDOW, random_tokens, tiny_checkpoint
 from tests.e2e.test_models import checkpoint_of
-
-# In nats, against fp32. Activations have 8 bits in bf16, and 11 in f16.
-TOLERANCE = {"bfloat16": 0.3, "float16": 0.04, "float32": 0.3}
-
-
-def emulated(model, *flags, machine=""):
-    env = {"ORIEL_EMULATOR_MACHINE": machine}
-    return Server(model, *flags, binary=build_dir() / "oriel-emulated", env=env)
 
 
 @pytest.fixture
 def launch():
-    return functools.partial(emulated, tiny_checkpoint("gemma2", dtype="float16"))
+    return functools.partial(Emulated, tiny_checkpoint("gemma2", dtype="float16"))
 
 
 @pytest.mark.parametrize(
@@ -34,7 +27,7 @@ def launch():
 )
 def test_logprobs_agree_with_transformers(family, dtype):
     model = tiny_checkpoint(family, dtype=dtype)
-    with emulated(model, "--max-prefill-length", 50) as server:
+    with Emulated(model, "--max-prefill-length", 50) as server:
         assert "Device: Emulated GPU" in server.output()
         found = disagreement(server, Oracle(model), random_tokens(3 * WINDOW), new_tokens=8)
     print(found)
@@ -53,7 +46,7 @@ def test_logprobs_agree_with_transformers(family, dtype):
 )
 def test_other_layouts_and_options_agree_with_transformers(variant):
     model = checkpoint_of(variant)
-    with emulated(model, "--max-prefill-length", 20) as server:
+    with Emulated(model, "--max-prefill-length", 20) as server:
         found = disagreement(server, Oracle(model), random_tokens(WINDOW + 6), new_tokens=4)
     print(found)
     assert found.within(TOLERANCE["bfloat16"])
@@ -67,14 +60,14 @@ def test_whole_pages(launch, page_size):
 
 @pytest.mark.parametrize("family", ["gpt_oss", "qwen3_5"])
 def test_whole_pages_with_sinks_and_with_recurrent_state(family):
-    launch = functools.partial(emulated, tiny_checkpoint(family, dtype="float16"))
+    launch = functools.partial(Emulated, tiny_checkpoint(family, dtype="float16"))
     cache_scenarios.whole_pages(cache_scenarios.Stage(launch, TOLERANCE["float16"]), 4)
 
 
 def test_a_seed_gives_the_tokens_that_it_gives_on_the_cpu(serve):
     model = tiny_checkpoint("llama", dtype="float16")
     fields = {"temperature": 1.5, "top_k": 50, "top_p": 0.95, "presence_penalty": 1, "seed": 3}
-    with emulated(model) as server:
+    with Emulated(model) as server:
         tokens = [
             [ids for ids, _ in side.fingerprint(random_tokens(9), max_tokens=6, n=2, **fields)]
             for side in (server, serve(model))
@@ -85,10 +78,10 @@ def test_a_seed_gives_the_tokens_that_it_gives_on_the_cpu(serve):
 
 @pytest.mark.parametrize("machine", ["no-driver", "no-card"])
 def test_a_machine_with_no_gpu_uses_the_cpu_unless_cuda_was_asked_for(machine):
-    with emulated(tiny_checkpoint("llama"), machine=machine) as server:
+    with Emulated(tiny_checkpoint("llama"), machine=machine) as server:
         assert "Device: CPU" in server.output()
     with pytest.raises(ServerExited, match="no NVIDIA GPU was found"):
-        emulated(tiny_checkpoint("llama"), "--device", "cuda", machine=machine)
+        Emulated(tiny_checkpoint("llama"), "--device", "cuda", machine=machine)
 
 
 @pytest.mark.parametrize(
@@ -102,9 +95,9 @@ def test_a_machine_with_no_gpu_uses_the_cpu_unless_cuda_was_asked_for(machine):
 )
 def test_a_gpu_that_cannot_be_used_stops_the_server_unless_the_cpu_was_asked_for(machine, message):
     with pytest.raises(ServerExited, match=message) as exit_:
-        emulated(tiny_checkpoint("llama"), machine=machine)
+        Emulated(tiny_checkpoint("llama"), machine=machine)
     assert exit_.value.status > 0
-    with emulated(tiny_checkpoint("llama"), "--device", "cpu", machine=machine) as server:
+    with Emulated(tiny_checkpoint("llama"), "--device", "cpu", machine=machine) as server:
         assert "Device: CPU" in server.output()
 
 
@@ -112,7 +105,7 @@ def test_a_cache_larger_than_the_card_is_refused_with_both_sizes():
     with pytest.raises(
         ServerExited, match=r"short: .* cache 7\.0 GiB, and 6\.0 GiB .* --kv-cache-size"
     ):
-        emulated(tiny_checkpoint("llama"), "--kv-cache-size", "7GiB")
+        Emulated(tiny_checkpoint("llama"), "--kv-cache-size", "7GiB")
 
 
 def test_a_build_with_cuda_does_not_need_its_libraries_to_start():

@@ -2,28 +2,16 @@
 
 import itertools
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.e2e.support.emulator import Emulated
 from tests.e2e.support.scripted import cue
-from tests.e2e.support.server import Server, ServerExited, build_dir, patience
+from tests.e2e.support.server import ServerExited, patience, wait_until
 from tests.e2e.support.tiny import tiny_checkpoint
 
 ENDLESS = {"model": "test", "prompt": [0], "max_tokens": 100_000, "ignore_eos": True}
-
-
-def troubled(model, folder, *flags, **variables):
-    env = {"ORIEL_EMULATOR_TROUBLES": str(folder), **variables}
-    return Server(model, *flags, binary=build_dir() / "oriel-emulated", env=env, timeout=120)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + patience(120)
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +28,7 @@ def test_a_fault_fails_every_request_turns_health_red_and_ends_the_server(
     scripted_folder, tmp_path, trouble, cause
 ):
     flags = ("--device-timeout", 3) if "answered" in cause else ()
-    server = troubled(scripted_folder, tmp_path, *flags)
+    server = Emulated(scripted_folder, *flags, troubles=tmp_path)
     try:
         with ThreadPoolExecutor() as threads:
             whole = threads.submit(server.request, "POST", "/v1/completions", ENDLESS)
@@ -66,7 +54,7 @@ def test_a_fault_fails_every_request_turns_health_red_and_ends_the_server(
 
 def test_a_request_that_waits_for_a_silent_gpu_to_load_its_prefix_fails(scripted_folder, tmp_path):
     flags = ("--kv-cache-size", "48KiB", "--host-cache-size", "1MiB", "--device-timeout", 3)
-    server = troubled(scripted_folder, tmp_path, *flags)
+    server = Emulated(scripted_folder, *flags, troubles=tmp_path)
     try:
         for token in (0, 1, 2):
             server.complete([token] * 150, max_tokens=1)
@@ -86,13 +74,13 @@ def test_a_request_that_waits_for_a_silent_gpu_to_load_its_prefix_fails(scripted
 def test_a_gpu_that_is_silent_at_start_up_ends_the_server(scripted_folder, tmp_path):
     (tmp_path / "silence").touch()
     with pytest.raises(ServerExited, match="has not answered for 1 s") as exit_:
-        troubled(scripted_folder, tmp_path, "--device-timeout", 1)
+        Emulated(scripted_folder, "--device-timeout", 1, troubles=tmp_path)
     assert exit_.value.status == 1
 
 
 def test_with_no_memory_for_a_graph_its_steps_run_launch_by_launch(scripted_folder, tmp_path):
     (tmp_path / "graph-memory").touch()
-    with troubled(scripted_folder, tmp_path) as server:
+    with Emulated(scripted_folder, troubles=tmp_path) as server:
         assert server.complete(cue("emoji"), temperature=0)["choices"][0]["text"] == "🙂"
 
 
@@ -103,9 +91,8 @@ def test_every_allocation_that_fails_at_start_up_says_what_to_do(tmp_path, famil
     model = tiny_checkpoint(family)
     flags += ("--max-seq-len", 64, "--max-running-requests", 4, "--max-prefill-length", 16)
     for number in itertools.count(1):
-        failing = {"ORIEL_EMULATOR_FAILING_ALLOCATION": str(number)}
         try:
-            with troubled(model, tmp_path, *flags, **failing) as server:
+            with Emulated(model, *flags, troubles=tmp_path, failing_allocation=number) as server:
                 server.complete([1, 2, 3], max_tokens=4)
                 if "failing an allocation" not in server.output():
                     break

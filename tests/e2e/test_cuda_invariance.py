@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.support import cache_scenarios
+from tests.e2e.support.emulator import Emulated
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
-from tests.e2e.test_cuda import emulated
 
 SAMPLED = {"temperature": 0.9, "top_p": 0.95, "frequency_penalty": 0.3}
 # Every other prompt starts alike. The longest has a scored prompt, which is never cached.
@@ -32,7 +32,7 @@ def together(server):
 @pytest.fixture(params=["gpt_oss", "gemma4", "qwen3_5", "granitemoehybrid"])
 def launch(request):
     model = tiny_checkpoint(request.param, dtype="bfloat16")
-    return functools.partial(emulated, model, "--deterministic")
+    return functools.partial(Emulated, model, "--deterministic")
 
 
 def test_any_batch_chunking_page_size_and_cache_state(launch):
@@ -51,14 +51,14 @@ def test_a_context_that_is_split():
     heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
     model = tiny_checkpoint("llama", dtype="float16", max_position_embeddings=2048, **heads)
     request = {"prompt": random_tokens(1020), "max_tokens": 8, "echo": True}
-    with emulated(model, "--deterministic") as whole:
+    with Emulated(model, "--deterministic") as whole:
         reference = whole.fingerprint(**request)
-    with emulated(model, "--deterministic", "--max-prefill-length", 77) as chunked:
+    with Emulated(model, "--deterministic", "--max-prefill-length", 77) as chunked:
         assert chunked.fingerprint(**request) == reference
 
 
 def test_without_the_flag_the_chunking_does_change_the_bits():
-    launch = functools.partial(emulated, tiny_checkpoint("gpt_oss", dtype="bfloat16"))
+    launch = functools.partial(Emulated, tiny_checkpoint("gpt_oss", dtype="bfloat16"))
     with launch() as whole, launch("--max-prefill-length", 1) as stepped:
         assert whole.fingerprint(**REQUESTS[-1]) != stepped.fingerprint(**REQUESTS[-1])
 

@@ -7,20 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.support import gpu_scenarios
+from tests.e2e.support.emulator import TOLERANCE, Emulated
 from tests.e2e.support.fp8 import Scheme, fp8_checkpoint
-from tests.e2e.support.server import Server, ServerExited, build_dir, patience
+from tests.e2e.support.server import ServerExited, patience, wait_until
 from tests.e2e.support.tiny import FAMILIES, WINDOW, random_tokens, tiny_checkpoint
-from tests.e2e.test_cuda import TOLERANCE
-from tests.e2e.test_cuda_faults import ENDLESS, wait_until
+from tests.e2e.test_cuda_faults import ENDLESS
 
 TWO = ("--tensor-parallel-size", 2)
 F16 = {"dtype": "float16"}
 
 
-def on_cards(model, *flags, cards=4, **variables):
-    env = {f"ORIEL_EMULATOR_{name.upper()}": str(value) for name, value in variables.items()}
-    env["ORIEL_EMULATOR_CARDS"] = str(cards)
-    return Server(model, *flags, binary=build_dir() / "oriel-emulated", env=env, timeout=120)
+on_cards = functools.partial(Emulated, cards=4)
 
 
 def compare(model, sizes, *flags):

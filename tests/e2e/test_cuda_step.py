@@ -6,17 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e.support.server import Server, build_dir
+from tests.e2e.support.emulator import Emulated
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
 
 PENALTIES = {"repetition_penalty": 1.3, "frequency_penalty": 0.4, "presence_penalty": 0.2}
 
 
-class Traced(Server):
+class Traced(Emulated):
     def __init__(self, folder, model, *flags):
         self.trace = folder / f"trace-{len(list(folder.iterdir()))}"
-        env = {"ORIEL_EMULATOR_TRACE": str(self.trace)}
-        super().__init__(model, *flags, binary=build_dir() / "oriel-emulated", env=env)
+        super().__init__(model, *flags, trace=self.trace)
 
     def calls(self):
         lines = self.trace.read_text().split("\n")[:-1]

@@ -7,12 +7,9 @@ import pytest
 
 from tests.e2e.support import gpu_scenarios
 from tests.e2e.support.editing import copy_checkpoint, edit_json
-from tests.e2e.support.server import Server, ServerExited, build_dir
+from tests.e2e.support.emulator import Emulated
+from tests.e2e.support.server import ServerExited
 from tests.e2e.support.tiny import MOE_FAMILIES, random_tokens, tiny_checkpoint
-
-
-def emulated(model, *flags):
-    return Server(model, *flags, binary=build_dir() / "oriel-emulated")
 
 
 def choice(server):
@@ -22,12 +19,12 @@ def choice(server):
 @pytest.mark.parametrize("family", MOE_FAMILIES)
 def test_offloading_changes_no_bit(family):
     model = tiny_checkpoint(family)
-    gpu_scenarios.offloading_changes_no_bit(lambda *flags: emulated(model, *flags), length=12)
+    gpu_scenarios.offloading_changes_no_bit(lambda *flags: Emulated(model, *flags), length=12)
 
 
 def test_auto_offloads_once_the_cache_leaves_no_room_for_the_experts():
     model = tiny_checkpoint("mixtral")
-    with emulated(model) as server:
+    with Emulated(model) as server:
         assert choice(server) == "fused, since they fit the GPU: 16 experts on the GPU"
 
     # The largest cache that the card could hold beside all of the experts.
@@ -35,13 +32,13 @@ def test_auto_offloads_once_the_cache_leaves_no_room_for_the_experts():
     while too_large - fits > 32:
         middle = (fits + too_large) // 2
         try:
-            with emulated(model, "--moe-backend", "fused", "--kv-cache-size", f"{middle}KiB"):
+            with Emulated(model, "--moe-backend", "fused", "--kv-cache-size", f"{middle}KiB"):
                 fits = middle
         except ServerExited as error:
             assert "GPU memory is" in error.output
             too_large = middle
     flags = ("--kv-cache-size", f"{too_large + 64}KiB")
-    with emulated(model, *flags) as server:
+    with Emulated(model, *flags) as server:
         assert re.match(r"offload, since the GPU is \S+ KiB short.*: 16 experts", choice(server))
         assert server.complete(random_tokens(4), max_tokens=1)["usage"]["completion_tokens"] == 1
 

@@ -13,11 +13,11 @@ from tests.e2e.support.editing import (
     read_tensors,
     write_tensors,
 )
+from tests.e2e.support.emulator import TOLERANCE, Emulated
 from tests.e2e.support.fp8 import Scheme, fp8_checkpoint
 from tests.e2e.support.oracle import Oracle, disagreement
 from tests.e2e.support.server import Server
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
-from tests.e2e.test_cuda import TOLERANCE, emulated
 from tests.e2e.test_models_refused import assert_refused
 
 CPU_TOLERANCE = 0.02
@@ -56,7 +56,7 @@ def test_logprobs_agree_with_transformers(case):
     with Server(model, "--device", "cpu") as server:
         on_cpu = distance(server, twin)
         assert "does not call for" not in server.output()
-    with emulated(model, "--max-prefill-length", 20) as server:
+    with Emulated(model, "--max-prefill-length", 20) as server:
         on_gpu = distance(server, twin)
     print(on_cpu, on_gpu)
     assert on_cpu.within(CPU_TOLERANCE)
@@ -80,7 +80,7 @@ def test_a_scale_in_the_wrong_block_is_noticed(tmp_path):
     write_tensors(
         tmp_path, tensors | {f"{DOWN}_scale_inv": Tensor(dtype, shape, data[4:] + data[:4])}
     )
-    with emulated(tmp_path) as server:
+    with Emulated(tmp_path) as server:
         assert not distance(server, twin).within(2 * TOLERANCE["bfloat16"])
 
 
@@ -90,7 +90,7 @@ def test_the_memory_plan_counts_a_byte_for_a_weight():
         math.prod(t.shape) * {"F8_E4M3": 33 / 32, "BF16": 2}.get(t.dtype, 0)
         for t in read_tensors(model).values()
     ]
-    with emulated(model) as server:
+    with Emulated(model) as server:
         amount, unit = re.search(r"([\d.]+) ([KM])iB of weights", server.output()).groups()
     assert float(amount) * 1024 ** " KM".index(unit) == pytest.approx(sum(sizes), rel=0.1)
 

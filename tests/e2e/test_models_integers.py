@@ -19,12 +19,11 @@ from tests.e2e.support.editing import (
     read_tensors,
     write_tensors,
 )
+from tests.e2e.support.emulator import TOLERANCE, Emulated
 from tests.e2e.support.integers import Packing, integer_checkpoint
 from tests.e2e.support.oracle import Oracle, disagreement
 from tests.e2e.support.server import Server
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
-from tests.e2e.test_cuda import TOLERANCE, emulated
-from tests.e2e.test_cuda_parallel import on_cards
 from tests.e2e.test_models_refused import assert_refused
 
 # The CPU rounds activations to 8 bits, which costs up to 0.29 here. A GPU's bf16 costs 0.11.
@@ -75,7 +74,7 @@ def test_the_cpu_agrees_with_transformers(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_emulated_gpu_agrees_with_transformers(case):
     model, twin = checkpoints(case)
-    with emulated(model, "--max-prefill-length", 20) as server:
+    with Emulated(model, "--max-prefill-length", 20) as server:
         found = distance(server, twin)
     print(found)
     assert found.within(TOLERANCE[CASES[case][1].get("dtype", "bfloat16")])
@@ -93,19 +92,19 @@ def test_the_emulated_gpu_agrees_with_transformers(case):
 )
 def test_several_emulated_gpus_agree_with_transformers(case, cards):
     model, twin = checkpoints(case)
-    with on_cards(model, "--tensor-parallel-size", cards) as server:
+    with Emulated(model, "--tensor-parallel-size", cards, cards=cards) as server:
         assert distance(server, twin).within(TOLERANCE["float16"])
 
 
 def test_offloading_reordered_experts_changes_no_bit():
     model, _ = checkpoints("gptq v2, reordered experts")
-    gpu_scenarios.offloading_changes_no_bit(functools.partial(emulated, model), 9)
+    gpu_scenarios.offloading_changes_no_bit(functools.partial(Emulated, model), 9)
 
 
 def test_the_memory_plan_counts_half_a_byte_for_a_weight():
     model, _ = checkpoints("awq")
     stored = sum(len(tensor.data) for tensor in read_tensors(model).values())
-    with emulated(model) as server:
+    with Emulated(model) as server:
         amount, unit = re.search(r"([\d.]+) ([KM])iB of weights", server.output()).groups()
     assert float(amount) * 1024 ** " KM".index(unit) == pytest.approx(stored, rel=0.05)
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.support.metrics import Scrape, wait_until
+from tests.e2e.support.metrics import Scrape
 from tests.e2e.support.scripted import CONTEXT_LENGTH, cue
-from tests.e2e.support.server import REPOSITORY, Server, build_dir
+from tests.e2e.support.server import REPOSITORY, Server, build_dir, wait_until
 
 # The command line refuses a name with a control character, such as a line feed.
 NAME = 'a "model"\\n\u2028"} 1 fake_metric{é\\'

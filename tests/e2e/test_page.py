@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from tests.e2e.support.metrics import Scrape, wait_until
+from tests.e2e.support.metrics import Scrape
 from tests.e2e.support.parrot import Parrot
+from tests.e2e.support.server import wait_until
 from tests.e2e.support.tiny import tiny_checkpoint
 
 MARKUP = '<img src=x onerror="document.title=1"><b>é</b> &amp;'

@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.support.client import Client, HttpError
-from tests.e2e.support.metrics import Scrape, wait_until
+from tests.e2e.support.metrics import Scrape
 from tests.e2e.support.scripted import HI
-from tests.e2e.support.server import Server, build_dir
+from tests.e2e.support.server import Server, build_dir, wait_until
 
 KEY = "the-replicas-key"
 # As in docs/deploy.md.

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.e2e.support.emulator import Emulated
 from tests.e2e.support.kill_storm import FAMILIES, kill_storm
 from tests.e2e.support.server import Server, ServerExited, build_dir
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
@@ -32,9 +33,8 @@ def on_disk(model, folder, *flags, **options):
     return Server(model, "--threads", 1, *tier, *flags, **options)
 
 
-def emulated(model, *flags, **env):
-    binary = build_dir() / "oriel-emulated"
-    return Server(model, "--deterministic", *flags, binary=binary, env=env)
+def emulated(model, *flags, **settings):
+    return Emulated(model, "--deterministic", *flags, **settings)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -207,8 +207,8 @@ def test_a_gpus_cache_is_resized_with_its_contents_unless_that_cannot_be():
             assert answer.status == code and message in answer.json()["error"]["message"], size
         assert status(server)["total_blocks"] == shrunk["total_blocks"]
 
-    machine = {"ORIEL_EMULATOR_MACHINE": "no-virtual-memory"}
-    with emulated(model, "--kv-cache-size", "1MiB", "--max-seq-len", 64, **machine) as server:
+    flags = ("--kv-cache-size", "1MiB", "--max-seq-len", 64)
+    with emulated(model, *flags, machine="no-virtual-memory") as server:
         codes = [resize(server, size).status for size in ("128KiB", "1MiB", "2MiB")]
         assert codes == [200, 200, 400]
         assert ask(server, random_tokens(40, 5), max_tokens=2)[0] == cold[5]

@@ -1,8 +1,5 @@
 """Reads /metrics with Prometheus's own parser."""
 
-import time
-from collections.abc import Callable
-
 from prometheus_client.parser import text_string_to_metric_families
 
 from .client import Client
@@ -25,10 +22,3 @@ class Scrape:
         samples = self.samples(name)
         assert samples, f"there is no {name}"
         return sum(value for own, value in samples if labels.items() <= own.items())
-
-
-def wait_until(condition: Callable[[], object], timeout: float = 120) -> None:
-    deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.05)

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 import unittest
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -35,6 +35,13 @@ def sanitizer() -> str | None:
 def patience(seconds: float) -> float:
     """A time limit, with room for a sanitized server's slowness."""
     return seconds * 10 if sanitizer() else seconds
+
+
+def wait_until(condition: Callable[[], object], timeout: float = 120) -> None:
+    deadline = time.monotonic() + patience(timeout)
+    while not condition():
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.01)
 
 
 class ServerExited(Exception):
