@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.support import cache_scenarios
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.server import Server
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
 
@@ -33,10 +34,6 @@ def stage(request):
 
 def stage_for(folder):
     return cache_scenarios.Stage(functools.partial(Server, folder, "--threads", 1))
-
-
-def cached(answer):
-    return answer["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
 def test_commit_through_a_pinned_tombstone(stage):
@@ -101,8 +98,8 @@ def test_a_salt_shares_everything_within_itself_and_nothing_outside(serve, model
     server = serve(model)
     prompt = random_tokens(300)
     salts = [{}, {"cache_salt": "a"}, {"cache_salt": "b"}, {"cache_salt": "a\0"}]
-    assert [cached(server.complete(prompt, **salt)) for salt in salts] == [0] * 4
-    assert [cached(server.complete(prompt, **salt)) for salt in salts] == [299] * 4
+    assert [cached_tokens(server.complete(prompt, **salt)) for salt in salts] == [0] * 4
+    assert [cached_tokens(server.complete(prompt, **salt)) for salt in salts] == [299] * 4
 
 
 def test_flushes_under_load_change_no_answer(serve, model):
@@ -116,4 +113,4 @@ def test_flushes_under_load_change_no_answer(serve, model):
     assert [answer.result() for answer in answers] == expected
     assert server.get("/v1/cache/status")["integrity_failures"] == 0
     server.post("/flush_cache")
-    assert cached(server.complete(prompts[0])) == 0
+    assert cached_tokens(server.complete(prompts[0])) == 0

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.dialects import ROUTES, TOOLS, body_for, events, hermes_call, user
 from tests.e2e.support.parrot import TEMPLATES, Parrot
 from tests.e2e.support.tiny import tiny_checkpoint
@@ -22,16 +23,15 @@ def test_a_turn_reuses_all_before_the_message_that_changed(serve, family):
     cold = serve(tiny_checkpoint(family), *flags, "--cache-type", "naive")
 
     def length(messages):
-        return warm.post("/tokenize", {"messages": messages, "add_generation_prompt": False})[
-            "count"
-        ]
+        body = {"messages": messages, "add_generation_prompt": False}
+        return warm.post("/tokenize", body)["count"]
 
     def reused(messages):
         body = {"messages": messages, "max_tokens": 6, "temperature": 0, "ignore_eos": True}
         body |= {"logprobs": True, "top_logprobs": 3}
         reply = warm.post(CHAT, body)
         assert reply["choices"] == cold.post(CHAT, body)["choices"]
-        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+        return cached_tokens(reply)
 
     call = {"id": "1", "function": {"name": "time", "arguments": "{}"}}
     asked = [{"role": "system", "content": "Be brief. " * 8}, user("What time is it? " * 4)]

@@ -7,6 +7,7 @@ import openai
 import pytest
 from tokenizers import Tokenizer
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.server import Server
 
 # The client marks this route as deprecated.
@@ -75,7 +76,7 @@ def test_the_cache_changes_no_score(server: Server, tokenizer: Tokenizer) -> Non
     warm = server.complete(TEXT, max_tokens=0, **fields)["choices"][0]["logprobs"]
 
     encoding = tokenizer.encode(TEXT)
-    assert reused["usage"]["prompt_tokens_details"]["cached_tokens"] == len(encoding.ids) - 1
+    assert cached_tokens(reused) == len(encoding.ids) - 1
     assert reused["choices"][0]["logprobs"]["top_logprobs"] == cold["top_logprobs"][-1:]
     assert warm == {name: items[:-1] for name, items in cold.items()}
     assert cold["text_offset"] == [start for start, _ in encoding.offsets] + [len(TEXT)]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.server import Server, ServerExited
 from tests.e2e.support.tiny import FAMILIES, random_tokens, tiny_checkpoint
 
@@ -91,8 +92,7 @@ def test_cold_or_cached_at_any_page_size(setup, page_size):
     start, reference = setup
     with start("--page-size", page_size, "--threads", 1) as server:
         assert alone(server) == reference
-        usage = server.complete(PROMPTS[-1], max_tokens=1)["usage"]
-        assert usage["prompt_tokens_details"]["cached_tokens"] == LENGTHS[-1] - 1
+        assert cached_tokens(server.complete(PROMPTS[-1], max_tokens=1)) == LENGTHS[-1] - 1
         assert together(server) == reference
 
 

@@ -4,13 +4,13 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.scripted import BOS, CONTEXT_LENGTH, HI, PADDING, SPACE
 from tests.e2e.support.server import Server
 
 
-def cached_tokens(server: Server, prompt: Any, **fields: Any) -> int:
-    usage = server.complete(prompt, max_tokens=1, **fields)["usage"]
-    return int(usage["prompt_tokens_details"]["cached_tokens"])
+def reused(server: Server, prompt: Any, **fields: Any) -> int:
+    return cached_tokens(server.complete(prompt, max_tokens=1, **fields))
 
 
 def test_the_model_list_gives_the_name_and_the_context(scripted: Server) -> None:
@@ -35,9 +35,9 @@ def test_tokenize_and_detokenize_take_their_options(scripted: Server) -> None:
 def test_a_salt_separates_tenants(scripted: Server) -> None:
     prompt = list(b"one prompt that several tenants send")
     salts = [None, "a", "b", "a\0", "A"]
-    assert [cached_tokens(scripted, prompt, cache_salt=salt) for salt in salts] == [0] * 5
-    assert [cached_tokens(scripted, prompt, cache_salt=salt) for salt in salts] == [35] * 5
-    assert cached_tokens(scripted, [prompt, prompt], n=3) == 2 * 35
+    assert [reused(scripted, prompt, cache_salt=salt) for salt in salts] == [0] * 5
+    assert [reused(scripted, prompt, cache_salt=salt) for salt in salts] == [35] * 5
+    assert reused(scripted, [prompt, prompt], n=3) == 2 * 35
 
 
 def test_the_status_counts_pages_as_they_are_used_cached_and_freed(
@@ -52,11 +52,11 @@ def test_the_status_counts_pages_as_they_are_used_cached_and_freed(
 
     total = pages()[2]
     assert pages() == (0, 0, total)
-    assert cached_tokens(server, [1] * 10) == 0
+    assert reused(server, [1] * 10) == 0
     assert pages() == (0, 3, total - 3)
     assert server.post("/flush_cache") == {"status": "flushed"}
     assert pages() == (0, 0, total)
-    assert cached_tokens(server, [1] * 10) == 0
+    assert reused(server, [1] * 10) == 0
 
     with contextlib.closing(server.stream([2] * 40, max_tokens=CONTEXT_LENGTH)) as stream:
         next(stream)

@@ -5,6 +5,7 @@ import statistics
 
 import pytest
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.oracle import Oracle
 from tests.e2e.support.server import Server
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
@@ -46,8 +47,7 @@ def test_each_precision_counts_its_own_bytes_and_keeps_its_own_pages_on_the_disk
     sizes, cached = [], []
     for precision in ["none", "int8", "int4", "int4"]:
         with start(model, precision, "--cache-dir", tmp_path) as server:
-            usage = server.complete(PROMPT, max_tokens=1)["usage"]
-            cached.append(usage["prompt_tokens_details"]["cached_tokens"])
+            cached.append(cached_tokens(server.complete(PROMPT, max_tokens=1)))
             size, unit = re.search(r"Memory: ([\d.]+) (\w+) of weights", server.output()).groups()
             sizes.append(float(size) * UNITS[unit])
     assert cached == [0, 0, 0, 64]

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.dialects import WEATHER, events, hermes_call, openai_client, respond, user
 from tests.e2e.support.parrot import tokens_of
 
@@ -21,13 +22,8 @@ def assert_prompt_is(server, body, messages):
     """A chat of these messages finds the whole of the request's prompt in the cache."""
     salt = {"cache_salt": repr(messages)[-1000:]}
     size = server.post(ROUTE, body | salt | {"max_output_tokens": 1})["usage"]["input_tokens"]
-    usage = server.post("/v1/chat/completions", {"messages": messages, "max_tokens": 1} | salt)[
-        "usage"
-    ]
-    assert (usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]) == (
-        size,
-        size - 1,
-    )
+    reply = server.post("/v1/chat/completions", {"messages": messages, "max_tokens": 1} | salt)
+    assert (reply["usage"]["prompt_tokens"], cached_tokens(reply)) == (size, size - 1)
 
 
 def test_a22_each_item_is_added_filled_and_done(hermes):

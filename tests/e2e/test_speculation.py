@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.server import build_dir
 from tests.e2e.support.tiny import EOS_ID, WINDOW, random_tokens, tiny_checkpoint
 
@@ -101,7 +102,7 @@ def test_on_or_off(serve, flags, family):
     turn = requests[0]["prompt"] + expected[0][0][0] + [1]
     answers = [server.complete(turn, temperature=0, logprobs=1) for server in (on, off)]
     assert answers[0]["choices"] == answers[1]["choices"]
-    assert answers[0]["usage"]["prompt_tokens_details"]["cached_tokens"] == len(turn) - 2
+    assert cached_tokens(answers[0]) == len(turn) - 2
 
 
 @pytest.mark.parametrize(("family", "cards"), [("qwen3_5", 1), ("gemma3", 2)])

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.emulator import Emulated
 from tests.e2e.support.kill_storm import FAMILIES, kill_storm
 from tests.e2e.support.server import Server, ServerExited, build_dir
@@ -21,7 +22,7 @@ def ask(server, prompt, **fields):
     """The answer's choices, and how many tokens were cached."""
     usual = {"max_tokens": 6, "temperature": 0, "ignore_eos": True, "logprobs": 3}
     answer = server.complete(prompt, return_token_ids=True, **usual | fields)
-    return answer["choices"], answer["usage"]["prompt_tokens_details"]["cached_tokens"]
+    return answer["choices"], cached_tokens(answer)
 
 
 def status(server):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tests.e2e.support.client import cached_tokens
 from tests.e2e.support.server import Server
 
 from .comparison import FAULTS
@@ -39,8 +40,7 @@ def _seconds(server: Server, prompts: list[list[int]], generated: int, cached: i
     answer = server.complete(prompts, max_tokens=generated, temperature=0, ignore_eos=True)
     seconds = time.perf_counter() - start
     usage = answer["usage"]
-    found = usage["prompt_tokens_details"]["cached_tokens"]
-    if usage["completion_tokens"] != generated * len(prompts) or found < cached:
+    if usage["completion_tokens"] != generated * len(prompts) or cached_tokens(answer) < cached:
         raise ValueError(f"the server did other work than was asked for: {usage}")
     return seconds
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from .client import cached_tokens
 from .server import Server
 from .tiny import random_tokens
 
@@ -42,10 +43,6 @@ class Stage:
 def _ask(server: Server, prompt: Any, max_tokens: int, **fields: Any) -> Any:
     usual = {"temperature": 0, "ignore_eos": True, "logprobs": 2, "return_token_ids": True}
     return server.complete(prompt, max_tokens=max_tokens, **usual | fields)
-
-
-def _cached(answer: Any) -> int:
-    return int(answer["usage"]["prompt_tokens_details"]["cached_tokens"])
 
 
 def _useful_tokens(status: Any) -> int:
@@ -131,12 +128,16 @@ def commit_through_a_pinned_tombstone(
             raise _FinishedEarly
 
         assert pinned_pages * before["page_size"] >= shared, "the prefix's full pages are pinned"
-        assert _cached(answer_b) + unusable == shared, "the prefix's full pages are in the tree"
-        assert (_cached(answer_b) < shared) == pressure, "only pressure takes the prefix's window"
+        assert cached_tokens(answer_b) + unusable == shared, (
+            "the prefix's full pages are in the tree"
+        )
+        assert (cached_tokens(answer_b) < shared) == pressure, (
+            "only pressure takes the prefix's window"
+        )
         stored = (full["used_pages"] + full["cached_pages"]) * before["page_size"]
         once = len(c) + decode + tails[1] + 186  # With room for B and for part-filled pages.
         assert pressure or stored < once, "the prefix is stored once"
-        assert _cached(answer_d) == shared, "a later request reuses all of the prefix"
+        assert cached_tokens(answer_d) == shared, "a later request reuses all of the prefix"
 
     # Drafts would hurry the long request, which has to outlast the others.
     flags = ("--speculation", "off", *(() if replay else ("--no-window-replay",)))
@@ -182,19 +183,19 @@ def rewind_to_a_partial_endpoint(stage: Stage, window: int = 128) -> None:
             sibling = [*turn, 1, *random_tokens(9 * window, 1)]
             # Scoring the prompt makes the sibling compute all of it again.
             answer = _ask(server, sibling, 1, echo=True, logprobs=0)
-            assert _cached(answer) == 0
+            assert cached_tokens(answer) == 0
             if not stage.tolerance:
                 stage.check_same(answer, _ask(cold, sibling, 1, echo=True, logprobs=0))
 
             rewound = [*turn, 2, 3, 4]
             answer = _ask(server, rewound, 8)
-            assert _cached(answer) == len(turn), "a rewind reuses all of the turn"
+            assert cached_tokens(answer) == len(turn), "a rewind reuses all of the turn"
             stage.check_same(answer, _ask(cold, rewound, 8))
 
             # This far along, the sibling has nothing to resume from, so the endpoint is the best.
             further = sibling[: len(turn) + 2 * window]
             answer = _ask(server, further, 8)
-            assert len(turn) <= _cached(answer) < len(turn) + window
+            assert len(turn) <= cached_tokens(answer) < len(turn) + window
             stage.check_same(answer, _ask(cold, further, 8))
             _check_books(server)
 
@@ -216,7 +217,7 @@ def replay_a_lost_window(stage: Stage, length: int, depth: int, forks: Sequence[
                 before = _useful_tokens(_status(server))
                 answer = _ask(server, forked, 4, cache_report=True)
                 assert answer["cache_report"]["replayed_tokens"] == depth
-                assert _cached(answer) == fork - depth
+                assert cached_tokens(answer) == fork - depth
                 assert _useful_tokens(_status(server)) - before == depth + 3 + 3
                 stage.check_same(answer, _ask(cold, forked, 4))
             _check_books(server)

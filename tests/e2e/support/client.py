@@ -91,6 +91,11 @@ class Client:
                 yield answer
 
 
+def cached_tokens(answer: Any) -> int:
+    """Of a completion's or a chat's prompt."""
+    return int(answer["usage"]["prompt_tokens_details"]["cached_tokens"])
+
+
 def _json_of(response: Response) -> Any:
     if response.status != 200:
         raise HttpError(response)
