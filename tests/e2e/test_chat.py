@@ -42,7 +42,7 @@ def test_the_banner_names_the_formats(hermes):
     )
 
 
-def test_a4_characters_are_whole_and_logprobs_have_true_bytes(hermes):
+def test_characters_are_whole_and_logprobs_have_true_bytes(hermes):
     [choice] = chat(hermes, hermes.say("🙂"), logprobs=True, top_logprobs=2).choices
     assert choice.message.content == "🙂"
     *entries, _ = choice.logprobs.content
@@ -53,7 +53,7 @@ def test_a4_characters_are_whole_and_logprobs_have_true_bytes(hermes):
     assert outcome(hermes, hermes.say(b"\xff!\xe2\x80\xa8")) == (None, "\ufffd!\u2028", "stop")
 
 
-def test_a5_running_usage_counts_tokens_and_includes_reasoning(hermes):
+def test_running_usage_counts_tokens_and_includes_reasoning(hermes):
     options = {"include_usage": True, "continuous_usage_stats": True}
     body = {"messages": [user(hermes.say("<think>hm</think>Hi"))], "stream_options": options}
     body |= {"ignore_eos": True, "max_completion_tokens": 12, "max_tokens": 3, "temperature": 0}
@@ -65,7 +65,7 @@ def test_a5_running_usage_counts_tokens_and_includes_reasoning(hermes):
     assert hermes.request("POST", ROUTE, body | {"stream": True}).body.endswith(b"[DONE]\n\n")
 
 
-def test_a6_choices_differ_and_a_seed_repeats_them(hermes):
+def test_choices_differ_and_a_seed_repeats_them(hermes):
     reply = chat(hermes, "Roll.", n=3, seed=7, temperature=1, max_tokens=20, logprobs=True)
     assert len({choice.message.content for choice in reply.choices}) == 3
     assert reply.usage.completion_tokens == 60
@@ -82,7 +82,7 @@ def test_stop_strings_apply_to_content_alone(hermes):
     assert outcome(hermes, text, stop="END", max_tokens=10) == ("END?", "a EN", "length")
 
 
-def test_a8_the_prompt_has_one_bos_and_is_what_jinja_renders(hermes):
+def test_the_prompt_has_one_bos_and_is_what_jinja_renders(hermes):
     messages = [{"role": "system", "content": "Sé breve."}, user("Hi")]
     text = jinja2.Template((TEMPLATES / "hermes.jinja").read_text()).render(
         messages=messages,
@@ -104,7 +104,7 @@ def test_a_marker_that_a_user_types_stays_text(hermes):
     assert tokens.count(token("<|im_start|>")) == 3
 
 
-def test_a9_history_reaches_the_template_as_objects_and_text(hermes):
+def test_history_reaches_the_template_as_objects_and_text(hermes):
     parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
     result = {"role": "tool", "tool_call_id": "1", "content": parts}
     prompt = hermes.prompt([user("?"), called('{"z":"<\'é>","a":[1,2.5]}'), result])
@@ -125,13 +125,13 @@ def test_tools_reach_the_template_with_their_order_and_their_numbers(hermes):
 
 
 @pytest.mark.parametrize("arguments", ["", None, '{"a": ', "[1]", "plain", {"a": 1}])
-def test_a10_broken_arguments_in_history_are_accepted(hermes, arguments):
+def test_broken_arguments_in_history_are_accepted(hermes, arguments):
     messages = [user("?"), called(arguments), {"role": "tool", "tool_call_id": "1", "content": ""}]
     assert hermes.prompt(messages) == hermes.prompt(messages)
     assert hermes.post(ROUTE, {"messages": messages, "max_tokens": 1})["choices"]
 
 
-def test_a11_text_and_two_calls_arrive_in_order_and_are_accepted_back(hermes):
+def test_text_and_two_calls_arrive_in_order_and_are_accepted_back(hermes):
     question = user(hermes.say("Let me see.\n", OSLO, "\n", hermes_call("time", "{}")))
     reply = chat(hermes, [question], tools=TOOLS)
     assert outcome(hermes, [question], tools=TOOLS) == (None, "Let me see.", "tool_calls")
@@ -155,7 +155,7 @@ def test_a11_text_and_two_calls_arrive_in_order_and_are_accepted_back(hermes):
     assert outcome(hermes, [question, answer, *results], tools=TOOLS) == (None, "Sunny.", "stop")
 
 
-def test_a12_a_call_that_is_cut_off_ends_with_length_and_stays_open(hermes):
+def test_a_call_that_is_cut_off_ends_with_length_and_stays_open(hermes):
     limit = len(tokens_of(OSLO[: OSLO.index("lo")]))
     reply = chat(hermes, hermes.say(OSLO), tools=TOOLS, max_tokens=limit)
     assert reply.choices[0].finish_reason == "length"
@@ -200,7 +200,7 @@ def test_a_custom_tool_has_raw_input(hermes):
     assert '"arguments": {"input": "ls\\n"}' in hermes.prompt([user("?"), answer])
 
 
-def test_a15_a_schema_binds_the_content_and_not_the_reasoning(hermes):
+def test_a_schema_binds_the_content_and_not_the_reasoning(hermes):
     format = {"type": "json_schema", "json_schema": {"name": "w", "schema": WEATHER}}
     text = hermes.say('<think>no {JSON</think>{"city": "Oslo"}')
     assert outcome(hermes, text, response_format=format) == ("no {JSON", '{"city": "Oslo"}', "stop")
@@ -218,14 +218,14 @@ def test_the_last_message_can_be_continued(hermes):
     assert hermes.prompt([user("Hi")], add_generation_prompt=False).endswith("Hi<|im_end|>")
 
 
-def test_a32_the_reply_is_clamped_to_the_context(tmp_path):
+def test_the_reply_is_clamped_to_the_context(tmp_path):
     with Parrot(tmp_path, "hermes", "--max-seq-len", 100) as server:
         for limit in (None, CONTEXT_LENGTH):
             reply = chat(server, "Roll.", max_tokens=limit)
             assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", 100)
 
 
-def test_a33_the_date_can_be_pinned(hermes, harmony):
+def test_the_date_can_be_pinned(hermes, harmony):
     assert "Today is 31 Jan 2026." in hermes.prompt([user("?")])
     assert "Current date: 2026-01-31" in harmony.prompt([user("?")])
 

@@ -52,7 +52,7 @@ def test_a_turn_reuses_all_before_the_message_that_changed(serve, family):
 
 
 @pytest.mark.parametrize("route", GENERATING)
-def test_k14_nothing_is_matched_across_salts(hermes, route):
+def test_nothing_is_matched_across_salts(hermes, route):
     salts = [{"cache_salt": route + ending} for ending in ("a", "b", "a\0")]
     assert [report(hermes, route, "Salt.", **salt)["matched_tokens"] for salt in salts] == [0] * 3
     assert [report(hermes, route, "Salt.", **salt)["reason"] for salt in salts] == ["none"] * 3

@@ -20,7 +20,7 @@ def heard(server, text, **fields):
     return getattr(message, "reasoning", ""), message.content or "", calls, choice.finish_reason
 
 
-def test_a13_the_schema_types_xml_parameters(xml):
+def test_the_schema_types_xml_parameters(xml):
     types = {"a": "string", "b": "string", "c": "integer", "d": "integer", "e": "string"}
     schema = {"type": "object", "properties": {key: {"type": types[key]} for key in types}}
     tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
@@ -40,7 +40,7 @@ def test_a13_the_schema_types_xml_parameters(xml):
     }
 
 
-def test_a14_the_prompt_sets_the_parsers_first_state(xml):
+def test_the_prompt_sets_the_parsers_first_state(xml):
     assert heard(xml, xml.say("hm\n</think>\n\nHello")) == ("hm", "Hello", [], "stop")
     assert heard(xml, xml.say("hm, so"), max_tokens=2) == ("hm", "", [], "length")
     assert heard(xml, xml.say("hm</thi", "nk>Hel", "lo")) == ("hm", "Hello", [], "stop")
@@ -48,7 +48,7 @@ def test_a14_the_prompt_sets_the_parsers_first_state(xml):
         assert heard(xml, xml.say("Hello", **off), **off) == ("", "Hello", [], "stop")
 
 
-def test_a15_a_schema_binds_harmonys_final_message(harmony):
+def test_a_schema_binds_harmonys_final_message(harmony):
     format = {"type": "json_schema", "json_schema": {"name": "w", "schema": WEATHER}}
     fields = {"tools": None, "response_format": format}
     text = harmony.say(ANALYSIS, "<|channel|>final<|message|>", CITY)
@@ -56,7 +56,7 @@ def test_a15_a_schema_binds_harmonys_final_message(harmony):
     assert heard(harmony, harmony.say(ANALYSIS, FINAL), **fields)[1].lstrip().startswith("{")
 
 
-def test_a16_a_harmony_prompt_has_our_system_message_and_the_clients_instructions(harmony):
+def test_a_harmony_prompt_has_our_system_message_and_the_clients_instructions(harmony):
     messages = [{"role": "system", "content": "Be brief."}, user("<|end|>")]
     system, rest = harmony.prompt(messages, reasoning_effort="high").split("<|end|>", 1)
     assert system.startswith("<|start|>system<|message|>You are ChatGPT")
@@ -69,13 +69,13 @@ def test_a16_a_harmony_prompt_has_our_system_message_and_the_clients_instruction
     assert "\nReasoning: medium\n" in harmony.prompt(messages)
 
 
-def test_a17_tools_become_types_in_their_order(harmony):
+def test_tools_become_types_in_their_order(harmony):
     prompt = harmony.prompt([user("?")], tools=TOOLS)
     assert "type weather = (_: {\ncity: string,\n}) => any;\n\ntype time = () => any;" in prompt
     assert "commentary channel: 'functions'" in prompt
 
 
-def test_a18_only_the_open_turn_keeps_its_analysis(harmony):
+def test_only_the_open_turn_keeps_its_analysis(harmony):
     call = {"id": "7", "type": "function", "function": {"name": "weather", "arguments": CITY}}
     messages = [
         user("a"),
@@ -102,7 +102,7 @@ def test_a18_only_the_open_turn_keeps_its_analysis(harmony):
         "<|channel|>commentary to=functions.weather<|channel|>commentary",
     ],
 )
-def test_a19_a20_a_recipient_makes_a_call(harmony, header):
+def test_a_recipient_makes_a_call(harmony, header):
     preamble = "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant"
     text = harmony.say(ANALYSIS, preamble, header, "<|message|>", CITY, "<|call|>more")
     assert heard(harmony, text) == ("hm", "Wait.", [("weather", CITY)], "tool_calls")
@@ -122,17 +122,17 @@ def test_a19_a20_a_recipient_makes_a_call(harmony, header):
         FINAL + "<|end|><|start|>assistant<|channel|>final",
     ],
 )
-def test_a20_a21_a_broken_reply_keeps_its_messages_and_leaks_no_marker(harmony, ending):
+def test_a_broken_reply_keeps_its_messages_and_leaks_no_marker(harmony, ending):
     assert heard(harmony, harmony.say(ANALYSIS, ending)) == ("hm", "Hi", [], "stop")
 
 
-def test_a21_running_past_the_end_keeps_the_reply(harmony):
+def test_running_past_the_end_keeps_the_reply(harmony):
     reply = heard(harmony, harmony.say(ANALYSIS, FINAL), ignore_eos=True, max_tokens=60)
     assert reply == ("hm", "Hi", [], "length")
 
 
 @pytest.mark.parametrize("body", [CITY, "not JSON"])
-def test_a21_a_call_is_delivered_as_written_however_it_ends(harmony, body):
+def test_a_call_is_delivered_as_written_however_it_ends(harmony, body):
     text = harmony.say("<|channel|>commentary to=functions.weather<|message|>", body)
     assert heard(harmony, text) == ("", "", [("weather", body)], "tool_calls")
 

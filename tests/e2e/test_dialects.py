@@ -118,7 +118,7 @@ def test_what_a_tool_returns_never_ends_a_conversation(hermes, route):
     assert size({"rows": [1]}) == size('{"rows":[1]}')
 
 
-def test_a32_a_prompt_that_is_too_long_is_refused_in_each_clients_words(hermes):
+def test_a_prompt_that_is_too_long_is_refused_in_each_clients_words(hermes):
     text = "x" * CONTEXT_LENGTH
     for route in (CHAT, RESPONSES):
         error = hermes.request("POST", route, body_for(route, text)).json()["error"]
@@ -145,7 +145,7 @@ def narrow(tmp_path_factory):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("route", ROUTES)
-def test_a7_hanging_up_frees_the_request(narrow, route, stream):
+def test_hanging_up_frees_the_request(narrow, route, stream):
     for text in ("x" * 100_000, "Roll."):  # In prefill, and in decode.
         request = post(route, body_for(route, text, None, stream=stream, temperature=0))
         before = narrow.get("/v1/cache/status")["steps"]
@@ -165,7 +165,7 @@ def read_until(connection, pattern):
     return heard
 
 
-def test_a28_a_stream_that_waits_is_kept_alive(narrow):
+def test_a_stream_that_waits_is_kept_alive(narrow):
     signs = {
         "/v1/completions": (rb": keep-alive\n\n", rb"\[DONE\]"),
         CHAT: (rb": keep-alive\n\n", rb"\[DONE\]"),

@@ -23,7 +23,7 @@ def usage_of(server, messages, **fields):
     return server.post(ROUTE, {"messages": messages, "max_tokens": 1, **fields})["usage"]
 
 
-def test_a28_blocks_open_fill_and_close_one_at_a_time(hermes):
+def test_blocks_open_fill_and_close_one_at_a_time(hermes):
     body = {"messages": [user(hermes.say(WHOLE_TURN))], "tools": TOOLS, "temperature": 0}
     stream = events(hermes, ROUTE, body)
     steps = ((e.get("delta", {}).get("type", e["type"]), e.get("index")) for e in stream)
@@ -56,7 +56,7 @@ def test_a_tool_loop_takes_back_what_it_was_given_and_reuses_it(hermes):
     assert second.usage.cache_read_input_tokens >= before - 1
 
 
-def test_a4_a12_a_reply_that_is_cut_off_ends_with_max_tokens(hermes):
+def test_a_reply_that_is_cut_off_ends_with_max_tokens(hermes):
     script = hermes_call("weather", '{"days": 3, "city": "Oslo"}')
     limit = len(tokens_of(script[: script.index("lo")]))
     reply = message(hermes, hermes.say(script), tools=TOOLS, max_tokens=limit)
@@ -78,12 +78,12 @@ def test_a4_a12_a_reply_that_is_cut_off_ends_with_max_tokens(hermes):
         ('{"a": 1, "b": 2', {"a": 1, "_unparsed": '"b": 2'}),
     ],
 )
-def test_a21_input_is_an_object_whatever_the_model_wrote(harmony, body, expected):
+def test_input_is_an_object_whatever_the_model_wrote(harmony, body, expected):
     text = harmony.say("<|channel|>commentary to=functions.weather<|message|>", body, "<|call|>")
     assert message(harmony, text, tools=TOOLS).content[0].input == expected
 
 
-def test_a25_the_billing_line_alone_is_dropped(hermes):
+def test_the_billing_line_alone_is_dropped(hermes):
     line = "x-anthropic-billing-header: cc_version=2.1; cch={};"
     size = count(hermes, [user("Bill?")], system="Be brief.")
     usage_of(hermes, [user("Bill?")], system="Be brief.")
@@ -96,7 +96,7 @@ def test_a25_the_billing_line_alone_is_dropped(hermes):
     assert count(hermes, [user("?")], system=line) == count(hermes, [user("?")])
 
 
-def test_a26_a_late_system_message_stays_in_its_place(hermes):
+def test_a_late_system_message_stays_in_its_place(hermes):
     history = [user("First question"), {"role": "system", "content": "It is noon."}]
     size = count(hermes, history, system="Be brief.")
     usage_of(hermes, history, system="Be brief.")
@@ -109,7 +109,7 @@ def test_a26_a_late_system_message_stays_in_its_place(hermes):
     )
 
 
-def test_a27_the_count_is_the_real_prompts_and_usage_adds_up_to_it(hermes):
+def test_the_count_is_the_real_prompts_and_usage_adds_up_to_it(hermes):
     call = {"type": "tool_use", "id": "1", "name": "weather", "input": {"city": "Oslo"}}
     result = {"type": "tool_result", "tool_use_id": "1", "content": "sunny"}
     history = [user("?"), {"role": "assistant", "content": [call]}, user([result])]

@@ -26,7 +26,7 @@ def assert_prompt_is(server, body, messages):
     assert (reply["usage"]["prompt_tokens"], cached_tokens(reply)) == (size, size - 1)
 
 
-def test_a22_each_item_is_added_filled_and_done(hermes):
+def test_each_item_is_added_filled_and_done(hermes):
     text = hermes.say(WHOLE_TURN)
     reply = respond(hermes, text, tools=TOOLS)
     reasoning, answer, call = reply.output
@@ -52,7 +52,7 @@ def test_a22_each_item_is_added_filled_and_done(hermes):
     assert [e["part"]["text"] for e in stream if e["type"].endswith("part.added")] == ["", ""]
 
 
-def test_a4_a12_a_reply_that_is_cut_off_is_incomplete(hermes):
+def test_a_reply_that_is_cut_off_is_incomplete(hermes):
     limit = len(tokens_of(OSLO[: OSLO.index("lo")]))
     reply = respond(hermes, hermes.say(OSLO), tools=TOOLS, max_output_tokens=limit)
     assert (reply.status, reply.incomplete_details.reason) == ("incomplete", "max_output_tokens")
@@ -60,7 +60,7 @@ def test_a4_a12_a_reply_that_is_cut_off_is_incomplete(hermes):
     assert respond(hermes, hermes.say("🙂🙂"), max_output_tokens=6).output_text == "🙂\ufffd"
 
 
-def test_a23_adjacent_items_are_one_turn(hermes):
+def test_adjacent_items_are_one_turn(hermes):
     items = [
         {"role": "developer", "content": [{"type": "input_text", "text": "Be brief."}]},
         {"type": "message", "role": "user", "content": "Weather?"},
@@ -81,7 +81,7 @@ def test_a23_adjacent_items_are_one_turn(hermes):
     assert_prompt_is(hermes, {"input": items, "store": False}, messages)
 
 
-def test_a24_custom_and_namespaced_tools_are_called_and_hosted_ones_left_out(hermes):
+def test_custom_and_namespaced_tools_are_called_and_hosted_ones_left_out(hermes):
     grammar = {"type": "grammar", "syntax": "regex", "definition": ".*"}
     tools = [
         {"type": "custom", "name": "patch", "format": grammar},
