@@ -4,11 +4,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from .store import stored_folder
-from .twins import save_twins
+from .twins import is_quantised, save_twins, stored_twins
 
 _LARGEST = 448
-_NEVER = ("embed", "conv1d", ".gate.weight", "router", "expert_gate", "in_proj_a", "in_proj_b")
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,7 @@ class Scheme:
 def fp8_checkpoint(source: Path, scheme: Scheme) -> tuple[Path, Path]:
     """The folders of the quantised checkpoint and of its twin."""
     inputs = [source.name, asdict(scheme), Path(__file__).read_text()]
-    folder = stored_folder("fp8", inputs, lambda draft: _write(source, scheme, draft))
-    return folder / "quantised", folder / "twin"
+    return stored_twins("fp8", inputs, lambda draft: _write(source, scheme, draft))
 
 
 def _quantize(weight: Any, scheme: Scheme) -> tuple[Any, Any, Any]:
@@ -70,10 +67,9 @@ def _write(source: Path, scheme: Scheme, folder: Path) -> None:
 
     quantised = load_file(source / "model.safetensors")
     twin = dict(quantised)
-    never = _NEVER if scheme.head else (*_NEVER, "lm_head")
     suffix = "_scale_inv" if scheme.method == "fp8" and all(scheme.block) else "_scale"
     for name, weight in list(twin.items()):
-        if weight.dim() < 2 or any(part in name for part in never):
+        if weight.dim() < 2 or not is_quantised(name, scheme.head):
             continue
         quantised[name], quantised[name + suffix], twin[name] = _quantize(weight.float(), scheme)
         if not any(scheme.block) and name.endswith(".weight"):

@@ -4,10 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from .store import stored_folder
-from .twins import save_twins
+from .twins import is_quantised, save_twins, stored_twins
 
-_NEVER = ("embed", "conv1d", ".gate.weight", "router", "expert_gate", "in_proj_a", "in_proj_b")
 # These share their inputs with another layer, and so their order.
 _SAME_INPUTS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj", "w3": "w1"}
 _AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
@@ -55,8 +53,7 @@ class Packing:
 def integer_checkpoint(source: Path, packing: Packing) -> tuple[Path, Path]:
     """The folders of the quantised checkpoint and of its twin."""
     inputs = [source.name, asdict(packing), Path(__file__).read_text()]
-    folder = stored_folder("integers", inputs, lambda draft: _write(source, packing, draft))
-    return folder / "quantised", folder / "twin"
+    return stored_twins("integers", inputs, lambda draft: _write(source, packing, draft))
 
 
 def _words(values: Any, bits: int, order: list[int] | None = None) -> Any:
@@ -115,9 +112,8 @@ def _write(source: Path, packing: Packing, folder: Path) -> None:
 
     quantised = load_file(source / "model.safetensors")
     twin = dict(quantised)
-    never = _NEVER if packing.head else (*_NEVER, "lm_head")
     for name, weight in list(twin.items()):
-        if weight.dim() != 2 or any(part in name for part in never):
+        if weight.dim() != 2 or not is_quantised(name, packing.head):
             continue
         tensors, twin[name] = _layer(name, quantised.pop(name).float(), packing)
         quantised |= {name.removesuffix("weight") + k: v.contiguous() for k, v in tensors.items()}

@@ -2,8 +2,24 @@
 
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from .store import stored_folder
+
+_NEVER = ("embed", "conv1d", ".gate.weight", "router", "expert_gate", "in_proj_a", "in_proj_b")
+
+
+def is_quantised(name: str, with_head: bool) -> bool:
+    """Whether a quantiser would take the matrix of this name."""
+    return not any(part in name for part in (_NEVER if with_head else (*_NEVER, "lm_head")))
+
+
+def stored_twins(label: str, inputs: Any, write: Callable[[Path], None]) -> tuple[Path, Path]:
+    """As `stored_folder`, for a `write` that ends in `save_twins`."""
+    folder = stored_folder(label, [inputs, Path(__file__).read_text()], write)
+    return folder / "quantised", folder / "twin"
 
 
 def save_twins(
