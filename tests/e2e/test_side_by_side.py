@@ -9,6 +9,7 @@ import pytest
 from tests.e2e.support.server import REPOSITORY, Server
 from tools.bench import llama_cpp, random_checkpoints
 from tools.bench.comparison import Goal
+from tools.bench.model_cost import cached_folder
 
 SKYLAKE = {"sse2", "avx", "avx2", "fma", "f16c", "avx512f"}
 NATIVE = "CPU : SSE3 = 1 | AVX = 1 | AVX2 = 1 | F16C = 1 | FMA = 1 | AVX512 = 1 | OPENMP = 1 |"
@@ -33,6 +34,16 @@ def test_a_peer_built_without_the_processors_vectors_is_refused():
 )
 def test_a_goal_needs_its_share_and_either_its_ratio_or_the_higher_share(share, ratio, verdict):
     assert Goal(share=0.8, ratio=1.3, or_share=0.9).judge(1, share, ratio) == verdict
+
+
+@pytest.mark.parametrize("variable", ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"])
+def test_a_hub_model_is_found_where_the_server_was_told_to_keep_it(tmp_path, monkeypatch, variable):
+    monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+    monkeypatch.setenv(variable, str(tmp_path))
+    repository = tmp_path / "models--org--name"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text("abc")
+    assert cached_folder("org/name") == repository / "snapshots" / "abc"
 
 
 def test_a_run_compares_a_running_server_on_the_same_work(tmp_path):

@@ -21,14 +21,12 @@ from . import report
 from .comparison import FAULTS, Comparison
 from .contenders import Contender, Oriel, RunningServer, Transformers
 from .llama_cpp import GgufFiles, LlamaCpp
-from .loads import Model
+from .loads import DEFAULT_MODEL, Model
 from .machine import Machine
 from .model_cost import cached_folder, read_model_cost
 from .pinned_tombstone import run_pinned_tombstone
 from .random_checkpoints import write_checkpoint
 from .rows import ROWS, Field, Row, goals_for, start_up_lines
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def positive(text: str) -> int:

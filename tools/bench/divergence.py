@@ -18,7 +18,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.e2e.support.server import build_dir
+
+from .model_cost import read_headers
+
 NAMES = {"4": "int4", "5": "5 bits", "8": "int8", "gpu4": "int4 on a GPU", "gpu8": "int8 on a GPU"}
 
 
@@ -46,11 +49,7 @@ def find(pattern: str, output: str) -> tuple[str, ...]:
 
 def count_weights(folder: Path) -> tuple[int, int]:
     """Those in matrices, and those in vectors, which both engines keep in fp32."""
-    sizes = []
-    for file in folder.glob("*.safetensors"):
-        with file.open("rb") as stream:
-            header = json.loads(stream.read(struct.unpack("<Q", stream.read(8))[0]))
-        sizes += [tensor["shape"] for name, tensor in header.items() if name != "__metadata__"]
+    sizes = [tensor["shape"] for tensor in read_headers(folder).values()]
     # GPT-2's file also holds attention masks, of four dimensions.
     return (
         sum(math.prod(shape) for shape in sizes if len(shape) in (2, 3)),
@@ -104,7 +103,7 @@ def main() -> None:
     parser.add_argument("--chunks", type=int, default=4)
     parser.add_argument("--types", nargs="*", default=["Q8_0", "Q4_K_M"], help="llama.cpp's")
     parser.add_argument("--formats", nargs="+", default=["8", "4"], choices=NAMES, help="ours")
-    parser.add_argument("--program", type=Path, default=ROOT / "build" / "divergence")
+    parser.add_argument("--program", type=Path, default=build_dir() / "divergence")
     options = parser.parse_args()
 
     in_matrices, in_vectors = count_weights(options.folder)

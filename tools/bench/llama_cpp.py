@@ -127,10 +127,8 @@ class LlamaCpp:
 
     def _check(self, trial: Trial) -> None:
         file = self._files.get(trial.model, self._fixed(trial).get("type", "bf16"))
-        with self._serve(file, ["--ctx-size", "256", "--no-warmup", "--verbosity", "4"]) as (
-            _,
-            log,
-        ):
+        flags = ["--ctx-size", "256", "--no-warmup", "--verbosity", "4"]
+        with self._serve(file, flags) as (_, log):
             text = log.read_text(errors="replace")
         info = re.search(r"system_info: .*?\| (.*)", text)
         if not info:

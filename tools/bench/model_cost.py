@@ -98,13 +98,19 @@ def _expert_weights(name: str, tensor: dict[str, Any]) -> int:
     return int(math.prod(tensor["shape"])) * (2 if name.endswith("blocks") else 1)
 
 
-def read_model_cost(folder: Path) -> ModelCost:
-    config = json.loads((folder / "config.json").read_bytes())
+def read_headers(folder: Path) -> dict[str, Any]:
+    """Each tensor's type, shape and offsets, by its name."""
     tensors = {}
     for file in folder.glob("*.safetensors"):
         with file.open("rb") as stream:
             tensors.update(json.loads(stream.read(int.from_bytes(stream.read(8), "little"))))
     tensors.pop("__metadata__", None)
+    return tensors
+
+
+def read_model_cost(folder: Path) -> ModelCost:
+    config = json.loads((folder / "config.json").read_bytes())
+    tensors = read_headers(folder)
     first = {name: tensor for name, tensor in tensors.items() if "layers.0." in name}
     experts = {name: tensor for name, tensor in first.items() if ".experts." in name}
     layer = {
@@ -137,6 +143,7 @@ def cached_folder(hub_id: str) -> Path:
     """Where the server keeps a hub model that it has downloaded."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     home = Path(os.environ.get("HF_HOME") or user_cache / "huggingface")
-    hub = Path(os.environ.get("HF_HUB_CACHE") or home / "hub").expanduser()
+    given = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+    hub = Path(given or home / "hub").expanduser()
     repo = hub / f"models--{hub_id.replace('/', '--')}"
     return repo / "snapshots" / (repo / "refs" / "main").read_text().strip()

@@ -12,6 +12,8 @@ from typing import Any
 
 from tests.e2e.support.server import USERS_ISA, Server
 
+from .loads import DEFAULT_MODEL
+
 _MODULE = '''import json
 
 
@@ -152,7 +154,7 @@ def measure(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the servers.")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rounds", type=int, default=5)
     arguments, flags = parser.parse_known_args()
     outcomes = measure(arguments.model, arguments.rounds, flags)
