@@ -240,16 +240,8 @@ def test_usage_is_streamed_only_when_asked_for(scripted: Server) -> None:
 
 def test_max_tokens_is_clamped_to_the_context(serve: Any, scripted_folder: Any) -> None:
     server = serve(scripted_folder, "--max-seq-len", 32, "--threads", 1)
-    assert outcome(server, [0x70] * 30, max_tokens=CONTEXT_LENGTH, seed=1)[1:] == (
-        "length",
-        None,
-        2,
-    )
-    assert outcome(server, [0x70] * 30, max_tokens=9, min_tokens=9, seed=1)[1:] == (
-        "length",
-        None,
-        2,
-    )
+    for limits in ({"max_tokens": CONTEXT_LENGTH}, {"max_tokens": 9, "min_tokens": 9}):
+        assert outcome(server, [0x70] * 30, seed=1, **limits)[1:] == ("length", None, 2)
     assert outcome(server, [0x70] * 32, max_tokens=0, echo=True, logprobs=0)[0] == "p" * 32
     assert server.request("POST", "/v1/completions", {"prompt": [0x70] * 32}).status == 400
 

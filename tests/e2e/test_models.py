@@ -228,10 +228,8 @@ PUBLISHED_SPELLINGS = {
 def test_a_config_as_it_was_published_gives_the_same_bits(serve, tmp_path, family):
     folder = tiny_checkpoint(family)
     published = copy_checkpoint(folder, tmp_path, **PUBLISHED_SPELLINGS[family])
-    assert (
-        len({json.dumps(json.loads((f / "config.json").read_text())) for f in (folder, published)})
-        == 2
-    )
+    configs = [json.loads((f / "config.json").read_text()) for f in (folder, published)]
+    assert configs[0] != configs[1]
     answers = [serve(f, *FLAGS).fingerprint(PROMPT, max_tokens=2) for f in (folder, published)]
     assert answers[0] == answers[1]
 

@@ -61,9 +61,8 @@ def test_logprobs_agree_with_transformers(case):
     print(on_cpu, on_gpu)
     assert on_cpu.within(CPU_TOLERANCE)
     options = CASES[case][1]
-    spread = math.sqrt(
-        options.get("hidden_size", 64) / 64
-    )  # Of the logits, and so of their errors.
+    # Of the logits, and so of their errors.
+    spread = math.sqrt(options.get("hidden_size", 64) / 64)
     assert on_gpu.within(spread * TOLERANCE[options.get("dtype", "bfloat16")])
 
 

@@ -128,12 +128,9 @@ def commit_through_a_pinned_tombstone(
             raise _FinishedEarly
 
         assert pinned_pages * before["page_size"] >= shared, "the prefix's full pages are pinned"
-        assert cached_tokens(answer_b) + unusable == shared, (
-            "the prefix's full pages are in the tree"
-        )
-        assert (cached_tokens(answer_b) < shared) == pressure, (
-            "only pressure takes the prefix's window"
-        )
+        reused = cached_tokens(answer_b)
+        assert reused + unusable == shared, "the prefix's full pages are in the tree"
+        assert (reused < shared) == pressure, "only pressure takes the prefix's window"
         stored = (full["used_pages"] + full["cached_pages"]) * before["page_size"]
         once = len(c) + decode + tails[1] + 186  # With room for B and for part-filled pages.
         assert pressure or stored < once, "the prefix is stored once"

@@ -83,9 +83,8 @@ def chat(server: Client, messages: Any, **fields: Any) -> Any:
         state.handle_chunk(chunk)
         if ends := [choice for choice in chunk.choices if choice.finish_reason]:
             # The accumulator does not know this field.
-            state.current_completion_snapshot.choices[ends[0].index].stop_reason = ends[
-                0
-            ].stop_reason
+            end = ends[0]
+            state.current_completion_snapshot.choices[end.index].stop_reason = end.stop_reason
     streamed = state.current_completion_snapshot
     assert _essence(streamed.to_dict()["choices"]) == _essence(reply.to_dict()["choices"])
     assert _essence(streamed.usage.to_dict()) == _essence(reply.usage.to_dict())
