@@ -1,8 +1,8 @@
 // Simulates the real scheduler and cache from a seed. Each world draws its own groups, page size,
 // pool, tiers and limits, whether steps overlap, how much its model repeats itself and what a
-// draft costs. Then it suffers arrivals, forks, rewinds,
-// aborts, flushes, retentions, resizes and faulty transfers, between steps and in the middle of
-// them. The rig checks every slot and answer; this adds two models of the match.
+// draft costs. Then it suffers arrivals, forks, rewinds, aborts, flushes, retentions, resizes and
+// faulty transfers, between steps and in the middle of them. The rig checks every slot and answer;
+// this adds two models of the match.
 //
 //   cache_simulation [REQUESTS [FIRST_SEED]]
 

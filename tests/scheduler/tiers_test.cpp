@@ -38,7 +38,7 @@ TEST_CASE("after a restart, a conversation goes on from the very token that it r
   FakeTier disk(TierKind::kDisk, 10'000, {.lateness = 50});
   const Tokens turn = stored_turn(groups, disk, 1);
   Rig rig(with_tiers(groups, 200, {&disk}));
-  CHECK(rig.run({turn + text(1, 5), 1, 2}).report.matched == 0);  // K14: another salt.
+  CHECK(rig.run({turn + text(1, 5), 1, 2}).report.matched == 0);  // Another salt.
 
   const Answer& next = rig.run({turn + text(1, 5), 3, 1});
   CHECK(next.cached_tokens == 509);
@@ -83,7 +83,7 @@ TEST_CASE("a preempted request resumes from a tier") {
   rig.close();
 }
 
-TEST_CASE("K19: a damaged page is a miss from there on, and is saved again") {
+TEST_CASE("a damaged page is a miss from there on, and is saved again") {
   FakeTier disk(TierKind::kDisk, 10'000);
   {
     Rig first(with_tiers({kFull}, 200, {&disk}));
@@ -98,7 +98,7 @@ TEST_CASE("K19: a damaged page is a miss from there on, and is saved again") {
   CHECK(Rig(with_tiers({kFull}, 200, {&disk})).run({text(0, 501)}).cached_tokens >= 496);
 }
 
-TEST_CASE("K19: what a busy tier refuses is saved later, unless it has been evicted") {
+TEST_CASE("what a busy tier refuses is saved later, unless it has been evicted") {
   FakeTier disk(TierKind::kDisk, 10'000, {.refused_saves = kAlways});
   Rig rig(with_tiers({kFull}, 70, {&disk}));
   rig.run({text(0, 480)});
@@ -110,7 +110,7 @@ TEST_CASE("K19: what a busy tier refuses is saved later, unless it has been evic
   rig.close();
 }
 
-TEST_CASE("K20: a load that is late stalls nobody, and an abort frees its pages") {
+TEST_CASE("a load that is late stalls nobody, and an abort frees its pages") {
   const std::vector<Group> groups = any_groups();
   FakeTier disk(TierKind::kDisk, 10'000);
   const Tokens turn = stored_turn(groups, disk);
@@ -131,7 +131,7 @@ TEST_CASE("K20: a load that is late stalls nobody, and an abort frees its pages"
   rig.close();
 }
 
-TEST_CASE("K20: a running request takes the memory of a load that is late") {
+TEST_CASE("a running request takes the memory of a load that is late") {
   FakeTier disk(TierKind::kDisk, 10'000);
   const Tokens turn = stored_turn({kFull}, disk);
   disk.troubles.lateness = kAlways;
@@ -155,7 +155,7 @@ TEST_CASE("requests that want one stored prefix load it once") {
   rig.close();
 }
 
-TEST_CASE("K21: a flush empties the tiers, and ends the loads under way") {
+TEST_CASE("a flush empties the tiers, and ends the loads under way") {
   FakeTier disk(TierKind::kDisk, 10'000);
   const Tokens turn = stored_turn({kFull}, disk);
   disk.troubles.lateness = kAlways;
@@ -172,7 +172,7 @@ TEST_CASE("K21: a flush empties the tiers, and ends the loads under way") {
   rig.close();
 }
 
-TEST_CASE("K14: a page's key tells the salt from the tokens, and depends on the secret") {
+TEST_CASE("a page's key tells the salt from the tokens, and depends on the secret") {
   const auto key = [](std::uint64_t secret, const std::string& salt, const Tokens& tokens,
                       int group) {
     PrefixKeys keys({secret * 0x9e3779b97f4a7c15, ~secret * 0x9e3779b97f4a7c15, secret, 0}, salt);
