@@ -1,5 +1,8 @@
 #include "compute/cuda/card.h"
 
+#include <map>
+#include <mutex>
+
 #include "compute/cuda/status.h"
 #include "compute/device_call.h"
 #include "config/error.h"
@@ -93,6 +96,18 @@ std::vector<Card> find_cards(int count) {
 void open_card(const Card& card) {
   const DeviceCall call;
   check(cudaSetDevice(card.index), "open the GPU");
+}
+
+bool raises_shared_memory(const void* kernel, std::size_t bytes) {
+  static std::mutex mutex;
+  static std::map<int, std::map<const void*, std::size_t>> allowances;  // By card and kernel.
+  int card = 0;
+  check(cudaGetDevice(&card), "name the GPU");
+  const std::lock_guard lock(mutex);
+  std::size_t& allowed = allowances[card][kernel];
+  if (bytes <= allowed) return false;
+  allowed = bytes;
+  return true;
 }
 
 std::size_t free_card_memory() {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "compute/cuda/card.h"
 #include "compute/cuda/status.h"
 #include "compute/cuda/stream.h"
 #include "config/error.h"
@@ -47,7 +48,7 @@ void launch(const char* action, void (*kernel)(Parameters...), const Grid& grid,
   if (grid.blocks == 0) return;
   expect(grid.blocks <= INT32_MAX, "a grid has fewer than 2^31 blocks");
   if (grid.shared_bytes > kSharedWithoutOptIn &&
-      stream.raises_shared_memory(reinterpret_cast<const void*>(kernel), grid.shared_bytes)) {
+      raises_shared_memory(reinterpret_cast<const void*>(kernel), grid.shared_bytes)) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(grid.shared_bytes)),
           action);

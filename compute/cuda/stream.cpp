@@ -143,11 +143,4 @@ std::unique_ptr<Graph> Stream::capture(const std::function<void()>& work) {
   return std::make_unique<CardGraph>(*this, graph);
 }
 
-bool Stream::raises_shared_memory(const void* kernel, std::size_t bytes) const {
-  std::size_t& allowed = shared_allowances_[kernel];
-  if (bytes <= allowed) return false;
-  allowed = bytes;
-  return true;
-}
-
 }  // namespace oriel::cuda

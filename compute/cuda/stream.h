@@ -9,7 +9,6 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <unordered_map>
 
 #include "compute/cuda/event.h"
 #include "compute/device.h"
@@ -38,10 +37,6 @@ class Stream {
   void upload_together(UploadBundle& bundle, const std::function<void()>& work);
   [[nodiscard]] std::unique_ptr<Graph> capture(const std::function<void()>& work);
 
-  // Whether the kernel has yet to be allowed this much shared memory. Its allowance is never
-  // lowered, since a graph may hold a launch that needs the larger one.
-  [[nodiscard]] bool raises_shared_memory(const void* kernel, std::size_t bytes) const;
-
   // Whether a kernel that asks to may start before the one before it has ended.
   [[nodiscard]] bool allows_early_starts() const { return allows_early_starts_; }
   void allow_early_starts(bool allowed) { allows_early_starts_ = allowed; }
@@ -61,7 +56,6 @@ class Stream {
   UploadBundle* bundle_ = nullptr;
   bool capturing_ = false;
   bool allows_early_starts_ = false;
-  mutable std::unordered_map<const void*, std::size_t> shared_allowances_;
 };
 
 }  // namespace oriel::cuda

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "compute/cuda/cuda_device.h"
+#include "compute/cuda/launch.cuh"
 #include "config/error.h"
 #include "tests/emulator/test_card.h"
 #include "tests/support/catch.h"
@@ -48,6 +49,18 @@ TEST_CASE("a capture that uploads or waits is refused, and leaves the stream usa
   stream.fill(memory.data(), 1, std::byte{9});
   stream.download(memory.data(), value);
   CHECK(value[0] == std::byte{9});
+}
+
+TEST_CASE("one stream does not lower the shared memory that another has allowed a kernel") {
+  void (*const kernel)() = [] {};
+  const auto start = [&](const cuda::Stream& stream, std::size_t kibibytes) {
+    cuda::launch("do nothing", kernel, {1, cuda::kWarpSize, kibibytes << 10}, stream);
+  };
+  const cuda::Stream first(1024);
+  const cuda::Stream second(1024);
+  start(first, 90);
+  start(second, 50);
+  CHECK_NOTHROW(start(first, 90));
 }
 
 TEST_CASE("an event is not reached before its work has run, and spinning on it is a wait") {
