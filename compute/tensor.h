@@ -80,6 +80,9 @@ struct Tensor {
     const std::size_t offset = static_cast<std::size_t>(first) * stride * size_of(type);
     return {static_cast<std::byte*>(data) + offset, type, count, cols, stride};
   }
+  [[nodiscard]] Tensor slice_cols(int first, int count) const {
+    return {static_cast<std::byte*>(data) + first * size_of(type), type, rows, count, stride};
+  }
 };
 
 // An array in device memory. The host must not dereference it.

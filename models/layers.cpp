@@ -44,12 +44,6 @@ void norm_in_place(Device& device, const Norm& norm, Tensor values) {
   if (!norm.weight.empty()) device.norm(values, norm, values);
 }
 
-Tensor columns(Tensor tensor, int first, int count) {
-  tensor.data = static_cast<std::byte*>(tensor.data) + first * size_of(tensor.type);
-  tensor.cols = count;
-  return tensor;
-}
-
 SelfAttention::SelfAttention(const AttentionDescription& description, int index, WeightStore& store)
     : qkv_(store.load(description.qkv)),
       output_(store.load(description.output)),
@@ -67,8 +61,8 @@ Tensor SelfAttention::mix(const Pass& pass, Tensor in, Tensor rotary) const {
   const Tensor all = product(pass.device, in, qkv_, pass.workspace.wide);
   const Tensor attended = pass.workspace.narrow.view(in.rows, output_.inputs());
   const int qkv_cols = all.cols - (gated_ ? attended.cols : 0);
-  pass.attention->attend(layer_, columns(all, 0, qkv_cols), rotary, attended);
-  if (gated_) pass.device.sigmoid_gate(columns(all, qkv_cols, attended.cols), attended);
+  pass.attention->attend(layer_, all.slice_cols(0, qkv_cols), rotary, attended);
+  if (gated_) pass.device.sigmoid_gate(all.slice_cols(qkv_cols, attended.cols), attended);
   return attended;
 }
 
@@ -140,8 +134,8 @@ void BlockInput::apply(const Pass& pass, Tensor input, Tensor hidden) const {
   // Laid beside the gate, the input is multiplied as a gated MLP's up projection is.
   const Tensor pair = pass.workspace.wide.view(hidden.rows, 2 * input.cols);
   const Tensor activated = pass.workspace.narrow.view(hidden.rows, input.cols);
-  pass.device.matmul(hidden, gate_, columns(pair, 0, input.cols));
-  pass.device.norm(input, Norm{}, columns(pair, input.cols, input.cols));
+  pass.device.matmul(hidden, gate_, pair.slice_cols(0, input.cols));
+  pass.device.norm(input, Norm{}, pair.slice_cols(input.cols, input.cols));
   pass.device.activate(activation_, pair, activated);
   pass.device.matmul(activated, projection_, hidden);
   norm_in_place(pass.device, norm_, hidden);

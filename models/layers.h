@@ -119,6 +119,4 @@ class BlockInputs {
 // Does nothing if there is no norm.
 void norm_in_place(Device& device, const Norm& norm, Tensor values);
 
-Tensor columns(Tensor tensor, int first, int count);
-
 }  // namespace oriel

@@ -96,7 +96,7 @@ void Model::forward(const Batch& batch, PagedAttention* attention, Recurrence* r
     Tensor mixed = blocks_[i].mix(pass, hidden, rotaries_[rotary_of_block_[i]].view(hidden.rows));
     // Once the cache is written, only the rows that want logits need go on.
     if (i == last_writer_ && batch.outputs.empty()) return;
-    Tensor own_input = columns(inputs, inputs.cols / count * i, inputs.cols / count);
+    Tensor own_input = inputs.slice_cols(inputs.cols / count * i, inputs.cols / count);
     const bool last = i + 1 == count;
     if (last && batch.outputs.size < batch.tokens.size) {
       mixed = gather(mixed, batch.outputs, workspace_.wide);
@@ -134,7 +134,7 @@ Tensor Model::gather(Tensor in, DeviceSpan<const std::int32_t> rows, const Scrat
 }
 
 Tensor Model::logits(int count) const {
-  return columns(workspace_.logits.view(count, shape_.logits), 0, vocab_size());
+  return workspace_.logits.view(count, shape_.logits).slice_cols(0, vocab_size());
 }
 
 void Model::make_logits(int first, int count) {

@@ -22,10 +22,6 @@ bool share_a_section(const HostTensor& a, const HostTensor& b) {
   return a.integers == b.integers && std::ranges::equal(input_order(a), input_order(b));
 }
 
-Tensor from_column(Tensor tensor, int first, int count) {
-  return {static_cast<float*>(tensor.data) + first, tensor.type, tensor.rows, count, tensor.stride};
-}
-
 }  // namespace
 
 bool has_integers(const MatrixSource& source) {
@@ -91,8 +87,7 @@ void IntegerMatrix::multiply(QuantizedRows in, Range outputs, Tensor out,
       const Range rows = even_part(in.rows, blocks, block);
       kernel_.multiply(
           {in.row(rows.begin) + section.row_at, in.stride, rows.size()}, section.weights, own,
-          from_column(out.slice_rows(rows.begin, rows.size()), section.first_output, count),
-          scratch);
+          out.slice_rows(rows.begin, rows.size()).slice_cols(section.first_output, count), scratch);
     }
   }
 }
@@ -131,7 +126,7 @@ void IntegerProducts::multiply(Tensor in, const IntegerMatrix& matrix, Tensor ou
                    out.slice_rows(rows.begin, rows.size()));
   }
   for (const auto& [first, floats] : matrix.float_sections()) {
-    device_.matmul(in, *floats, from_column(out, first, floats->outputs()));
+    device_.matmul(in, *floats, out.slice_cols(first, floats->outputs()));
   }
 }
 

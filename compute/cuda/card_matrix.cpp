@@ -13,12 +13,6 @@ namespace {
 
 constexpr int kStagingRows = 512;
 
-Tensor slice_cols(Tensor tensor, int first, int count) {
-  tensor.data = static_cast<std::byte*>(tensor.data) + first * size_of(tensor.type);
-  tensor.cols = count;
-  return tensor;
-}
-
 // Cuts a source where its parts' format or order of inputs changes.
 std::vector<MatrixSource> split_by_format(MatrixSource rest) {
   std::vector<MatrixSource> sections;
@@ -109,7 +103,7 @@ void DenseProducts::multiply(Tensor in, const CardMatrix& matrix, Tensor out) {
          "a product's shapes agree");
   for (const CardMatrix::Section& section : matrix.sections()) {
     const WeightLayout& layout = section.layout;
-    const Tensor columns = slice_cols(out, section.first_output, layout.outputs);
+    const Tensor columns = out.slice_cols(section.first_output, layout.outputs);
     if (!planner_.wants_cublas(layout, in.rows)) {
       multiply_section(in, matrix, section, {}, columns);
       continue;
