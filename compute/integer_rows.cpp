@@ -25,16 +25,6 @@ std::vector<float> activation_sizes(const Matrix& up, bool interleaved) {
   return sizes;
 }
 
-int inputs_of(const MatrixSource& source) {
-  return static_cast<int>(source.transposed ? source.parts[0].rows : source.parts[0].cols);
-}
-
-int outputs_of(const MatrixSource& source) {
-  std::int64_t outputs = 0;
-  for (const HostTensor& part : source.parts) outputs += source.transposed ? part.cols : part.rows;
-  return static_cast<int>(outputs);
-}
-
 void read_integers(const MatrixSource& source, const HostTensor& part, int first, int count,
                    IntegerRows& out) {
   out.resize(count, codes_in_row(source, part), part.integers);
@@ -42,24 +32,6 @@ void read_integers(const MatrixSource& source, const HostTensor& part, int first
     part.stored->read(part.scales.first_row + first, part.scales.first_col, out);
   } else {
     quantize(source, part, first, out);
-  }
-}
-
-void release_integers(const MatrixSource& source, const HostTensor& part, int first, int count) {
-  if (!source.consumed) return;
-  if (part.stored) {
-    part.stored->release(part.scales.first_row + first, count, source.consumed);
-    return;
-  }
-  const auto rows = [&](std::int64_t from, std::int64_t number) -> std::span<const std::byte> {
-    const std::size_t element = size_of(part.type);
-    return {part.data + from * part.stride() * element,
-            (number * part.stride() - part.gap) * element};
-  };
-  if (!source.transposed) {
-    source.consumed(rows(first, count));
-  } else if (first + count == part.cols) {
-    source.consumed(rows(0, part.rows));
   }
 }
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "compute/device.h"
+#include "compute/matrix_source.h"
 
 namespace oriel {
 
@@ -55,16 +55,10 @@ class SizedOutputs {
 // Empty if that matrix cannot tell.
 std::vector<float> activation_sizes(const Matrix& up, bool interleaved = false);
 
-int inputs_of(const MatrixSource& source);
-int outputs_of(const MatrixSource& source);
-
 // Fills `out` with outputs [first, first + count) of a part that has integers.bits, which is one of
 // source.parts. Several threads may call it at once. A row's integers depend on that row alone.
 void read_integers(const MatrixSource& source, const HostTensor& part, int first, int count,
                    IntegerRows& out);
-
-// Tells source.consumed, if it is set, that those outputs have been read for the last time.
-void release_integers(const MatrixSource& source, const HostTensor& part, int first, int count);
 
 // The part's StoredIntegers::order, if it has one.
 std::span<const std::int32_t> input_order(const HostTensor& part);

@@ -287,17 +287,14 @@ std::vector<std::pair<double, double>> sample_columns(const MatrixSource& source
   std::vector<Lanes>& weights = lanes_for(inputs);
   std::vector<Lanes> sums(inputs);
   std::vector<Lanes> squares(inputs);
-  const auto rows_in = [&](const HostTensor& part) {
-    return source.transposed ? part.cols : part.rows;
-  };
   const std::int64_t sets = std::clamp<std::int64_t>(outputs / (4 * kRowLanes), 1, kSampledSets);
   for (std::int64_t set = 0; set < sets; ++set) {
-    std::int64_t row = outputs * set / sets;
+    auto row = static_cast<int>(outputs * set / sets);
     const HostTensor* part = source.parts.data();
-    while (row >= rows_in(*part)) row -= rows_in(*part++);
-    const auto rows = static_cast<int>(std::min<std::int64_t>(kRowLanes, rows_in(*part)));
-    row = std::min(row, rows_in(*part) - rows);
-    read_lanes(*part, source.transposed, static_cast<int>(row), rows, weights);
+    while (row >= outputs_of(source, *part)) row -= outputs_of(source, *part++);
+    const int rows = std::min(kRowLanes, outputs_of(source, *part));
+    row = std::min(row, outputs_of(source, *part) - rows);
+    read_lanes(*part, source.transposed, row, rows, weights);
     for (int i = 0; i < inputs; ++i) {
       // A weight that is no number must not spoil the other rows.
       const Lanes w = each_lane(

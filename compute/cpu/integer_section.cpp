@@ -72,18 +72,6 @@ void write_float(float value, DType type, std::byte* to) {
   std::memcpy(to, &narrowed, size_of(type));
 }
 
-// Calls body(part, its own outputs, the first of them in the section) for each part in `outputs`.
-template <typename Body>
-void for_each_part(const MatrixSource& source, Range outputs, const Body& body) {
-  int first = 0;
-  for (const HostTensor& part : source.parts) {
-    const int count = static_cast<int>(source.transposed ? part.cols : part.rows);
-    const Range own{std::max(outputs.begin - first, 0), std::min(outputs.end - first, count)};
-    if (own.size() > 0) body(part, own, first + own.begin);
-    first += count;
-  }
-}
-
 }  // namespace
 
 IntegerShape::IntegerShape(IntegerFormat given, int inputs)
@@ -127,25 +115,22 @@ IntegerSection::IntegerSection(const MatrixSource& source, int width, WeightAren
   for (int first = 0; first < panels(); first += round) {
     const int count = std::min(round, panels() - first);
     pool.run(count, [&](int task, int /*thread*/) { pack_panel(source, first + task); });
-    for_each_part(source, {first * width, (first + count) * width},
-                  [&](const HostTensor& part, Range own, int /*output*/) {
-                    release_integers(source, part, own.begin, own.size());
-                  });
+    release_outputs(source, first * width, count * width);
   }
 }
 
 void IntegerSection::pack_panel(const MatrixSource& source, int panel) {
   thread_local IntegerRows rows;
-  const auto pack = [&](const HostTensor& part, Range own, int output) {
+  const auto pack = [&](const HostTensor& part, int own, int count, int output) {
     if (shape_.rotated) {
-      rows.resize(own.size(), shape_.depth, shape_.format);
-      quantize_rotated(source, part, own.begin, basis_, rows, &row_scales_[output]);
+      rows.resize(count, shape_.depth, shape_.format);
+      quantize_rotated(source, part, own, basis_, rows, &row_scales_[output]);
     } else {
-      read_integers(source, part, own.begin, own.size(), rows);
+      read_integers(source, part, own, count, rows);
     }
     for (int row = 0; row < rows.rows; ++row) pack_row(rows, row, output + row);
   };
-  for_each_part(source, {panel * width_, (panel + 1) * width_}, pack);
+  for_each_part(source, panel * width_, (panel + 1) * width_, pack);
 }
 
 void IntegerSection::pack_row(const IntegerRows& rows, int row, int output) {

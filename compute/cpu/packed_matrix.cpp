@@ -1,53 +1,22 @@
 #include "compute/cpu/packed_matrix.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <numeric>
-#include <string>
 
+#include "compute/matrix_source.h"
 #include "compute/read_float.h"
 #include "config/error.h"
 
 namespace oriel::cpu {
 namespace {
 
-constexpr std::int64_t kMaxDimension = 1 << 24;
-
 // The source is handed back after each round of this size, which bounds what is resident twice.
 constexpr std::size_t kRoundBytes = std::size_t{16} << 20;
 
 // Inputs that are transposed at a time: their part of a panel stays in the first-level cache.
 constexpr int kPackDepth = 128;
-
-std::int64_t outputs_of(const HostTensor& part, bool transposed) {
-  return transposed ? part.cols : part.rows;
-}
-
-int checked_dimension(std::int64_t size) {
-  if (size < 1 || size > kMaxDimension) {
-    throw Error("a weight matrix has a dimension of " + std::to_string(size) +
-                "; it must be from 1 to " + std::to_string(kMaxDimension));
-  }
-  return static_cast<int>(size);
-}
-
-int count_outputs(const MatrixSource& source) {
-  std::int64_t outputs = 0;
-  for (const HostTensor& part : source.parts) outputs += outputs_of(part, source.transposed);
-  return checked_dimension(outputs);
-}
-
-int count_inputs(const MatrixSource& source) {
-  expect(!source.parts.empty(), "a matrix has a part");
-  const std::int64_t inputs = outputs_of(source.parts.front(), !source.transposed);
-  for (const HostTensor& part : source.parts) {
-    expect(outputs_of(part, !source.transposed) == inputs, "a matrix's parts have equal inputs");
-  }
-  return checked_dimension(inputs);
-}
 
 DType common_type(const MatrixSource& source) {
   const DType first = source.parts.front().type;
@@ -66,29 +35,11 @@ void copy_strided(const std::byte* from, std::size_t from_step, std::byte* to, s
   for (int i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, Bytes);
 }
 
-// Reports what packing the outputs in `packed` has read for the last time.
-void report_consumed(const MatrixSource& source, Range packed) {
-  std::int64_t first = 0;
-  for (const HostTensor& part : source.parts) {
-    const std::int64_t count = outputs_of(part, source.transposed);
-    const std::int64_t begin = std::max<std::int64_t>(packed.begin - first, 0);
-    const std::int64_t end = std::min(packed.end - first, count);
-    first += count;
-    if (begin >= end) continue;
-    const std::size_t row_bytes = part.cols * size_of(part.type);
-    if (!source.transposed) {
-      source.consumed({part.data + begin * row_bytes, (end - begin) * row_bytes});
-    } else if (end == count) {
-      source.consumed({part.data, part.rows * row_bytes});
-    }
-  }
-}
-
 }  // namespace
 
 PackedMatrix::PackedMatrix(const MatrixSource& source, PanelShape shape, WeightArena& arena,
                            ThreadPool& pool)
-    : Matrix(count_outputs(source), count_inputs(source)),
+    : Matrix(outputs_of(source), inputs_of(source)),
       shape_(shape),
       type_(common_type(source)),
       weights_(arena.take(panels() * panel_bytes())) {
@@ -103,9 +54,7 @@ PackedMatrix::PackedMatrix(const MatrixSource& source, PanelShape shape, WeightA
     const int count = std::min(round, panels() - first);
     pool.for_each_row(count, std::int64_t{shape_.width} * depth(),
                       [&](int i) { pack_panel(source, first + i); });
-    if (source.consumed) {
-      report_consumed(source, {first * shape_.width, (first + count) * shape_.width});
-    }
+    release_outputs(source, first * shape_.width, count * shape_.width);
   }
 }
 
@@ -127,9 +76,7 @@ void PackedMatrix::pack_panel(const MatrixSource& source, int index) {
     const HostTensor* part = source.parts.data();
     std::int64_t row = std::int64_t{index} * shape_.width;
     for (int output = index * shape_.width; output < end; ++output, ++row) {
-      while (row >= outputs_of(*part, source.transposed)) {
-        row -= outputs_of(*part++, source.transposed);
-      }
+      while (row >= outputs_of(source, *part)) row -= outputs_of(source, *part++);
       const std::size_t size = size_of(part->type);
       const std::size_t from_step = source.transposed ? size * part->cols : size;
       const std::byte* from =

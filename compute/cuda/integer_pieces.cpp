@@ -13,7 +13,7 @@ void for_each_integer_piece(const MatrixSource& source, const HostTensor& part,
   constexpr int kMostThreads = 32;
   static const int threads =
       std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kMostThreads);
-  const int outputs = static_cast<int>(source.transposed ? part.cols : part.rows);
+  const int outputs = outputs_of(source, part);
   const int piece_rows = (kIntegersInPiece - 1) / codes_in_row(source, part) + 1;
   std::vector<IntegerRows> pieces(threads);
   for (int first = 0; first < outputs;) {
@@ -28,7 +28,7 @@ void for_each_integer_piece(const MatrixSource& source, const HostTensor& part,
     for (std::size_t i = 0; i < reads.size(); ++i) {
       reads[i].get();
       use(first, pieces[i]);
-      release_integers(source, part, first, pieces[i].rows);
+      release_outputs(source, part, first, pieces[i].rows);
       first += pieces[i].rows;
     }
   }
