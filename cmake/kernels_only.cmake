@@ -5,8 +5,8 @@ if(NOT ORIEL_HAS_CUDA)
 endif()
 
 # These folders' own lists also define targets that need outside libraries.
-oriel_library(compute SOURCES compute/integer_rows.cpp compute/matrix_source.cpp
-  compute/quantizer.cpp)
+oriel_library(compute SOURCES compute/basis.cpp compute/integer_rows.cpp
+  compute/matrix_source.cpp compute/quantizer.cpp)
 oriel_library(attention SOURCES attention/pool_layout.cpp attention/state_step.cpp
   USES oriel_compute)
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <vector>
 
 #include "compute/read_float.h"
 
@@ -74,5 +75,36 @@ inline void read_lanes(const HostTensor& part, bool transposed, int first, int r
     read_lanes_of<DType::kF32>(part, transposed, first, rows, to);
   }
 }
+
+// The calling thread's room for lanes of this many inputs. Each call returns the same one.
+inline std::vector<Lanes>& lanes_for(int inputs) {
+  thread_local std::vector<Lanes> lanes;
+  lanes.resize(inputs);
+  return lanes;
+}
+
+// Runs `work`, inlined whole, with the widest vectors that the processor has.
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
+template <typename Work>
+[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl")]] void with_avx512(
+    const Work& work) {
+  work();
+}
+template <typename Work>
+[[gnu::flatten, gnu::target("avx2")]] void with_avx2(const Work& work) {
+  work();
+}
+template <typename Work>
+void vectorized(const Work& work) {
+  if (__builtin_cpu_supports("avx512bw")) return with_avx512(work);
+  if (__builtin_cpu_supports("avx2")) return with_avx2(work);
+  work();
+}
+#else
+template <typename Work>
+void vectorized(const Work& work) {
+  work();
+}
+#endif
 
 }  // namespace oriel
