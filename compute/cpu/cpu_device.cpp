@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <typeinfo>
 
 #include "compute/cpu/integer_matrix.h"
@@ -27,13 +26,10 @@ constexpr std::int64_t kMostTaskWeights = 1 << 20;
 constexpr int kAngleCost = 64;
 
 // Into how many ranges of panels to cut each of a matmul's blocks of rows.
-int column_parts(const PackedMatrix& matrix, int row_blocks, int threads) {
+int column_parts(const PackedMatrix& matrix, int row_blocks, const ThreadPool& pool) {
   const std::int64_t weights = std::int64_t{matrix.outputs()} * matrix.inputs();
   const auto most = std::clamp<std::int64_t>(weights / kFewestTaskWeights, 1, matrix.panels());
-  const auto wanted = static_cast<int>(std::min(weights / kMostTaskWeights + 1, most));
-  // Tasks are equal, so a whole number of them for each thread leaves none idle.
-  return std::min(round_up(wanted, threads / std::gcd(threads, row_blocks)),
-                  static_cast<int>(most));
+  return pool.parts_for(row_blocks, weights / kMostTaskWeights + 1, static_cast<int>(most));
 }
 
 bool names_a_token(Token token, int vocabulary) {
@@ -102,7 +98,7 @@ class CpuDevice final : public Device {
     }
     const auto& packed = static_cast<const PackedMatrix&>(matrix);
     const int blocks = ceil_div(in.rows, kMatmulBlockRows);
-    const int parts = column_parts(packed, blocks, pool_->threads());
+    const int parts = column_parts(packed, blocks, *pool_);
     const WeightReading next =
         order_.advance({packed.panel(0), packed.panel_bytes(), packed.panels(), parts});
     pool_->run(blocks * parts, [&](int task, int thread) {

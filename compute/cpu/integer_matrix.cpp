@@ -1,7 +1,6 @@
 #include "compute/cpu/integer_matrix.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compute/cpu/row_kernels.h"
 #include "config/error.h"
@@ -135,16 +134,14 @@ void IntegerProducts::multiply_round(Tensor in, const IntegerMatrix& matrix, Ten
   pool_.for_each_row(in.rows, 2 * std::int64_t{in.cols},
                      [&](int row) { matrix.quantize(row_of(in, row), rows.row(row)); });
 
-  const int threads = pool_.threads();
   const int blocks = ceil_div(in.rows, kIntegerBlockRows);
   const std::int64_t weights = std::int64_t{matrix.outputs()} * matrix.inputs();
   const std::int64_t products = weights * ceil_div(in.rows, blocks);
   const auto most = static_cast<int>(
       std::clamp<std::int64_t>(products / kFewestIntegerWeights, 1, matrix.panels()));
-  const auto wanted = static_cast<int>(std::min<std::int64_t>(
-      std::max(weights / kMostIntegerWeights, products / kMostIntegerProducts) + 1, most));
-  // Tasks are about equal, so a whole number of them for each thread leaves none idle.
-  const int parts = std::min(round_up(wanted, threads / std::gcd(threads, blocks)), most);
+  const std::int64_t wanted =
+      std::max(weights / kMostIntegerWeights, products / kMostIntegerProducts) + 1;
+  const int parts = pool_.parts_for(blocks, wanted, most);
   const WeightReading next = order_.advance(matrix.reading(parts));
   pool_.run(blocks * parts, [&](int task, int thread) {
     if (blocks == 1) pool_.read_ahead(thread, next.first_of(thread));

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <string>
 #include <system_error>
 
+#include "compute/cpu/prefetch.h"
 #include "config/error.h"
 
 namespace oriel::cpu {
@@ -35,7 +37,7 @@ void relax() {
 // So few lines that a new job is noticed as soon as after a pause.
 void fetch_some(std::span<const std::byte>& ahead) {
   const std::size_t bytes = std::min<std::size_t>(ahead.size(), 512);
-  for (std::size_t i = 0; i < bytes; i += 64) __builtin_prefetch(ahead.data() + i, 0, 2);
+  prefetch_far(ahead.data(), bytes);
   ahead = ahead.subspan(bytes);
 }
 
@@ -98,6 +100,11 @@ void ThreadPool::stop() {
 int ThreadPool::tasks_for(int rows, std::int64_t cost) const {
   const std::int64_t worthwhile = std::max<std::int64_t>(1, rows * cost / kElementsPerTask);
   return static_cast<int>(std::min<std::int64_t>({worthwhile, rows, kTasksPerThread * threads()}));
+}
+
+int ThreadPool::parts_for(int blocks, std::int64_t wanted, int most) const {
+  const auto fewest = static_cast<int>(std::min<std::int64_t>(wanted, most));
+  return std::min(round_up(fewest, threads() / std::gcd(threads(), blocks)), most);
 }
 
 void ThreadPool::run_job(const Job& job) {

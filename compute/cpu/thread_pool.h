@@ -65,6 +65,10 @@ class ThreadPool {
     });
   }
 
+  // Into how many parts to cut each of `blocks` equal blocks of work: `wanted` or a few more, but
+  // never over `most`. A whole number of tasks for each thread leaves none idle.
+  [[nodiscard]] int parts_for(int blocks, std::int64_t wanted, int most) const;
+
   // From a task on `thread`: has that thread fetch `bytes` into its cache whenever it waits.
   void read_ahead(int thread, std::span<const std::byte> bytes) { seats_[thread].ahead = bytes; }
 

@@ -15,6 +15,8 @@
 #include <cstring>
 #include <limits>
 
+#include "compute/cpu/prefetch.h"
+
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define ORIEL_UNROLL _Pragma("GCC unroll 32")
 
@@ -31,7 +33,6 @@ using Vec = hn::Vec<Floats>;
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
 inline constexpr int kRegisters =
     HWY_TARGET == HWY_AVX3 || HWY_TARGET == ORIEL_NEON_TARGET ? 32 : 16;
-inline constexpr std::size_t kCacheLine = 64;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vec splat(float x) { return hn::Set(Floats(), x); }
@@ -39,13 +40,6 @@ HWY_INLINE Vec load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
 HWY_INLINE float sum_of_lanes(Vec v) { return hn::GetLane(hn::SumOfLanes(Floats(), v)); }
 HWY_INLINE float max_of_lanes(Vec v) { return hn::GetLane(hn::MaxOfLanes(Floats(), v)); }
-
-// Starts to bring bytes into the second-level cache. They need not exist.
-HWY_INLINE void prefetch_far(const void* from, std::size_t bytes = 1) {
-  for (std::size_t i = 0; i < bytes; i += kCacheLine) {
-    __builtin_prefetch(static_cast<const std::byte*>(from) + i, 0, 2);
-  }
-}
 
 HWY_INLINE Vec load_f16(const std::uint16_t* from) {
   return hn::PromoteTo(Floats(),
