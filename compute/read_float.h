@@ -1,9 +1,10 @@
-// Reads one value of a checkpoint, of any type and at any alignment, exactly.
+// Reads a checkpoint's values, of any type and at any alignment, exactly.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
 #include "compute/tensor.h"
 
@@ -29,6 +30,15 @@ inline float read_float(const std::byte* from, DType type) {
   const float size = (bits & 0x7C00U) == 0x7C00U ? std::bit_cast<float>(fields | 0x7F800000U)
                                                  : std::bit_cast<float>(fields) * 0x1p112F;
   return (bits & 0x8000U) != 0 ? -size : size;
+}
+
+// All of a tensor that has no gaps, or nothing if it has no data.
+inline std::vector<float> read_floats(const HostTensor& tensor) {
+  std::vector<float> values(tensor.data != nullptr ? tensor.rows * tensor.cols : 0);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = read_float(tensor.data + i * size_of(tensor.type), tensor.type);
+  }
+  return values;
 }
 
 }  // namespace oriel

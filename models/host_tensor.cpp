@@ -33,12 +33,7 @@ HostTensor part_of(HostTensor tensor, int index, int count) {
 
 std::vector<float> floats_of(const HostTensor& tensor) {
   expect(tensor.gap == 0, "only a matrix has gaps");
-  const std::size_t element_bytes = size_of(tensor.type);
-  std::vector<float> values(tensor.rows * tensor.cols);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = read_float(tensor.data + i * element_bytes, tensor.type);
-  }
-  return values;
+  return read_floats(tensor);
 }
 
 std::vector<float> floats_of(std::span<const HostTensor> parts) {

@@ -81,14 +81,6 @@ ExpertsShape checked_shape(const ExpertsShape& shape) {
   return shape;
 }
 
-std::vector<float> floats_of(const HostTensor& tensor) {
-  std::vector<float> values(tensor.data != nullptr ? tensor.rows * tensor.cols : 0);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = read_float(tensor.data + i * size_of(tensor.type), tensor.type);
-  }
-  return values;
-}
-
 struct ExpertLayer {
   std::vector<std::unique_ptr<Matrix>> gate_up;  // For each expert.
   std::vector<std::unique_ptr<Matrix>> down;
@@ -127,7 +119,7 @@ class CpuExperts final : public Experts {
                       .activation = source.activation,
                       .swiglu_limit = source.swiglu_limit,
                       .normalize = source.normalize,
-                      .scales = floats_of(source.expert_scales)};
+                      .scales = read_floats(source.expert_scales)};
     expect(std::ssize(source.experts) == shape_.experts &&
                (layer.scales.empty() || layer.scales.size() == source.experts.size()),
            "a layer has weights, and any scale, for each expert");
@@ -155,7 +147,7 @@ class CpuExperts final : public Experts {
  private:
   std::unique_ptr<Matrix> load(const ExpertsSource& layer, const ExpertMatrix& source, int outputs,
                                int inputs, std::span<const float> input_sizes = {}) {
-    const std::vector<float> bias = floats_of(source.bias);
+    const std::vector<float> bias = read_floats(source.bias);
     if (in_integers(shape_)) {
       auto matrix = std::make_unique<IntegerMatrix>(
           MatrixSource{source.parts, source.transposed, bias, layer.consumed, input_sizes},

@@ -45,10 +45,7 @@ struct ExpertScratch {
 
 void pack_expert_matrix(WeightPacker& packer, const ExpertsSource& layer, const ExpertMatrix& from,
                         bool interleaved, const WeightLayout& layout, std::byte* expert) {
-  std::vector<float> bias(from.bias.data != nullptr ? from.bias.rows * from.bias.cols : 0);
-  for (std::size_t i = 0; i < bias.size(); ++i) {
-    bias[i] = read_float(from.bias.data + i * size_of(from.bias.type), from.bias.type);
-  }
+  const std::vector<float> bias = read_floats(from.bias);
   packer.pack({{from.parts, from.transposed, bias, layer.consumed},
                from.mxfp4_blocks,
                from.mxfp4_scales,
