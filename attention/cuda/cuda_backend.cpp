@@ -6,7 +6,6 @@
 #include "compute/cuda/card_memory.h"
 #include "compute/cuda/cuda_experts.h"
 #include "compute/cuda/nccl_collectives.h"
-#include "compute/cuda/status.h"
 
 namespace oriel {
 namespace {
@@ -16,10 +15,8 @@ constexpr int kGpuPrefillLength = 4096;
 
 // The number of multiprocessors decides how sums are split, and the driver may compile our kernels.
 std::string describe_arithmetic(const cuda::CudaDevice& device) {
-  int driver = 0;
-  cuda::check(cudaDriverGetVersion(&driver), "read the driver's version");
   return device.description() + ", " + std::to_string(device.card().multiprocessors) +
-         " multiprocessors, driver " + std::to_string(driver);
+         " multiprocessors, driver " + std::to_string(cuda::driver_version());
 }
 
 Backend make_backend(cuda::Card card, DType weight_type, const GpuOptions& options) {

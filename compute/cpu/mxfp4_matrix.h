@@ -1,8 +1,8 @@
 // An MXFP4 matrix, still packed, in the order in which its kernel reads it.
 //
 // Outputs are grouped into panels of four vectors. A panel is a sequence of runs of 32 inputs, and
-// a run is its codes and then one scale byte for each output. The codes are [16 /
-// unit][width][unit] bytes. Outputs past the matrix's edge are zero.
+// a run is its codes and then one scale byte for each output. The codes are
+// [16 / unit][width][unit] bytes. Outputs past the matrix's edge are zero.
 #pragma once
 
 #include <cstddef>

@@ -1,11 +1,9 @@
 # All that the emulator runs too. It has its own stand-ins for the two *_library.cpp.
 set(sources blas.cpp card.cpp card_matrix.cpp cuda_device.cpp row_kernels.cu sample_kernel.cu
-    sampler.cpp status.cpp stream.cpp)
-list(APPEND sources event.cpp step_kernels.cu tallies.cpp upload_bundle.cpp)
-list(APPEND sources cuda_experts.cpp expert_cache.cpp expert_layout.cpp expert_offload.cpp
-     few_rows_kernel.cu many_rows_kernel.cu product_plan.cpp routing_kernels.cu weight_packing.cu)
-list(APPEND sources card_memory.cpp card_range.cpp copy_kernel.cu integer_pieces.cpp)
-list(APPEND sources meeting.cpp nccl_collectives.cpp)
+    sampler.cpp status.cpp stream.cpp event.cpp step_kernels.cu tallies.cpp upload_bundle.cpp
+    cuda_experts.cpp expert_cache.cpp expert_layout.cpp expert_offload.cpp few_rows_kernel.cu
+    many_rows_kernel.cu product_plan.cpp routing_kernels.cu weight_packing.cu card_memory.cpp
+    card_range.cpp copy_kernel.cu integer_pieces.cpp meeting.cpp nccl_collectives.cpp)
 oriel_emulate(${sources})
 
 if(ORIEL_HAS_CUDA)

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "compute/cuda/status.h"
 #include "compute/device_call.h"
@@ -37,8 +38,7 @@ int count_cards() {
                 "; check nvidia-smi, or pass --device cpu");
   }
   // The status is the same for an old driver and for none.
-  int driver = 0;
-  check(cudaDriverGetVersion(&driver), "read the driver's version");
+  const int driver = driver_version();
   if (driver == 0) return 0;
   throw Error("the NVIDIA driver supports CUDA " + version_name(driver) +
               ", but Oriel was built with CUDA " + version_name(CUDART_VERSION) +
@@ -60,6 +60,12 @@ Card describe_card(int index) {
 }
 
 }  // namespace
+
+int driver_version() {
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "read the driver's version");
+  return version;
+}
 
 // Card 0 is every thread's default, so with one card the engine thread needs no set-up of its own.
 std::optional<Card> find_card() {
@@ -131,16 +137,19 @@ Buffer allocate_on_card(std::size_t bytes) {
   return {data, bytes, release<cudaFree>};
 }
 
-Buffer allocate_pinned(std::size_t bytes) {
-  if (bytes == 0) return {};
+std::optional<Buffer> try_allocate_pinned(std::size_t bytes) {
+  if (bytes == 0) return Buffer();
   void* data = nullptr;
   const cudaError_t status = cudaMallocHost(&data, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    throw Error("the host is out of memory: it cannot pin " + needed_mebibytes(bytes) +
-                " more for the GPU; free some, or lower --max-prefill-length");
-  }
+  if (status == cudaErrorMemoryAllocation) return std::nullopt;
   check(status, "pin host memory");
-  return {data, bytes, release<cudaFreeHost>};
+  return Buffer(data, bytes, release<cudaFreeHost>);
+}
+
+Buffer allocate_pinned(std::size_t bytes) {
+  if (std::optional<Buffer> memory = try_allocate_pinned(bytes)) return std::move(*memory);
+  throw Error("the host is out of memory: it cannot pin " + needed_mebibytes(bytes) +
+              " more for the GPU; free some, or lower --max-prefill-length");
 }
 
 }  // namespace oriel::cuda

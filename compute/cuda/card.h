@@ -1,4 +1,4 @@
-// Finds the GPUs to run on: the first that CUDA_VISIBLE_DEVICES leaves.
+// The GPUs to run on, which are the first that CUDA_VISIBLE_DEVICES leaves, and their memory.
 #pragma once
 
 #include <cstddef>
@@ -24,6 +24,9 @@ struct Card {
   }
 };
 
+// The newest CUDA that the driver supports, as CUDART_VERSION counts. 0 if there is no driver.
+int driver_version();
+
 // Empty if there is no driver or no GPU. Throws Error if there is a GPU that cannot be used.
 std::optional<Card> find_card();
 // The same for `count` cards of one kind. It opens none.
@@ -43,5 +46,7 @@ Buffer allocate_on_card(std::size_t bytes);
 
 // Host memory that the card copies to and from while the host goes on.
 Buffer allocate_pinned(std::size_t bytes);
+// Empty where that would throw for want of memory, for a caller with better advice to give.
+std::optional<Buffer> try_allocate_pinned(std::size_t bytes);
 
 }  // namespace oriel::cuda

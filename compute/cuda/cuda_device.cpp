@@ -16,9 +16,7 @@ const CardMatrix& on_card(const Matrix& matrix) { return static_cast<const CardM
 // A runtime starts on any driver of its major version, and it is the driver that builds graphs.
 bool driver_captures_early_starts() {
   constexpr int kFirstDriver = 12030;
-  int driver = 0;
-  check(cudaDriverGetVersion(&driver), "read the driver's version");
-  return driver >= kFirstDriver;
+  return driver_version() >= kFirstDriver;
 }
 
 }  // namespace

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 #include <string>
+#include <utility>
 
 #include "compute/cuda/card.h"
 #include "compute/cuda/status.h"
-#include "compute/device_call.h"
 #include "config/error.h"
 
 namespace oriel::cuda {
@@ -22,18 +22,10 @@ int count_slots(const ExpertsOptions& options) {
 }
 
 Buffer pin_for_experts(std::size_t bytes, std::size_t already) {
-  void* data = nullptr;
-  const cudaError_t status = cudaMallocHost(&data, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    throw Error("the host cannot pin " + std::to_string(bytes >> 20) +
-                " MiB more for offloaded experts, after " + std::to_string(already >> 20) +
-                " MiB; free some memory, or use a smaller model");
-  }
-  check(status, "pin host memory");
-  return {data, bytes, [](void* memory) {
-            const DeviceCall call;
-            check_quietly(cudaFreeHost(memory), "free pinned memory");
-          }};
+  if (std::optional<Buffer> memory = try_allocate_pinned(bytes)) return std::move(*memory);
+  throw Error("the host cannot pin " + std::to_string(bytes >> 20) +
+              " MiB more for offloaded experts, after " + std::to_string(already >> 20) +
+              " MiB; free some memory, or use a smaller model");
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Carries rows to the sampling kernels in one upload, and a step's tokens back in one download.
-// Logits never leave the card, and only collect() waits.
+// Logits never leave the card, and only collect_step waits.
 #pragma once
 
 #include <array>
