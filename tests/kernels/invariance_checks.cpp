@@ -6,14 +6,6 @@
 namespace oriel::checks {
 namespace {
 
-// Runs a check on a deterministic back end of the trial's type.
-void run_deterministic(Trial& trial, const std::function<void(Trial&)>& check) {
-  Backend backend = open_cuda_backend(trial.type(), {.deterministic = true}).value();
-  Trial inner(backend);
-  check(inner);
-  trial.require(inner.failure().empty(), inner.failure());
-}
-
 // Short and long sequences, so that some are split. The last step shows what the others stored.
 void check_padding(Trial& trial, int heads, int head_size) {
   AttentionRig rig(trial, {.heads = heads,
@@ -99,8 +91,7 @@ void check_waves(Trial& trial) {
 void add_invariance_checks(std::vector<Check>& checks) {
   const auto add_deterministic = [&](const std::string& name,
                                      const std::function<void(Trial&)>& check) {
-    checks.push_back({"deterministic attention " + name,
-                      [=](Trial& trial) { run_deterministic(trial, check); }});
+    checks.push_back({"deterministic attention " + name, check, {.deterministic = true}});
   };
   checks.push_back({"attention in padded steps", [](Trial& trial) {
                       check_padding(trial, 18, 16);
