@@ -1,3 +1,4 @@
+// How layers are packed into the pool's blocks, for random models and for published ones.
 #include "attention/pool_layout.h"
 
 #include <random>

@@ -8,20 +8,12 @@
 #include <numeric>
 
 #include "config/error.h"
+#include "tests/compute/each_isa.h"
 #include "tests/compute/host_rows.h"
 #include "tests/support/catch.h"
 
 namespace oriel::cpu {
 namespace {
-
-template <typename Body>
-void on_each_isa(const Body& body, int threads = 3) {
-  for (const Isa isa : available_isas()) {
-    const auto device = make_device(isa, std::make_shared<ThreadPool>(threads));
-    INFO(device->description());
-    body(*device);
-  }
-}
 
 // Random weights as a checkpoint holds them, at an odd address, and the numbers that they stand
 // for.

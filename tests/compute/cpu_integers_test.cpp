@@ -5,6 +5,7 @@
 #include "compute/cpu/cpu_device.h"
 #include "compute/cpu/cpu_experts.h"
 #include "compute/cpu/integer_matrix.h"
+#include "tests/compute/each_isa.h"
 #include "tests/compute/host_rows.h"
 #include "tests/compute/random_experts.h"
 #include "tests/support/catch.h"
@@ -88,15 +89,6 @@ struct FloatWeights {
   HostTensor tensor;
 };
 
-template <typename Body>
-void on_integer_devices(const Body& body, int threads = 3) {
-  for (const Isa isa : available_isas()) {
-    const auto device = make_device(isa, std::make_shared<ThreadPool>(threads));
-    INFO(device->description());
-    body(*device);
-  }
-}
-
 HostRows product_of(Device& device, Tensor in, const Matrix& matrix) {
   HostRows out(in.rows, matrix.outputs());
   device.matmul(in, matrix, out.tensor());
@@ -143,7 +135,7 @@ TEST_CASE("a checkpoint's integers are multiplied exactly by activations that 8 
       for (int c = 0; c < kOutputs; ++c)
         wanted.row(r)[c] = stored->times(c, in.row(r)) + bias.row(0)[c];
     }
-    on_integer_devices([&](Device& device) {
+    on_each_isa([&](Device& device) {
       const auto matrix = device.load_matrix({{&part, 1}, false, {bias.row(0), kOutputs}});
       for (const int rows : {1, 2, 7}) {
         CAPTURE(format.bits, format.group, rows);
@@ -161,7 +153,7 @@ TEST_CASE("the largest codes times the largest activations overflow no sum") {
     HostRows in(4, 64);
     for (int i = 0; i < 4 * 64; ++i)
       in.row(i / 64)[i % 64] = i < 64 ? 3.0F : i < 128 || i % 4 / 2 == i / 64 % 2 ? -3.0F : 0.0F;
-    on_integer_devices([&](Device& device) {
+    on_each_isa([&](Device& device) {
       CAPTURE(format.bits, format.group);
       const HostRows out = product_of(device, in.tensor(), *device.load_matrix({{&part, 1}}));
       CHECK(out.error_from([&](int r, int c) { return stored->times(c, in.row(r)); }) < 0.02);
@@ -184,7 +176,7 @@ TEST_CASE("weights quantised at load are as near as their bits allow, in product
       for (int i = 0; i < kInputs; ++i) total += weights.at(c, i) * in.row(r)[i];
       return total;
     };
-    on_integer_devices([&](Device& device) {
+    on_each_isa([&](Device& device) {
       CAPTURE(format.first);
       const auto matrix = device.load_matrix({{&part, 1}, weights.transposed});
       const HostRows out = product_of(device, in.tensor(), *matrix);

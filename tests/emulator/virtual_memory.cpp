@@ -4,13 +4,13 @@
 #include <cuda_runtime_api.h>
 #include <sys/mman.h>
 
-#include <cstdlib>
 #include <map>
 #include <string_view>
 #include <vector>
 
 #include "tests/emulator/cards.h"
 #include "tests/emulator/memory.h"
+#include "tests/emulator/troubles.h"
 
 namespace oriel::emulator {
 namespace {
@@ -43,10 +43,7 @@ using namespace oriel::emulator;
 
 CUresult cuMemGetAllocationGranularity(std::size_t* bytes, const CUmemAllocationProp* /*prop*/,
                                        CUmemAllocationGranularity_flags /*option*/) {
-  const char* const machine = std::getenv("ORIEL_EMULATOR_MACHINE");
-  if (machine != nullptr && machine == std::string_view("no-virtual-memory")) {
-    return CUDA_ERROR_NOT_SUPPORTED;
-  }
+  if (machine_has("no-virtual-memory")) return CUDA_ERROR_NOT_SUPPORTED;
   *bytes = kGranularity;
   return CUDA_SUCCESS;
 }

@@ -25,8 +25,7 @@ float score_scale(const AttentionShape& shape) {
   return 2 / std::sqrt(static_cast<float>(shape.head_size));
 }
 
-}  // namespace
-
+// The nearest e4m3 number, by search. A tie goes to the even code.
 float nearest_e4m3(float value) {
   const auto size_of = [](int code) {
     return code < 8 ? std::ldexp(code / 8.0, -6) : std::ldexp(1 + code % 8 / 8.0, code / 8 - 7);
@@ -37,6 +36,8 @@ float nearest_e4m3(float value) {
   });
   return std::copysign(static_cast<float>(size_of(nearest)), value);
 }
+
+}  // namespace
 
 AttentionRig::AttentionRig(Trial& trial, AttentionCase settings)
     : trial_(trial),

@@ -35,9 +35,6 @@ struct AttentionCase {
   bool one_text = false;
 };
 
-// The nearest e4m3 number, by search. A tie goes to the even code.
-float nearest_e4m3(float value);
-
 class AttentionRig {
  public:
   struct Advance {
