@@ -5,6 +5,7 @@
 #include "compute/cpu/cpu_device.h"
 #include "compute/cpu/cpu_experts.h"
 #include "compute/cpu/integer_matrix.h"
+#include "config/error.h"
 #include "tests/compute/each_isa.h"
 #include "tests/compute/host_rows.h"
 #include "tests/compute/random_experts.h"
@@ -249,6 +250,19 @@ TEST_CASE("a row of an integer product has the same bits in any batch, and NaN s
       const HostRows some = product_of(*one, in.tensor().slice_rows(kRows - rows, rows), *matrix);
       CHECK(some.error_from([&](int r, int c) { return all.row(kRows - rows + r)[c]; }) == 0);
     }
+  }
+}
+
+TEST_CASE("a matrix with no outputs or with uneven parts is refused, in floats and in integers") {
+  const auto device = make_device(default_isa(), std::make_shared<ThreadPool>(1));
+  const FloatWeights wide(2, 128, false);
+  const FloatWeights narrow(2, 64, false);
+  for (const IntegerFormat format : {IntegerFormat{}, rotated_format(4)}) {
+    const std::array uneven{wide.as(format), narrow.as(format)};
+    CHECK_THROWS_AS(device->load_matrix({uneven}), BrokenInvariant);
+    HostTensor none = wide.as(format);
+    none.rows = 0;
+    CHECK_THROWS_WITH(device->load_matrix({{&none, 1}}), ContainsSubstring("a dimension of 0"));
   }
 }
 
