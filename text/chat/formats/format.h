@@ -28,6 +28,7 @@ struct ToolFormat {
   std::string_view bare_opener;  // A character that may begin one, at the start of the content.
   std::vector<std::string_view> inner_markers;
   std::vector<std::string_view> stop_tokens;  // Those that a checkpoint may fail to list.
+  std::string_view ends_name;  // If a tool's name has no quotes, the characters that end it.
 
   // A reader sees a bare opener, but not a marker.
   std::unique_ptr<CallReader> (*read_calls)(const Plan&, std::string_view opener) = nullptr;

@@ -1,5 +1,7 @@
 // Gemma 4. Keys are bare, and strings stand raw between two tokens:
 //   <|tool_call>call:f{a:1,b:<|"|>text<|"|>}<tool_call|>
+#include <algorithm>
+
 #include "config/error.h"
 #include "text/chat/formats/format.h"
 #include "text/chat/reply/rules.h"
@@ -18,7 +20,8 @@ class GemmaCall final : public CallReader {
     if (state_ == State::kName) {
       if (!symbol.is("{")) {
         if (head_.empty() && symbol.is_space()) return Step::kMore;
-        if (!continues_name(head_, symbol)) return Step::kRefused;
+        const std::size_t prefix = std::min(head_.size(), kGemmaPrefix.size());
+        if (!continues_name(std::string_view(head_).substr(prefix), symbol)) return Step::kRefused;
         head_ += symbol.text;
         return Step::kMore;
       }
@@ -88,6 +91,7 @@ ToolFormat gemma4_format() {
       .openers = {kGemmaOpen},
       .inner_markers = {kGemmaClose, kRawQuote},
       .stop_tokens = {"<|tool_response>"},
+      .ends_name = kEndsBareName,
       .read_calls = [](const Plan&, std::string_view) -> std::unique_ptr<CallReader> {
         return std::make_unique<GemmaCall>();
       },

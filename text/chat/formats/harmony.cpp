@@ -21,6 +21,7 @@ constexpr std::string_view kReturn = "<|return|>";
 
 constexpr std::string_view kAnalysis = "analysis";
 constexpr std::string_view kFunctions = "functions.";
+constexpr std::string_view kEndsRecipient = " \t\r\n<{\"'?,(";
 // Text that runs past this with no <|message|> is a body whose header is missing.
 constexpr std::size_t kLongestHeader = 2 * kLongestToolName;
 
@@ -48,7 +49,7 @@ struct Header {
     const std::size_t at = text.find("to=");
     if (at == std::string::npos) return {};
     const std::string_view rest = std::string_view(text).substr(at + 3);
-    return rest.substr(0, rest.find_first_of(" \t\r\n<{\"'?,("));
+    return rest.substr(0, rest.find_first_of(kEndsRecipient));
   }
 
   // What is left once all that belongs in a header has been taken off.
@@ -233,6 +234,7 @@ ToolFormat harmony_format() {
             return holds(source, harmony::kChannel) && holds(source, harmony::kMessage);
           },
       .stop_tokens = {harmony::kCall, harmony::kReturn},
+      .ends_name = harmony::kEndsRecipient,
       .one_call = true,
       .start = harmony::start,
       .read_reply = [](const Plan& plan) -> std::unique_ptr<ReplyReader> {

@@ -89,6 +89,7 @@ ToolFormat mistral_format() {
           },
       .openers = {kMistralCalls},
       .inner_markers = {kMistralId, kMistralArguments},
+      .ends_name = kEndsBareName,
       .read_calls = [](const Plan& plan, std::string_view) -> std::unique_ptr<CallReader> {
         return std::make_unique<MistralCalls>(plan);
       },
@@ -100,6 +101,7 @@ ToolFormat mistral_list_format() {
   ToolFormat format = mistral_format();
   format.names = {"mistral_list", "mistral"};
   format.recognizes = [](std::string_view source) { return holds(source, kMistralCalls); };
+  format.ends_name = {};
   format.calls_rule = [](const Plan& plan) {
     return all_of({marker(plan, kMistralCalls), json_list_rule(plan)});
   };

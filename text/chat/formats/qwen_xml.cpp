@@ -264,6 +264,7 @@ ToolFormat qwen_xml_format() {
           },
       .openers = {xml::kCall, xml::kFunction},
       .inner_markers = {xml::kCallEnd, xml::kFunctionEnd, xml::kParameter, xml::kParameterEnd},
+      .ends_name = kEndsBareName,
       .read_calls = [](const Plan& plan, std::string_view opener) -> std::unique_ptr<CallReader> {
         return std::make_unique<xml::Call>(plan, opener == xml::kCall);
       },

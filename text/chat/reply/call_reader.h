@@ -14,6 +14,7 @@
 namespace oriel::reply {
 
 inline constexpr std::size_t kLongestToolName = 256;
+inline constexpr std::string_view kEndsBareName = " \t\r\n{}[]<>\"";
 
 // Takes a reader's calls, and keeps the text that no call has yet accounted for.
 class Calls {
@@ -87,8 +88,7 @@ class StreamedArguments {
 
 // Whether a tool's name, as far as it has come, may go on with `symbol`.
 inline bool continues_name(std::string_view name, Symbol symbol) {
-  return name.size() < kLongestToolName && !symbol.is_marker() && !symbol.is_space() &&
-         !symbol.is_one_of("{}[]<>\"");
+  return name.size() < kLongestToolName && !symbol.is_marker() && !symbol.is_one_of(kEndsBareName);
 }
 
 }  // namespace oriel::reply

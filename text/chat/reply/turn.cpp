@@ -42,6 +42,18 @@ class StopsInContent final : public TokenConstraint {
   std::vector<ReplyDelta> deltas_;
 };
 
+// An enforced tool is promised valid calls, so its name must be one that the parser reads whole.
+void check_name(const std::string& name, bool enforced, const ToolFormat& format) {
+  if (name.size() > kLongestToolName) {
+    throw Error("a tool's name has " + std::to_string(name.size()) + " bytes, and the limit is " +
+                std::to_string(kLongestToolName));
+  }
+  if (enforced && name.find_first_of(format.ends_name) != std::string::npos) {
+    throw Error("the tool name " + json_quoted(name) +
+                " cannot be written in this model's calls; use letters, digits, _ and -");
+  }
+}
+
 void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& plan) {
   const bool named = rules.tool_choice == ToolChoice::kNamed;
   plan.must_call = named || rules.tool_choice == ToolChoice::kRequired;
@@ -49,18 +61,15 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
   if (rules.tool_choice == ToolChoice::kNone) return;
 
   for (const Tool& tool : tools) {
-    if (tool.name.size() > kLongestToolName) {
-      throw Error("a tool's name has " + std::to_string(tool.name.size()) +
-                  " bytes, and the limit is " + std::to_string(kLongestToolName));
-    }
     const bool callable = !named || tool.name == rules.tool_name;
-    plan.tools.emplace(
-        tool.name,
-        OfferedTool{.schema = tool.parameters,
-                    .callable = callable,
-                    .enforced = callable && (tool.strict || plan.must_call),
-                    .parameters = plan.tool_format->untyped_values ? Parameters::of(tool.parameters)
-                                                                   : Parameters{}});
+    const bool enforced = callable && (tool.strict || plan.must_call);
+    check_name(tool.name, enforced, *plan.tool_format);
+    plan.tools.emplace(tool.name, OfferedTool{.schema = tool.parameters,
+                                              .callable = callable,
+                                              .enforced = enforced,
+                                              .parameters = plan.tool_format->untyped_values
+                                                                ? Parameters::of(tool.parameters)
+                                                                : Parameters{}});
   }
   if (plan.must_call && plan.tools.empty()) {
     throw Error("tool_choice asks for a call, but there are no tools");
@@ -96,7 +105,7 @@ bool can_be_enforced(const std::string& name, OfferedTool tool, const GrammarCom
 
 // A model with no format of its own is held to every schema that can be enforced. One that cannot
 // fails the request only if the client asked for it.
-std::shared_ptr<const Grammar> compile_grammar(Plan& plan, const GrammarCompiler& compiler) {
+std::shared_ptr<const Grammar> compile_grammar(const Plan& plan, const GrammarCompiler& compiler) {
   if (plan.tool_format->always_guided && !plan.must_call) {
     Plan guided = plan;
     for (auto& [name, tool] : guided.tools) tool.enforced = true;
