@@ -166,6 +166,8 @@ TEST_CASE("arguments that go wrong are left open, and the rest is text") {
   check("gemma4", R"(<|tool_call>call:f{a:1},b:2}<tool_call|>)", R"({"a":1)", "},b:2}<tool_call|>");
   check("gemma4", R"(<|tool_call>call:f{a:<|"|>b)", R"({"a":"b)", "");
   check("qwen_xml", tags + "rm -r /home<|im_end|>", R"({"a": "rm -r /home)", "");
+  check("qwen_xml", tags + "3}<|im_end|>", R"({"a": "3})", "");
+  check("qwen_xml", tags + "[3]}", R"({"a": "[3]})", "");
   check("qwen_xml", tags + "x\n</parameter>\n<parameter=b\ny", R"({"a": "x")", "<parameter=b\ny");
 }
 

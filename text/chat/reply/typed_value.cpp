@@ -81,6 +81,8 @@ void TypedValue::end(std::string& json) {
 
 void TypedValue::cut_off(std::string& json) {
   reader_.cut_off(json);
+  // As it stands, a stray brace at its end would close the arguments and make them look whole.
+  if (whole_json("{key:" + held_)) begin_string(json);
   json += std::exchange(held_, {});
 }
 
