@@ -80,7 +80,9 @@ ChatFormat::ChatFormat(ChatFormat&&) noexcept = default;
 ChatFormat::~ChatFormat() = default;
 
 ChatFormat ChatFormat::load(const std::filesystem::path& folder, const std::string& model_type,
-                            const Tokenizer& tokenizer, const ChatOptions& options) {
+                            const Tokenizer& tokenizer, ChatOptions options) {
+  if (options.tool_call_parser == "auto") options.tool_call_parser.reset();
+  if (options.reasoning_parser == "auto") options.reasoning_parser.reset();
   auto parts = std::make_unique<Parts>(tokenizer);
   // A wrong option ends the start, but a checkpoint with a broken template can still complete text.
   [[maybe_unused]] const PromptDate checked(options.template_date);

@@ -48,7 +48,7 @@ class ChatFormat {
   // Throws Error for a template or an option that is wrong. A checkpoint whose own template is
   // missing or broken loads, and its chats are refused. `tokenizer` must outlive the format.
   static ChatFormat load(const std::filesystem::path& folder, const std::string& model_type,
-                         const Tokenizer& tokenizer, const ChatOptions& options);
+                         const Tokenizer& tokenizer, ChatOptions options);
 
   ChatFormat(ChatFormat&&) noexcept;
   ~ChatFormat();

@@ -133,6 +133,8 @@ TEST_CASE("options override the template, under other servers' names too") {
   CHECK(chosen("llama3", "none", "deepseek_r1").ends_with("no tool calls, think reasoning"));
   CHECK(
       chosen("mistral_list", "mistral", "auto").ends_with("mistral_list tool calls, no reasoning"));
+  CHECK(chosen("hermes", "harmony", "auto").ends_with("harmony tool calls, harmony reasoning"));
+  CHECK(load_chat("{% if %}", {.tool_call_parser = "auto"}).description().starts_with("no usable"));
   CHECK(load_chat("", {.tool_call_parser = "none"}, "gpt_oss").description() ==
         "harmony prompts, no tool calls, harmony reasoning");
   CHECK(error_of([&] { chosen("hermes", "hermez", "auto"); }) ==

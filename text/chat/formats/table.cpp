@@ -63,7 +63,7 @@ const Format& choose(const std::vector<Format>& formats, const std::optional<std
                      std::string_view source, std::string_view option) {
   const Format* named = nullptr;
   for (const Format& format : formats) {
-    if (name && *name != "auto" && std::ranges::count(format.names, *name) == 0) continue;
+    if (name && std::ranges::count(format.names, *name) == 0) continue;
     if (format.recognizes != nullptr && format.recognizes(source)) return format;
     if (named == nullptr) named = &format;
   }
