@@ -47,7 +47,11 @@ template <typename Change>
 std::vector<Value> mapped(const Value& value, const Change& change) {
   const Value list = iterate(value);
   std::vector<Value> results;
-  for (const Value& item : list.items()) results.push_back(change(item));
+  // By place and by copy, since a change that adds lists may move the items.
+  for (std::size_t at = 0, count = length(list); at < count; ++at) {
+    const Value item = list.items()[at];
+    results.push_back(change(item));
+  }
   return results;
 }
 

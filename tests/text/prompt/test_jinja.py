@@ -100,6 +100,7 @@ STATEMENTS = [
     "{% for w in words %}\n{% generation %}\n{{ w }}\n{% endgeneration %}\n{% endfor %}",
     "{% set a = 'x' + s %}{% set b = a + 'b' %}{% set c = a + 'c' %}{{ a, b, c, c + c }}",
     "{% set a = [1] + [2] %}{% set b = a + [3] %}{% set c = a + [a] %}{{ a, b, c, b + b }}",
+    "{% set a = [[[1] * 9]] + [[[2]]] %}{{ a | map('sum', start=a) | list }}",
     "{% if false %}{{ 1 | nonesuch }}{% endif %}fine",
 ]
 
