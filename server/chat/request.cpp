@@ -41,7 +41,7 @@ std::vector<Token> render_opening(const ChatFormat& format, const ChatRequest& r
   if (messages.empty() || messages.back().role != Role::kUser) messages.push_back({.content = "?"});
   opening.ending = Conversation::Ending::kGenerationPrompt;
   try {
-    return format.render(std::move(opening), request.rules).tokens;
+    return format.render(std::move(opening)).tokens;
   } catch (const Error&) {
     return {};  // A wish about the cache is no reason to refuse a request.
   }
@@ -138,7 +138,7 @@ std::size_t size_of(const Message& message) {
 
 std::vector<Token> render_chat(const Service& service, ChatRequest request) {
   check_conversation(request);
-  return service.chat.render(std::move(request.conversation), request.rules).tokens;
+  return service.chat.render(std::move(request.conversation)).tokens;
 }
 
 void start_chat(const Service& service, ChatRequest request, std::unique_ptr<ReplyWriter> writer,

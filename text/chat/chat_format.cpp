@@ -96,8 +96,7 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const std::stri
   return ChatFormat(std::move(parts));
 }
 
-// The prompt does not depend on the rules, so that a change of tool_choice keeps the cache.
-ChatPrompt ChatFormat::render(Conversation conversation, const ReplyRules& /*rules*/) const {
+ChatPrompt ChatFormat::render(Conversation conversation) const {
   if (!parts_->renderer) {
     throw Error("this model has " + parts_->why_no_renderer +
                 "; start the server with --chat-template FILE");
@@ -117,7 +116,7 @@ ChatTurn ChatFormat::prepare(Conversation conversation, const ReplyRules& rules)
   if (conversation.ending == Conversation::Ending::kContinue && !conversation.messages.empty()) {
     continued = conversation.messages.back();
   }
-  ChatPrompt prompt = render(std::move(conversation), rules);
+  ChatPrompt prompt = render(std::move(conversation));
 
   reply::Plan plan{.tokenizer = &parts_->tokenizer,
                    .tool_format = parts_->tool_format,

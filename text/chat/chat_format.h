@@ -55,8 +55,8 @@ class ChatFormat {
 
   // Both throw Error, naming what the template refuses or what a schema asks that cannot be
   // enforced. `prepare` may compile a grammar, so it keeps off the engine's and the sockets'
-  // threads.
-  [[nodiscard]] ChatPrompt render(Conversation conversation, const ReplyRules& rules) const;
+  // threads. The prompt does not depend on the rules, so a change of tool_choice keeps the cache.
+  [[nodiscard]] ChatPrompt render(Conversation conversation) const;
   [[nodiscard]] ChatTurn prepare(Conversation conversation, const ReplyRules& rules) const;
   // Whether `prepare` may compile one.
   [[nodiscard]] bool may_compile(const Conversation& conversation, const ReplyRules& rules) const;

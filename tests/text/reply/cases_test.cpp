@@ -204,7 +204,7 @@ TEST_CASE("Granite's earlier calls begin with the token that the model emitted")
   asked.messages.push_back({.role = Role::kAssistant,
                             .content = "<|tool_call|>",
                             .tool_calls = {{"1", "edit", R"({"text": "<|tool_call|>"})"}}});
-  const std::vector<Token> tokens = load_format("granite").render(asked, {}).tokens;
+  const std::vector<Token> tokens = load_format("granite").render(asked).tokens;
   CHECK(std::ranges::count(tokens, small_vocabulary().encode("<|tool_call|>").at(0)) == 1);
 }
 

@@ -41,7 +41,7 @@ std::vector<Token> as_history(const ChatFormat& format, const ChatTurn& turn,
         {.role = Role::kTool, .content = "ok", .tool_call_id = call.id});
   }
   if (reply.calls.empty()) conversation.ending = Conversation::Ending::kClosed;
-  const std::vector<Token> tokens = format.render(conversation, {}).tokens;
+  const std::vector<Token> tokens = format.render(conversation).tokens;
 
   const auto [ours, first] = std::ranges::mismatch(turn.prompt.tokens, tokens);
   REQUIRE(ours == turn.prompt.tokens.end());
@@ -149,7 +149,7 @@ TEST_CASE("a checkpoint with no template loads, and refuses chats") {
 }
 
 TEST_CASE("a model with no format of its own is told of the tools") {
-  const ChatPrompt prompt = load_format("plain").render(question(), {});
+  const ChatPrompt prompt = load_format("plain").render(question());
   const std::string text = small_vocabulary().tokenizer().decode(prompt.tokens, false);
   CHECK(text.starts_with("<|im_start|>system\nYou can call these tools:\n{\"name\": \"weather\""));
 }
