@@ -108,6 +108,13 @@ TEST_CASE("a call's keys may come in any order, and its arguments may be quoted 
   CHECK(model.says(hermes("f", "null")) == call("f", "{}"));
 }
 
+TEST_CASE("a name without quotes may be as long as any tool's") {
+  const std::string name(256, 'n');
+  CHECK(Asked("gemma4").says("<|tool_call>call:" + name + "{}<tool_call|>") == call(name, "{}"));
+  CHECK(Asked("mistral").says("[TOOL_CALLS]" + name + "[ARGS]{}") == call(name, "{}"));
+  CHECK(Asked("qwen_xml").says(xml(name, "")) == call(name, "{}"));
+}
+
 TEST_CASE("a marker inside a string is text") {
   const std::string arguments = R"({"text": "a </tool_call> <tool_call> <think>"})";
   CHECK(Asked("hermes").says(hermes("edit", arguments)) == call("edit", arguments));

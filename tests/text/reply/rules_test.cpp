@@ -202,26 +202,24 @@ TEST_CASE("rules that cannot be kept are refused by name") {
 
 TEST_CASE("a required call has its tool's whole name, or else the request is refused") {
   const ReplyRules rules{.tool_choice = Choice::kRequired};
+  Conversation asked = question();
+  asked.tools.assign(1, Tool{.name = "time now"});
   for (const std::string& name : kFormats) {
     INFO(name);
     const ChatFormat format = load_format(name);
     const bool bare =
         name == "qwen_xml" || name == "mistral" || name == "gemma4" || name == "harmony";
-    for (const std::string& tool : {std::string(256, 'n'), std::string("time now")}) {
-      Conversation asked = question();
-      asked.tools.assign(1, Tool{.name = tool});
-      if (bare && tool == "time now") {
-        CHECK_THROWS_WITH(prepared(format, rules, asked),
-                          ContainsSubstring(R"("time now" cannot be written)"));
-        CHECK_NOTHROW(prepared(format, {}, asked));
-        continue;
-      }
-      const ChatTurn turn = prepared(format, rules, asked);
-      std::mt19937 random(3);
-      const Reply reply = parse(turn, walk(turn, random));
-      REQUIRE_FALSE(reply.calls.empty());
-      CHECK(reply.calls[0].first == tool);
+    if (bare) {
+      CHECK_THROWS_WITH(prepared(format, rules, asked),
+                        ContainsSubstring(R"("time now" cannot be written)"));
+      CHECK_NOTHROW(prepared(format, {}, asked));
+      continue;
     }
+    const ChatTurn turn = prepared(format, rules, asked);
+    std::mt19937 random(3);
+    const Reply reply = parse(turn, walk(turn, random));
+    REQUIRE_FALSE(reply.calls.empty());
+    CHECK(reply.calls[0].first == "time now");
   }
 }
 
