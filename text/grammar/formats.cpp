@@ -104,6 +104,7 @@ std::map<std::string_view, StringFormat> list_formats() {
   add({"uri", "iri", "url"}, uri);
   add({"uri-reference", "iri-reference"}, reference);
   add({"json-pointer"}, pointer);
+  // Python's jsonschema refuses any digit after a 0 here, as in 100.
   add({"relative-json-pointer"}, "(0|[1-9]{1,4})(#|" + pointer + ")");
   add({"uuid"}, uuid(hex, hex));
   for (const std::string_view name : {"uuid1", "uuid3", "uuid4", "uuid5", "uuid6", "uuid7"}) {

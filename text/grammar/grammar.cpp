@@ -94,7 +94,7 @@ class GrammarConstraint : public TokenConstraint {
     grammar::Matcher matcher;
     Token last = kNoToken;
     std::vector<std::uint32_t> mask;
-    bool current = false;  // Whether the mask is.
+    bool current = false;  // Whether `mask` is that of `matcher`.
   };
 
   static bool is_empty(TokenMask mask) {

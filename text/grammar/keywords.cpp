@@ -97,7 +97,9 @@ Count read_count(const Shape& shape, std::string_view least, std::string_view mo
   Count count;
   for (const JsonValue* keyword : each(shape, least, JsonKind::kNumber)) {
     count.least = std::max(count.least, value(keyword));
-    if (count.least > 1'000'000) refuse(*keyword, "is above the limit of 1000000");
+    if (count.least > kMaxLeast) {
+      refuse(*keyword, "is above the limit of " + std::to_string(kMaxLeast));
+    }
   }
   for (const JsonValue* keyword : each(shape, most, JsonKind::kNumber)) {
     count.most = std::min(count.most, value(keyword));

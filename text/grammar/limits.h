@@ -16,6 +16,7 @@ inline constexpr int kMaxDepth = 128;  // Of a schema's JSON, of $ref chains, of
 inline constexpr std::size_t kMaxAlternatives = 1024;  // Of one value, with anyOf multiplied out.
 inline constexpr std::size_t kMaxProperties = 2048;
 inline constexpr std::size_t kMaxKeyPatterns = 4;
+inline constexpr int kMaxLeast = 1'000'000;        // minLength, minItems and minProperties.
 inline constexpr std::size_t kMaxStates = 30'000;  // Of one string's or number's automaton.
 inline constexpr std::size_t kMaxNodes = 1 << 20;
 inline constexpr std::size_t kMaxGrammarBytes = 64 << 20;
@@ -29,6 +30,8 @@ inline constexpr std::int64_t kCompileSteps = 400'000'000;
 inline constexpr int kMaxSpace = 64;   // Characters of white space in a row.
 inline constexpr int kMaxDigits = 40;  // On either side of a number's point.
 inline constexpr std::size_t kMaxThreads = 4096;
+// An ambiguous schema adds up to the square of its alternatives with every level of nesting.
+inline constexpr std::size_t kMaxCallers = 1 << 16;
 inline constexpr std::int64_t kMaskSteps = 500'000;
 
 // Bounds the time and memory of one compilation. It counts steps, each of a few nanoseconds and at

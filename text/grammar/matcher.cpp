@@ -15,9 +15,6 @@ constexpr std::size_t kThreadsAfterOverwork = 16;
 // in a fixed order and so shows whether the token changed anything.
 constexpr std::size_t kFewCallers = 32;
 
-// An ambiguous schema adds up to the square of its alternatives with every level of nesting.
-constexpr std::size_t kMaxCallers = 1 << 16;
-
 // Each thread can reach the end, so dropping some lets nothing invalid through. Only bare text that
 // may end relies on other threads to go on, so it takes none of the `room`.
 std::size_t threads_kept(const Network& network, std::span<const Thread> threads,

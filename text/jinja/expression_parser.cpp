@@ -28,6 +28,12 @@ constexpr Infix kInfixes[] = {
     {3, "%", Operator::kModulo},      {4, "**", Operator::kPower},
 };
 
+int base_of(std::string_view number) {
+  if (number.starts_with("0b")) return 2;
+  if (number.starts_with("0o")) return 8;
+  return number.starts_with("0x") ? 16 : 10;
+}
+
 [[noreturn]] void refuse_nesting(int line) {
   fail_at(line, {"the template is nested more than ", std::to_string(kMaxSyntaxDepth),
                  " deep, which is the limit"});
@@ -84,10 +90,8 @@ void ExpressionParser::adopt(Expression& parent, Expression operand) const {
   parent.operands.push_back(std::move(operand));
 }
 
-Expression ExpressionParser::node(Form form, std::vector<Expression> operands) const {
-  Expression made{.form = form, .line = lexemes_[at_ > 0 ? at_ - 1 : 0].line};
-  for (Expression& operand : operands) adopt(made, std::move(operand));
-  return made;
+Expression ExpressionParser::node(Form form) const {
+  return {.form = form, .line = lexemes_[at_ > 0 ? at_ - 1 : 0].line};
 }
 
 Expression ExpressionParser::wrap(Form form, Expression operand) const {
@@ -231,15 +235,13 @@ Expression ExpressionParser::primary() {
 Expression ExpressionParser::number() {
   const Lexeme& lexeme = lexemes_[at_++];
   std::string_view digits = lexeme.text;
-  const std::size_t prefix = digits.size() > 2 ? std::string_view("box").find(digits[1]) : 3;
-  if (prefix < 3) digits.remove_prefix(2);
-  constexpr int kBases[] = {2, 8, 16, 10};
+  const int base = base_of(digits);
+  if (base != 10) digits.remove_prefix(2);
   std::int64_t whole = 0;
   double real = 0;
   const auto read = lexeme.type == Type::kFloat
                         ? std::from_chars(digits.begin(), digits.end(), real)
-                        : std::from_chars(digits.begin(), digits.end(), whole,
-                                          kBases[std::min<std::size_t>(prefix, 3)]);
+                        : std::from_chars(digits.begin(), digits.end(), whole, base);
   if (read.ec != std::errc() || read.ptr != digits.end()) {
     fail_at(lexeme.line, {"the number ", lexeme.text, " is malformed or does not fit 64 bits"});
   }

@@ -30,7 +30,7 @@ class ExpressionParser {
   Expression variable();
   Expression target();  // What `set` and `for` assign to.
   Expression filter(Expression subject);
-  [[nodiscard]] Expression node(Expression::Form form, std::vector<Expression> operands = {}) const;
+  [[nodiscard]] Expression node(Expression::Form form) const;
 
   std::vector<Value> variables;
   int depth = 0;

@@ -139,7 +139,8 @@ Value format_percent(const Value& pattern, const Value& values) {
     if (copy_doubled(pattern, rest, out)) continue;
     rest.remove_prefix(1);
     const Value* value = nullptr;
-    if (const std::size_t close = rest.starts_with('(') ? rest.find(')') : 0; close + 1 > 1) {
+    const std::size_t close = rest.starts_with('(') ? rest.find(')') : std::string_view::npos;
+    if (close != std::string_view::npos) {
       value = values.entries().find(rest.substr(1, close - 1));
       rest.remove_prefix(close + 1);
     } else if (used < given.size()) {

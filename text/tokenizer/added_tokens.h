@@ -36,7 +36,7 @@ class AddedTokenFinder {
   void split(std::string_view text, bool parse_special, std::vector<Token>& out,
              const std::function<void(std::string_view)>& visit) const;
 
-  // The same, but it asks `accepts` about each token that it finds, with its first and last offset,
+  // The same, but it asks `accepts` about each token that it finds, with where it begins and ends,
   // and hands over the accepted ones, with the offset of their end.
   using Accepts = std::function<bool(const AddedToken&, std::size_t, std::size_t)>;
   void split(std::string_view text, const Accepts& accepts,

@@ -32,7 +32,7 @@ struct PreTokenizer {
   struct SpellBytes {};
   using Step = std::variant<Split, Prefix, ReplaceSpaces, SpellBytes>;
 
-  // `opens_text` says whether anything, an added token included, comes before `text`.
+  // `opens_text` says that nothing, not even an added token, comes before `text`.
   void for_each_word(std::string_view text, bool opens_text,
                      const std::function<void(std::string_view)>& visit) const;
 

@@ -17,6 +17,7 @@ namespace {
 // Ends the message that is to be continued, so that the prompt can be cut there.
 constexpr std::string_view kCutHere = "ORIEL_CONTINUES_HERE ";
 constexpr std::int64_t kTrialSteps = 200'000;
+constexpr std::size_t kTrialBytesSearched = 1 << 16;  // For markers that a template builds.
 
 struct ProbedTemplate {
   jinja::Template program;
@@ -86,8 +87,9 @@ struct TemplateRenderer::Parts {
         const jinja::Rendering rendering = program->render(
             template_variables(conversation, conversation.messages, assumed, special_tokens),
             {.now = date.now(), .max_steps = kTrialSteps});
-        if (spelled.size() < text.size() + (1 << 16))
-          spelled += rendering.text.bytes().substr(0, 1 << 16);
+        if (spelled.size() < text.size() + kTrialBytesSearched) {
+          spelled += rendering.text.bytes().substr(0, kTrialBytesSearched);
+        }
         return std::string(rendering.text.bytes());
       } catch (const Error&) {
         return std::nullopt;
