@@ -1,6 +1,7 @@
 oriel_library(text
   SOURCES
     detokenizer.cpp
+    json_string.cpp
     stop_strings.cpp
     tokenizer.cpp
     tokenizer/added_tokens.cpp

@@ -55,6 +55,11 @@ inline char32_t last(std::string_view text) {
   return previous(text, at);
 }
 
+// The character that a pair of UTF-16 surrogates stands for. Only the low ten bits of each count.
+constexpr char32_t from_surrogates(char32_t high, char32_t low) {
+  return 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF));
+}
+
 // The length of the white space, in Unicode's sense, at either end of `text`.
 std::size_t leading_space(std::string_view text);
 std::size_t trailing_space(std::string_view text);

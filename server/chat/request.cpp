@@ -31,12 +31,9 @@ void check_conversation(const ChatRequest& request) {
 std::vector<Token> render_opening(const ChatFormat& format, const ChatRequest& request,
                                   std::size_t count) {
   Conversation opening = request.conversation;
-  const auto is_system = [](const Message& message) {
-    return message.role == Role::kSystem || message.role == Role::kDeveloper;
-  };
   // Tools are marked before any message, but templates put them after the system's.
   auto& messages = opening.messages;
-  messages.erase(std::find_if_not(messages.begin() + count, messages.end(), is_system),
+  messages.erase(std::find_if_not(messages.begin() + count, messages.end(), is_instruction),
                  messages.end());
   if (messages.empty() || messages.back().role != Role::kUser) messages.push_back({.content = "?"});
   opening.ending = Conversation::Ending::kGenerationPrompt;

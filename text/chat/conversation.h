@@ -28,6 +28,10 @@ struct Message {
   std::string tool_call_id;          // A tool's.
 };
 
+inline bool is_instruction(const Message& message) {
+  return message.role == Role::kSystem || message.role == Role::kDeveloper;
+}
+
 struct Tool {
   std::string name;
   std::string description;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "text/json_string.h"
+
 namespace oriel::grammar {
 namespace {
 
@@ -83,7 +85,7 @@ NodeId JsonNetwork::text(const Language& language, Role role, NodeId next) {
 }
 
 NodeId JsonNetwork::key(std::string_view name, NodeId next) {
-  return builder_.literal(quoted() ? escaped(name) + '"' : std::string(name), next);
+  return builder_.literal(quoted() ? json_escaped(name) + '"' : std::string(name), next);
 }
 
 NodeId JsonNetwork::constants(const Subschemas& values, NodeId next) {
@@ -96,7 +98,7 @@ NodeId JsonNetwork::constants(const Subschemas& values, NodeId next) {
     } else if (!value->is(JsonValue::Kind::kString)) {
       words.push_back(value->text);
     } else if (quoted()) {
-      words.push_back('"' + escaped(value->text) + '"');
+      words.push_back(json_quoted(value->text));
     } else {
       bare_strings.push_back(value->text);
     }

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "text/grammar/limits.h"
+#include "text/json_string.h"
 
 namespace oriel::grammar {
 namespace {
@@ -129,7 +130,7 @@ const JsonValue* JsonValue::at_pointer(std::string_view pointer) const {
 std::string JsonValue::place() const {
   if (parent == nullptr) return "#";
   std::string pointer = parent->place() + '/';
-  for (const char c : escaped(key))
+  for (const char c : json_escaped(key))
     pointer += c == '~' ? "~0" : (c == '/' ? "~1" : std::string(1, c));
   return pointer;
 }
@@ -148,21 +149,6 @@ std::deque<JsonValue> parse_json_tree(std::string_view text) {
   TreeBuilder builder;
   nlohmann::json::sax_parse(text, &builder);
   return std::move(builder.values);
-}
-
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    if (const std::size_t at = std::string_view("\"\\\b\f\n\r\t").find(c);
-        at != std::string::npos) {
-      result += {'\\', "\"\\bfnrt"[at]};
-    } else if (static_cast<unsigned char>(c) < ' ') {
-      result += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      result += c;
-    }
-  }
-  return result;
 }
 
 }  // namespace oriel::grammar

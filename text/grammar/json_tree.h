@@ -34,7 +34,4 @@ struct JsonValue {
 // The values by id, with the root first. Throws Error for what is malformed, too large or too deep.
 std::deque<JsonValue> parse_json_tree(std::string_view text);
 
-// The inside of the JSON string for `text`, with only the escapes that it needs.
-std::string escaped(std::string_view text);
-
 }  // namespace oriel::grammar

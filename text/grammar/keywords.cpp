@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "text/grammar/formats.h"
+#include "text/json_string.h"
 
 namespace oriel::grammar {
 namespace {
@@ -134,8 +135,8 @@ long double read_bound(const Shape& shape, std::string_view name, std::string_vi
 void refuse(const JsonValue& keyword, std::string_view why) {
   if (keyword.parent == nullptr) throw Error("the schema " + std::string(why));
   const bool in_list = keyword.parent->is(JsonKind::kArray);
-  throw Error((in_list ? "item " : "") + escaped(keyword.key) + " at " + keyword.parent->place() +
-              " " + std::string(why));
+  throw Error((in_list ? "item " : "") + json_escaped(keyword.key) + " at " +
+              keyword.parent->place() + " " + std::string(why));
 }
 
 void KeywordReader::read(Shape& shape) {
@@ -230,7 +231,7 @@ void KeywordReader::read_strings(Shape& shape) {
       length.most = std::min(length.most, format->length.most);
     } else if (patterns.empty() && !shape.constants) {  // Either says what the format means.
       refuse(*name,
-             "is \"" + escaped(name->text) + "\", which is not known; give a pattern instead");
+             "is " + json_quoted(name->text) + ", which is not known; give a pattern instead");
     }
   }
   const auto [entry, added] = strings_.try_emplace({parts, length.least, length.most});

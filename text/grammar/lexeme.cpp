@@ -1,6 +1,7 @@
 #include "text/grammar/lexeme.h"
 
 #include "text/grammar/numbering.h"
+#include "text/utf8.h"
 
 namespace oriel::grammar {
 namespace {
@@ -18,10 +19,6 @@ enum Phase : int {
 
 constexpr char32_t kHighSurrogates = 0xD800;
 constexpr char32_t kLowSurrogates = 0xDC00;
-
-char32_t from_surrogates(char32_t high, char32_t low) {
-  return 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF));
-}
 
 int hex_digit(std::uint8_t byte) {
   if (byte >= '0' && byte <= '9') return byte - '0';
@@ -175,14 +172,15 @@ bool Lexeme::take_escape(Cursor& cursor, int phase, char32_t bits, std::uint8_t 
   const char32_t to = std::min<char32_t>(last, surrogates + 0x3FF);
   if (low) {
     if (from > to) return false;
-    if (unread == 0) return take_char(cursor, from_surrogates(high, from));
+    if (unread == 0) return take_char(cursor, utf8::from_surrogates(high, from));
     go_on(bits);
-    return any_viable(cursor, from_surrogates(high, from), from_surrogates(high, to));
+    return any_viable(cursor, utf8::from_surrogates(high, from), utf8::from_surrogates(high, to));
   }
   if (unread == 0 && from > to) return take_char(cursor, first);
   go_on(unread == 0 ? bits & 0x3FF : bits);
   return any_viable(cursor, first, last) ||
-         (from <= to && any_viable(cursor, from_surrogates(from, 0), from_surrogates(to, 0x3FF)));
+         (from <= to &&
+          any_viable(cursor, utf8::from_surrogates(from, 0), utf8::from_surrogates(to, 0x3FF)));
 }
 
 }  // namespace oriel::grammar

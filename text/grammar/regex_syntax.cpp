@@ -276,7 +276,7 @@ class RegexParser {
     if (unit >> 11 != 0xD800 >> 11) return unit;
     const char32_t low = unit < 0xDC00 && take("\\u") ? hexadecimal(4) : 0;
     if (low >> 10 != 0xDC00 >> 10) throw Error("it has half of a surrogate pair");
-    return 0x10000 + ((unit & 0x3FF) << 10 | (low & 0x3FF));
+    return utf8::from_surrogates(unit, low);
   }
 
   std::string_view rest_;

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <unordered_set>
 
+#include "text/json_string.h"
+
 namespace oriel::grammar {
 namespace {
 
@@ -53,7 +55,7 @@ Schema::Schema(std::string_view text, Budget& budget)
 ValueId Schema::value_at(std::string_view pointer) {
   const JsonValue* const root =
       tree_[0].at_pointer(pointer.substr(pointer.starts_with('#') ? 1 : 0));
-  if (root == nullptr) throw Error("the schema has nothing at " + escaped(pointer));
+  if (root == nullptr) throw Error("the schema has nothing at " + json_escaped(pointer));
   const std::size_t first = shapes_.size();
   const ValueId value = value_of({root});
   for (std::size_t next = first; next < shapes_.size();) reader_.read(shapes_[next++]);
@@ -162,7 +164,7 @@ const JsonValue& Schema::resolve(const JsonValue& reference) const {
   const JsonValue* const target = root->at_pointer(percent_decoded(reference.text).substr(1));
   if (target == nullptr) {
     refuse(reference,
-           "is \"" + escaped(reference.text) + "\", which is no JSON pointer to anything");
+           "is " + json_quoted(reference.text) + ", which is no JSON pointer to anything");
   }
   return *target;
 }

@@ -1,7 +1,7 @@
 // For a model with no format of its own. The system message describes the tools and asks for
 // Hermes calls, which is also how the renderer shows earlier calls, and a grammar does the rest.
 #include "text/chat/formats/format.h"
-#include "text/chat/reply/json_reader.h"
+#include "text/json_string.h"
 
 namespace oriel::reply {
 namespace {
@@ -26,8 +26,7 @@ void describe_tools(Conversation& conversation) {
   conversation.tools.clear();
 
   std::vector<Message>& messages = conversation.messages;
-  if (messages.empty() ||
-      (messages[0].role != Role::kSystem && messages[0].role != Role::kDeveloper)) {
+  if (messages.empty() || !is_instruction(messages[0])) {
     messages.insert(messages.begin(), {.role = Role::kSystem});
   }
   if (!messages[0].content.empty()) messages[0].content += "\n\n";

@@ -13,6 +13,7 @@
 #include "text/chat/formats/format.h"
 #include "text/chat/reply/rules.h"
 #include "text/chat/reply/typed_value.h"
+#include "text/json_string.h"
 
 namespace oriel::reply {
 namespace xml {

@@ -23,7 +23,7 @@ Messages fit_instructions(Messages messages, const TemplateAbilities& abilities)
   bool leading = true;
   for (Message& message : messages) {
     if (message.role == Role::kDeveloper && !abilities.developer_role) message.role = Role::kSystem;
-    const bool instructs = message.role == Role::kSystem || message.role == Role::kDeveloper;
+    const bool instructs = is_instruction(message);
     leading = leading && instructs;
     if (leading && !fitted.empty() && !abilities.late_system) {
       add_text(fitted.back().content, "\n\n", message.content);

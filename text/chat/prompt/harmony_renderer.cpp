@@ -64,10 +64,6 @@ std::string system_text(const Conversation& conversation, const std::tm& now) {
               : "\nCalls to these tools must go to the commentary channel: 'functions'.");
 }
 
-bool is_instruction(const Message& message) {
-  return message.role == Role::kSystem || message.role == Role::kDeveloper;
-}
-
 std::string developer_text(std::span<const Message> instructions, std::span<const Tool> tools) {
   std::string text;
   for (const Message& message : instructions) {

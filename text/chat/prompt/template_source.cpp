@@ -48,9 +48,9 @@ std::string utf8_text(std::string_view bytes) {
   std::string text;
   for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
     char32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 3 < bytes.size()) {
+    if (code >= 0xD800 && code < 0xDC00 && at + 3 < bytes.size()) {
       at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
+      code = utf8::from_surrogates(code, unit(at));
     }
     utf8::append(code, text);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/json_string.h"
 #include "text/utf8.h"
 
 namespace oriel::reply {
@@ -34,26 +35,6 @@ bool is_json_number(std::string_view word) {
 }
 
 }  // namespace
-
-void append_escaped(std::string_view text, std::string& json) {
-  constexpr std::string_view kNamed = "\"\\\n\r\t\b\f";
-  constexpr std::string_view kNames = "\"\\nrtbf";
-  for (const char byte : text) {
-    if (const std::size_t named = kNamed.find(byte); named != std::string_view::npos) {
-      json += {'\\', kNames[named]};
-    } else if (static_cast<unsigned char>(byte) < 0x20) {
-      json += {'\\', 'u', '0', '0', kHexDigits[byte / 16], kHexDigits[byte % 16]};
-    } else {
-      json += byte;
-    }
-  }
-}
-
-std::string json_quoted(std::string_view text) {
-  std::string json(1, '"');
-  append_escaped(text, json);
-  return json + '"';
-}
 
 std::optional<std::string_view> json_literal(std::string_view word) {
   if (word == "true" || word == "True") return "true";
@@ -170,7 +151,7 @@ Step JsonReader::read_string(Symbol symbol, std::string& json) {
     if (quote_ != '<' && symbol.is("\\")) {
       word_ = symbol.text;
     } else {
-      append_escaped(symbol.text, text);
+      append_json_escaped(symbol.text, text);
     }
   } else if (in_key_) {
     member_ += '"';
@@ -191,7 +172,7 @@ bool JsonReader::read_escape(Symbol symbol, std::string& text) {
     word_ += symbol.text;
     if (word_[1] == 'u' && word_.size() < 6) return true;
   } else {
-    append_escaped(std::exchange(word_, {}), text);
+    append_json_escaped(std::exchange(word_, {}), text);
     return false;
   }
   text += std::exchange(word_, {});

@@ -24,8 +24,6 @@ enum class Step {
   kRefused,  // The reader has ended without it.
 };
 
-void append_escaped(std::string_view text, std::string& json);
-std::string json_quoted(std::string_view text);
 // The JSON for a number, or for true, false or null as JSON or Python spells it.
 std::optional<std::string_view> json_literal(std::string_view word);
 // The JSON for `text`, if that is one string, object or array and nothing else.

@@ -6,6 +6,7 @@
 
 #include "text/chat/formats/format.h"
 #include "text/chat/reply/rules.h"
+#include "text/json_string.h"
 
 namespace oriel::reply {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "text/chat/reply/json_reader.h"
 #include "text/chat/reply/tool_schema.h"
+#include "text/json_string.h"
 
 namespace oriel::reply {
 namespace {

@@ -7,7 +7,8 @@
 #include <utility>
 
 #include "config/error.h"
-#include "text/chat/reply/json_reader.h"
+#include "config/trimmed.h"
+#include "text/json_string.h"
 
 namespace oriel::reply {
 namespace {

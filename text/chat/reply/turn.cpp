@@ -8,6 +8,7 @@
 #include "text/chat/reply/call_reader.h"
 #include "text/chat/reply/rules.h"
 #include "text/chat/reply/symbol_parser.h"
+#include "text/json_string.h"
 
 namespace oriel::reply {
 namespace {

@@ -3,6 +3,8 @@
 #include <optional>
 #include <utility>
 
+#include "text/json_string.h"
+
 namespace oriel::reply {
 namespace {
 
@@ -50,7 +52,7 @@ bool must_be_json(Types types) {
 void TypedValue::add(Symbol symbol, std::string& json) {
   const std::string_view text = symbol.text;
   if (streams_) {
-    append_escaped(text, json);
+    append_json_escaped(text, json);
     return;
   }
   if (is_json_) {
@@ -97,7 +99,7 @@ bool TypedValue::may_convert() const {
 void TypedValue::begin_string(std::string& json) {
   streams_ = true;
   json += '"';
-  append_escaped(std::exchange(held_, {}), json);
+  append_json_escaped(std::exchange(held_, {}), json);
 }
 
 }  // namespace oriel::reply
