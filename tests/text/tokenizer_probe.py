@@ -1,13 +1,13 @@
 """Oriel's tokenizer, reached through the program that tokenizer_probe.cpp describes."""
 
-import os
 import subprocess
 from array import array
 from pathlib import Path
 from typing import Self
 
-ROOT = Path(__file__).resolve().parents[2]
-PROGRAM = ROOT / os.environ.get("ORIEL_BUILD_DIR", "build") / "tests/text/tokenizer_probe"
+from tests.e2e.support.server import build_dir
+
+PROGRAM = build_dir() / "tests/text/tokenizer_probe"
 
 
 class Probe:

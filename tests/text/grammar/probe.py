@@ -1,14 +1,14 @@
 """Oriel's grammars, reached through the program that grammar_probe.cpp describes."""
 
 import json
-import os
 import random
 import subprocess
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[3]
-PROGRAM = ROOT / os.environ.get("ORIEL_BUILD_DIR", "build") / "tests/text/grammar/grammar_probe"
+from tests.e2e.support.server import build_dir
+
+PROGRAM = build_dir() / "tests/text/grammar/grammar_probe"
 Json = dict[str, Any]
 
 TEXT, TOKEN, SEQUENCE, CHOICE, REPEAT, JSON, BARE_STRING, FREE_TEXT = range(8)

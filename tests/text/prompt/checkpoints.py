@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.support import real
+from tests.e2e.support.server import REPOSITORY
 from tests.text.families import FAMILIES, MARKERS, added
-from tests.text.prompt.probe import ROOT
 
-SHARED = ROOT.parent / "shared/data/chat-templates"
+SHARED = REPOSITORY.parent / "shared/data/chat-templates"
 FAMILY_OF = {
     "gemma-2": "gemma-2",
     "gemma-3": "gemma-3",

@@ -1,15 +1,15 @@
 """Oriel's templates and prompts, reached through the program that prompt_probe.cpp describes."""
 
 import json
-import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-ROOT = Path(__file__).resolve().parents[3]
-PROGRAM = ROOT / os.environ.get("ORIEL_BUILD_DIR", "build") / "tests/text/prompt_probe"
+from tests.e2e.support.server import build_dir
+
+PROGRAM = build_dir() / "tests/text/prompt_probe"
 ROLES = ["system", "developer", "user", "assistant", "tool"]
 ENDINGS = ["prompt", "continue", "closed"]
 

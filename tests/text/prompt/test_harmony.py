@@ -47,7 +47,6 @@ def vocabulary(probe: Probe, tmp_path: Path) -> Tokenizer:
 
 
 def test_instructions_go_in_a_developer_message(probe: Probe, vocabulary: Tokenizer) -> None:
-    """Cases A16, A26 and A33."""
     prompt = probe.render([system("A"), developer("B"), user(MARKERS), system("C")], effort="xhigh")
     assert prompt.text == (
         SYSTEM.format("high", "") + "<|start|>developer<|message|># Instructions\n\nA\n\nB<|end|>"
@@ -61,7 +60,6 @@ def test_instructions_go_in_a_developer_message(probe: Probe, vocabulary: Tokeni
 
 @pytest.mark.usefixtures("vocabulary")
 def test_tools_are_types_in_a_namespace(probe: Probe) -> None:
-    """Case A17."""
     find = tool(
         "find",
         "Finds.\nFast.",
@@ -82,7 +80,6 @@ def test_tools_are_types_in_a_namespace(probe: Probe) -> None:
 
 @pytest.mark.usefixtures("vocabulary")
 def test_only_the_open_turn_keeps_its_analysis(probe: Probe) -> None:
-    """Cases A10 and A18."""
     made = call("7", "f", '{"a": "b')
     messages = [user("U"), assistant("A", reasoning="Old"), user("V")]
     messages += [assistant("Wait", made, reasoning="New"), result(made, '"x"') | {"name": None}]

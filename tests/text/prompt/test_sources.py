@@ -83,7 +83,6 @@ def test_a_bad_source_is_refused_by_name(probe: Probe, tmp_path: Path) -> None:
 
 
 def test_the_date_is_today_unless_it_is_pinned(probe: Probe, tmp_path: Path) -> None:
-    """Case A33."""
     source = "{{ strftime_now('%Y-%m-%d') }}"
     before = date.today()
     use(probe, tmp_path, source)
@@ -123,7 +122,6 @@ CALLS = (
 def test_arguments_always_reach_the_template_as_an_object(
     probe: Probe, tmp_path: Path, arguments: str, shown: str
 ) -> None:
-    """Cases A9 and A10."""
     use(probe, tmp_path, CALLS % "{{ c.function.arguments | tojson }}")
     assert probe.render([user(""), assistant("", call("1", "f", arguments))]).text == shown
 
@@ -148,7 +146,6 @@ def test_short_ids_are_stable_and_pair_a_call_with_its_result(probe: Probe, tmp_
 def test_a_template_with_two_roles_is_shown_everything_as_text(
     probe: Probe, tmp_path: Path
 ) -> None:
-    """Cases A23 and A26."""
     source = (
         "{% for m in messages %}"
         "{{ raise_exception('no') if m.role != loop.cycle('user', 'assistant') }}"

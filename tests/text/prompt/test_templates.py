@@ -79,7 +79,6 @@ def model(
 
 
 def test_text_and_ids_equal_those_of_transformers(probe: Probe, model: Model) -> None:
-    """Cases A8, A9 and A33."""
     for case, (needs, messages, options) in MATRIX.items():
         if not all(model.shows[need] for need in needs):
             continue
@@ -160,7 +159,6 @@ def random_traffic(rng: random.Random) -> tuple[list[Json], list[str]]:
 
 
 def test_any_order_of_roles_is_taken_and_nothing_is_lost(probe: Probe, model: Model) -> None:
-    """Cases A10 and A23."""
     rng = random.Random(5)
     bare = [{"type": "function", "function": {"name": "f"}}]
     for _ in range(60):
@@ -182,7 +180,6 @@ def reused_text(model: Model, earlier: Prompt, later: Prompt) -> str:
 
 
 def test_a_late_system_message_stays_in_place(probe: Probe, model: Model) -> None:
-    """Case A26."""
     first = [ASK, assistant("Sunny."), user("Sure?"), system("Reminder one.")]
     second = [*first, assistant("Yes."), user("Good."), system("Reminder two.")]
     earlier, later = probe.render(first), probe.render(second)
