@@ -43,16 +43,26 @@ class StopsInContent final : public TokenConstraint {
   std::vector<ReplyDelta> deltas_;
 };
 
-// An enforced tool is promised valid calls, so its name must be one that the parser reads whole.
-void check_name(const std::string& name, bool enforced, const ToolFormat& format) {
-  if (name.size() > kLongestToolName) {
-    throw Error("a tool's name has " + std::to_string(name.size()) + " bytes, and the limit is " +
-                std::to_string(kLongestToolName));
+void check_name(const std::string& name) {
+  if (name.size() <= kLongestToolName) return;
+  throw Error("a tool's name has " + std::to_string(name.size()) + " bytes, and the limit is " +
+              std::to_string(kLongestToolName));
+}
+
+// A call that is required must parse, so it is never to a tool whose name the parser would cut.
+void rule_out_unwritable_names(Plan& plan) {
+  const std::string* ruled_out = nullptr;
+  bool any_left = false;
+  for (auto& [name, tool] : plan.tools) {
+    if (tool.callable && name.find_first_of(plan.tool_format->ends_name) != std::string::npos) {
+      tool.callable = tool.enforced = false;
+      ruled_out = &name;
+    }
+    any_left |= tool.callable;
   }
-  if (enforced && name.find_first_of(format.ends_name) != std::string::npos) {
-    throw Error("the tool name " + json_quoted(name) +
-                " cannot be written in this model's calls; use letters, digits, _ and -");
-  }
+  if (any_left || ruled_out == nullptr) return;
+  throw Error("the tool name " + json_quoted(*ruled_out) +
+              " cannot be written in this model's calls; use letters, digits, _ and -");
 }
 
 void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& plan) {
@@ -64,7 +74,7 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
   for (const Tool& tool : tools) {
     const bool callable = !named || tool.name == rules.tool_name;
     const bool enforced = callable && (tool.strict || plan.must_call);
-    check_name(tool.name, enforced, *plan.tool_format);
+    check_name(tool.name);
     plan.tools.emplace(tool.name, OfferedTool{.schema = tool.parameters,
                                               .callable = callable,
                                               .enforced = enforced,
@@ -72,6 +82,7 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
                                                                 ? Parameters::of(tool.parameters)
                                                                 : Parameters{}});
   }
+  if (plan.must_call) rule_out_unwritable_names(plan);
   if (plan.must_call && plan.tools.empty()) {
     throw Error("tool_choice asks for a call, but there are no tools");
   }
