@@ -119,7 +119,7 @@ def test_a_client_cannot_make_up_a_label(server):
 
 
 def test_a_gateway_sees_the_queue_and_the_memory_that_cannot_be_evicted(idle):
-    """A31. That a scrape waits for no step is tested in tests/server."""
+    """That a scrape waits for no step is tested in tests/server."""
     idle.complete([1] * 400, max_tokens=1)
     scrape = Scrape(idle)
     assert scrape("vllm:kv_cache_usage_perc") == 0
@@ -187,7 +187,6 @@ def test_the_stats_give_the_trees_shape_and_nothing_of_its_text(idle):
 
 
 def test_a_router_learns_what_it_needs_to_register_a_worker(scripted, scripted_folder):
-    """A29."""
     [model] = scripted.get("/v1/models")["data"]
     assert (model["id"], model["max_model_len"]) == ("org/scripted", CONTEXT_LENGTH)
     expected = {"model_path": str(scripted_folder), "served_model_name": "org/scripted"}
@@ -216,7 +215,6 @@ def test_a_key_sees_only_its_own_tree_and_the_admin_key_sees_all(locked):
 
 
 def test_a_router_with_no_key_probes_a_worker_and_bad_requests_do_not_count_against_it(locked):
-    """A30."""
     client = locked.with_key("alice-key")
     bodies = [b"{", b"[]", {}, {"prompt": [-1]}, {"prompt": "p", "n": 0}, {"messages": [1]}]
     with contextlib.closing(client.stream("p", max_tokens=CONTEXT_LENGTH)) as load:

@@ -200,26 +200,27 @@ TEST_CASE("rules that cannot be kept are refused by name") {
       R"(the parameters of now: the name "a:b" cannot be written in this model's calls)");
 }
 
-TEST_CASE("a required call has its tool's whole name, or else the request is refused") {
+TEST_CASE("a required call is to a tool whose whole name the format can write") {
   const ReplyRules rules{.tool_choice = Choice::kRequired};
-  Conversation asked = question();
-  asked.tools.assign(1, Tool{.name = "time now"});
   for (const std::string& name : kFormats) {
     INFO(name);
+    Conversation asked = question();
+    asked.tools.assign(1, Tool{.name = "time now"});
     const ChatFormat format = load_format(name);
     const bool bare =
         name == "qwen_xml" || name == "mistral" || name == "gemma4" || name == "harmony";
     if (bare) {
       CHECK_THROWS_WITH(prepared(format, rules, asked),
                         ContainsSubstring(R"("time now" cannot be written)"));
+      asked.tools[0].strict = true;
       CHECK_NOTHROW(prepared(format, {}, asked));
-      continue;
+      asked.tools.push_back({.name = "other"});
     }
     const ChatTurn turn = prepared(format, rules, asked);
     std::mt19937 random(3);
     const Reply reply = parse(turn, walk(turn, random));
     REQUIRE_FALSE(reply.calls.empty());
-    CHECK(reply.calls[0].first == "time now");
+    for (const auto& call : reply.calls) CHECK(call.first == asked.tools.back().name);
   }
 }
 
