@@ -241,6 +241,17 @@ TEST_CASE("the schema gives XML values their types") {
         call(tool, "{\"" + key + "\": " + typed + "}"));
 }
 
+TEST_CASE("an XML value that is nullable may be null") {
+  Conversation asked = question();
+  asked.tools[0].parameters = R"({"type": "object", "nullable": true,
+      "properties": {"days": {"type": "integer", "nullable": true}}})";
+  const Asked model("qwen_xml", {}, asked);
+  for (const std::string value : {"null", "3"}) {
+    CHECK(model.says(xml("weather", parameter("days", value))) ==
+          call("weather", R"({"days": )" + value + "}"));
+  }
+}
+
 TEST_CASE("XML tags that are missing are made up for") {
   const Asked model("qwen_xml");
   const Reply expected = call("weather", R"({"city": "Oslo", "days": 3})");

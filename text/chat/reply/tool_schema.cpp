@@ -101,7 +101,8 @@ class TypeFinder {
 
     Types types;
     for (auto entry = schema.begin(); entry != schema.end(); ++entry) {
-      const Types allowed = of_keyword(schema, entry.key(), *entry, depth);
+      Types allowed = of_keyword(schema, entry.key(), *entry, depth);
+      if (entry.key() == "type" && is_nullable(schema)) allowed.bits |= Types::kNull;
       types.bits &= allowed.bits;
       types.restricted |= allowed.restricted;
     }
@@ -109,6 +110,12 @@ class TypeFinder {
   }
 
  private:
+  // OpenAPI's way to add null to a type. The arguments as a whole are an object all the same.
+  [[nodiscard]] bool is_nullable(const Schema& schema) const {
+    const Schema* nullable = schema_member(schema, "nullable");
+    return &schema != &root_ && nullable != nullptr && *nullable == true;
+  }
+
   Types of_keyword(const Schema& schema, std::string_view keyword, const Schema& value, int depth) {
     if (keyword == "const") return {type_of_value(value), true};
     if (keyword == "type" && !value.is_array()) return {type_named(value)};
