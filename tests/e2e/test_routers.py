@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.support.client import Client, HttpError
+from tests.e2e.support.dialects import TOOLS, chat, hermes_call, respond
 from tests.e2e.support.metrics import Scrape
 from tests.e2e.support.scripted import HI
 from tests.e2e.support.server import Server, build_dir, wait_until
@@ -24,14 +25,8 @@ KEY = "the-replicas-key"
 # As in docs/deploy.md.
 ROUTER_FLAGS = ["--policy", "cache_aware", "--balance-abs-threshold", 4]
 ROUTER_FLAGS += ["--health-check-interval-secs", 1, "--health-failure-threshold", 1]
-ROUTER_FLAGS += [
-    "--cb-failure-threshold",
-    2,
-    "--worker-startup-check-interval",
-    1,
-    "--api-key",
-    KEY,
-]
+ROUTER_FLAGS += ["--cb-failure-threshold", 2, "--worker-startup-check-interval", 1]
+ROUTER_FLAGS += ["--api-key", KEY]
 REPLICA_FLAGS = ["--served-model-name", "scripted", "--threads", 1, "--kv-cache-size", "128MiB"]
 REPLICA_FLAGS += ["--api-key", KEY]
 OUTPUT_TOKENS = 400
@@ -67,8 +62,8 @@ def free_ports(count):
         return [each.getsockname()[1] for each in sockets]
 
 
-@pytest.fixture
-def router(package, replicas, tmp_path):
+@contextlib.contextmanager
+def routing(package, replicas, folder):
     port, metrics_port = free_ports(2)
     command = [sys.executable, "-m", f"{package}.launch_router", *ROUTER_FLAGS]
     command += ["--host", "127.0.0.1", "--port", port, "--log-level", "error"]
@@ -82,13 +77,29 @@ def router(package, replicas, tmp_path):
         with contextlib.suppress(OSError, HttpError):
             return len(client.get("/workers")["workers"]) == len(replicas)
 
-    process = subprocess.Popen(list(map(str, command)), cwd=tmp_path, env=environment)
+    process = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment)
     try:
         wait_until(knows_all)
         yield client
     finally:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def router(package, replicas, tmp_path):
+    with routing(package, replicas, tmp_path) as client:
+        yield client
+
+
+def test_a_tool_call_passes_through_a_router_plain_and_streamed(package, hermes, tmp_path):
+    content = hermes.say(hermes_call("weather", '{"city": "Zürich"}'))
+    tool = TOOLS[0]
+    with routing(package, [hermes], tmp_path) as router:
+        [call] = chat(router, content, tools=[tool]).choices[0].message.tool_calls
+        [item] = respond(router, content, tools=[{"type": "function", **tool["function"]}]).output
+    for made in (call.function, item):
+        assert (made.name, json.loads(made.arguments)) == ("weather", {"city": "Zürich"})
 
 
 def run_agents(server, out):

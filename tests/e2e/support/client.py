@@ -37,9 +37,11 @@ class Client:
         self.port = parts.port or 80
         self.timeout = timeout
         self.headers = {"Content-Type": "application/json"}
+        self.key = "x"  # For the SDKs, which insist on one.
 
     def with_key(self, key: str) -> "Client":
         client = Client(self.url, self.timeout)
+        client.key = key
         client.headers["Authorization"] = f"Bearer {key}"
         return client
 

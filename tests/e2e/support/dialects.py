@@ -42,7 +42,10 @@ def openai_client(server: Client) -> Any:
     import openai
 
     return openai.OpenAI(
-        base_url=f"{server.url}/v1", api_key="x", max_retries=0, _strict_response_validation=True
+        base_url=f"{server.url}/v1",
+        api_key=server.key,
+        max_retries=0,
+        _strict_response_validation=True,
     )
 
 
@@ -51,7 +54,7 @@ def anthropic_client(server: Client) -> Any:
     import anthropic
 
     return anthropic.Anthropic(
-        base_url=server.url, api_key="x", max_retries=0, _strict_response_validation=True
+        base_url=server.url, api_key=server.key, max_retries=0, _strict_response_validation=True
     )
 
 
