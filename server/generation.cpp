@@ -173,6 +173,7 @@ class Generation final : public Pending {
         if (!mailbox->post(choice, std::move(event)) && running) engine.abort(id);
       };
     }
+    timer_->note_submission();
     ids_ = engine_.submit(std::move(submissions));
   }
 

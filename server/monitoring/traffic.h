@@ -51,7 +51,7 @@ class Traffic {
 };
 
 // Counts and times one request's tokens as the engine makes them, so that a long reply's wait shows
-// in the metrics before it ends. It is made as the request is submitted.
+// in the metrics before it ends.
 class GenerationTimer {
  public:
   using Clock = std::chrono::steady_clock;
@@ -59,6 +59,8 @@ class GenerationTimer {
   // `began` is when the request's first byte came.
   GenerationTimer(std::shared_ptr<Traffic> traffic, Clock::time_point began, std::size_t choices)
       : traffic_(std::move(traffic)), began_(began), previous_tokens_(choices) {}
+
+  void note_submission() { submitted_ = Clock::now(); }
 
   // For the engine thread.
   void note_start();
@@ -70,7 +72,7 @@ class GenerationTimer {
  private:
   const std::shared_ptr<Traffic> traffic_;
   const Clock::time_point began_;
-  const Clock::time_point submitted_ = Clock::now();
+  Clock::time_point submitted_;
   std::vector<std::optional<Clock::time_point>> previous_tokens_;
   // The engine thread locks only to write these, once each.
   mutable std::mutex mutex_;

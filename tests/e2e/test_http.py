@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import random
@@ -292,12 +293,14 @@ def test_lines_that_were_dropped_are_counted(scripted_folder: Path) -> None:
             client = client_of(process)
             overfill_log(client)
             client.get("/v1/models")  # Its line is short enough to fit.
+            log = "".join(
+                itertools.takewhile(lambda line: " /v1/models " not in line, process.stderr)
+            )
         finally:
             process.terminate()
-        log = process.stderr.read()
     dropped = sum(map(int, re.findall(r"Dropped (\d+) lines", log)))
     assert dropped > 0
-    assert dropped + log.count(" /detokenize ") + log.count(" /v1/models ") == 81
+    assert dropped + log.count(" /detokenize ") == 80
 
 
 def test_a_low_limit_on_open_files_lowers_the_limit_on_connections(scripted_folder: Path) -> None:

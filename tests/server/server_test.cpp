@@ -271,6 +271,8 @@ TEST_CASE("a batch that stays small leaves the queue no more places") {
   const Peer third(rig, completion(fields));
   REQUIRE(third.hears_within(kPatienceMs));
   CHECK_THAT(ask(rig, completion(fields)), ContainsSubstring("limit of 2 queued requests"));
+  rig.runner.release();
+  CHECK_THAT(third.read_all(), ContainsSubstring("200 OK"));
 }
 
 TEST_CASE("a full queue refuses on the header alone, and a flood leaves another key a place") {

@@ -10,8 +10,8 @@ from tests.e2e.support.server import build_dir
 
 from .model_cost import ModelCost, Work
 
-# A tool's result, as a share of the system prompt. See docs/reference/bench.md.
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# A tool's result, as a share of the system prompt. See docs/reference/bench.md.
 LONGEST_TURN = 0.22
 
 

@@ -29,9 +29,7 @@ class Sample:
     clients_lag: float  # Seconds. If it grows, the clients are what is short of processor time.
 
 
-async def overload(server: Server, traffic: Traffic, seconds: float, places: int) -> list[Sample]:
-    # In a loop of its own, or its figures would be the time that the other clients take.
-    probe = asyncio.create_task(asyncio.to_thread(asyncio.run, traffic.probe()))
+async def keep_full(server: Server, traffic: Traffic, seconds: float, places: int) -> list[Sample]:
     samples: list[Sample] = []
     began = reported = time.monotonic()
     while (now := time.monotonic()) < began + seconds or len(samples) < 8:
@@ -47,7 +45,16 @@ async def overload(server: Server, traffic: Traffic, seconds: float, places: int
         if now - reported >= 30:
             reported = now
             print(f"{now - began:.0f} s: {samples[-1]}, {len(traffic.faults)} faults", flush=True)
-    traffic.running = False
+    return samples
+
+
+async def overload(server: Server, traffic: Traffic, seconds: float, places: int) -> list[Sample]:
+    # In a loop of its own, or its figures would be the time that the other clients take.
+    probe = asyncio.create_task(asyncio.to_thread(asyncio.run, traffic.probe()))
+    try:
+        samples = await keep_full(server, traffic, seconds, places)
+    finally:
+        traffic.running = False
     await asyncio.wait([probe, *traffic.tasks])
     await probe
     return samples
