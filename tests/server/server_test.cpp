@@ -262,15 +262,15 @@ TEST_CASE("a request's waits are in the metrics before it ends") {
 }
 
 TEST_CASE("a batch that stays small leaves the queue no more places") {
-  const std::string fields = R"("prompt": [1], "stream": true)";
   Rig rig({.keep_alive = 1ms}, {.running = 100, .queued = 2});
   // The first prompt takes a whole step, so the second waits.
   const Peer two(rig,
-                 completion(fmt::format(R"("prompt": ["{}", "y"])", std::string(16'000, 'x'))));
+                 completion(fmt::format(R"("prompt": ["x{0}", "y{0}"])", std::string(2000, 'z'))));
   rig.runner.steps.wait(0);
-  const Peer third(rig, completion(fields));
+  const Peer third(rig, completion(R"("prompt": [1], "stream": true)"));
   REQUIRE(third.hears_within(kPatienceMs));
-  CHECK_THAT(ask(rig, completion(fields)), ContainsSubstring("limit of 2 queued requests"));
+  CHECK_THAT(ask(rig, completion(R"("prompt": [1])")),
+             ContainsSubstring("limit of 2 queued requests"));
   rig.runner.release();
   CHECK_THAT(third.read_all(), ContainsSubstring("200 OK"));
 }
