@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/trimmed.h"
 #include "text/json_string.h"
 
 namespace oriel::grammar {
@@ -12,6 +13,12 @@ Count at_least(int least) { return {.least = least}; }
 // The counts that leave room for `more` within `bounds`.
 Count room_for(int more, Count bounds) {
   return {.most = bounds.most == kNoLimit ? kNoLimit : bounds.most - more};
+}
+
+// Whether a reader would find this very key, with no quotes around it. `<` may open a marker.
+bool can_stand_bare(std::string_view key) {
+  return !key.empty() && trimmed(key) == key && key.front() != '\'' &&
+         key.find_first_of(":,{}<\"") == std::string_view::npos;
 }
 
 }  // namespace
@@ -85,7 +92,11 @@ NodeId JsonNetwork::text(const Language& language, Role role, NodeId next) {
 }
 
 NodeId JsonNetwork::key(std::string_view name, NodeId next) {
-  return builder_.literal(quoted() ? json_escaped(name) + '"' : std::string(name), next);
+  if (quoted()) return builder_.literal(json_escaped(name) + '"', next);
+  if (!can_stand_bare(name)) {
+    throw Error("the name " + json_quoted(name) + " cannot be written in this model's calls");
+  }
+  return builder_.literal(std::string(name), next);
 }
 
 NodeId JsonNetwork::constants(const Subschemas& values, NodeId next) {

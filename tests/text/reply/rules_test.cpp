@@ -194,10 +194,17 @@ TEST_CASE("rules that cannot be kept are refused by name") {
   CHECK_THROWS_WITH(prepared(format, {}, conversation),
                     "the parameters of now: 'minProperties' cannot be enforced at the top level in "
                     "this model's XML calls");
-  conversation.tools[2].parameters = R"({"properties": {"a:b": {}}})";
+}
+
+TEST_CASE("a key that cannot stand without quotes is refused, wherever the schema has it") {
+  Conversation conversation = strict_question();
+  conversation.tools[2].parameters =
+      GENERATE(R"({"properties": {"a:b": {}}})", R"({"required": ["a:b"]})",
+               R"({"properties": {"c": {"const": [{"a:b": 1}]}}})",
+               R"({"properties": {"c": {"enum": [1, {"d": {"a:b": 1}}]}}})");
   CHECK_THROWS_WITH(
       prepared(load_format("gemma4"), {}, conversation),
-      R"(the parameters of now: the name "a:b" cannot be written in this model's calls)");
+      R"(in the parameters of now: the name "a:b" cannot be written in this model's calls)");
 }
 
 TEST_CASE("a required call is to a tool whose whole name the format can write") {

@@ -2,7 +2,6 @@
 //   <|tool_call>call:f{a:1,b:<|"|>text<|"|>}<tool_call|>
 #include <algorithm>
 
-#include "config/error.h"
 #include "text/chat/formats/format.h"
 #include "text/chat/reply/rules.h"
 #include "text/chat/reply/tool_schema.h"
@@ -55,17 +54,6 @@ class GemmaCall final : public CallReader {
   StreamedArguments arguments_;
 };
 
-void check_bare_keys(const Rule& arguments) {
-  for (const std::string_view quoted : property_names(arguments.text)) {
-    const std::string_view name = quoted.substr(1, quoted.size() - 2);
-    if (name.empty() || trimmed(name) != name ||
-        name.find_first_of(":,{}<'\\") != std::string_view::npos) {
-      throw Error(arguments.origin + ": the name " + std::string(quoted) +
-                  " cannot be written in this model's calls");
-    }
-  }
-}
-
 Rule gemma_rule(const Plan& plan) {
   const Token quote = token_spelled(*plan.tokenizer, kRawQuote);
   const Rule call = any_tool(plan, [&](const std::string& name, const OfferedTool& tool) {
@@ -73,7 +61,6 @@ Rule gemma_rule(const Plan& plan) {
     // The template sorts keys, so that is the order in which the model knows them.
     arguments.text = with_sorted_keys(arguments.text);
     arguments.string_delimiter = quote;
-    check_bare_keys(arguments);
     return all_of({exactly(name), arguments});
   });
   return calls_in_a_row(

@@ -225,14 +225,6 @@ std::string object_schema(std::string_view schema, const std::string& origin) {
 
 std::string with_sorted_keys(std::string_view schema) { return Schema::parse(schema).dump(); }
 
-std::vector<std::string_view> property_names(std::string_view schema) {
-  const Outline outline(schema);
-  std::vector<std::string_view> names;
-  names.reserve(outline.places.size());
-  for (const auto& [name, place] : outline.places) names.push_back(name);
-  return names;
-}
-
 std::optional<std::string> json_unquoted(std::string_view json) {
   if (!json.starts_with('"')) return std::nullopt;
   const Schema value = Schema::parse(json, nullptr, false);

@@ -51,8 +51,6 @@ struct Parameters {
 std::string object_schema(std::string_view schema, const std::string& origin);
 // `schema` must be one that object_schema returned.
 std::string with_sorted_keys(std::string_view schema);
-// Those of every object in the schema, as JSON strings that point into it.
-std::vector<std::string_view> property_names(std::string_view schema);
 
 // The text of a JSON string.
 std::optional<std::string> json_unquoted(std::string_view json);
