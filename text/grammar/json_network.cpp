@@ -17,7 +17,7 @@ Count room_for(int more, Count bounds) {
 
 // Whether a reader would find this very key, with no quotes around it. `<` may open a marker.
 bool can_stand_bare(std::string_view key) {
-  return !key.empty() && trimmed(key) == key && key.front() != '\'' &&
+  return !key.empty() && oriel::trimmed(key) == key && key.front() != '\'' &&
          key.find_first_of(":,{}<\"") == std::string_view::npos;
 }
 
