@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.e2e.support.server import Server
 
-from .model import descriptors_of, is_sanitized, memory_of, tiny_server
+from .model import descriptors_of, give_way, is_sanitized, memory_of, tiny_server
 from .traffic import FLOODING_KEYS, PATIENCE, QUIET_KEY, Traffic
 
 MIB = 1 << 20
@@ -111,13 +111,15 @@ def soak(
     flags += ["--kv-cache-size", "1MiB", "--max-seq-len", 1024, "--log-level", "warning"]
     flags += ["--api-key", ",".join([*FLOODING_KEYS, QUIET_KEY])]
     with tempfile.TemporaryDirectory() as folder, tiny_server(Path(folder), *flags) as server:
+        is_long = seconds >= LEAST_SECONDS_FOR_MEMORY
+        if is_long:
+            give_way(server)
         descriptors = descriptors_of(server)
         traffic = Traffic((server.host, server.port), load, tokens, seed)
         samples = asyncio.run(overload(server, traffic, seconds, places))
         print(dict(sorted(traffic.counts.items())))
         traffic.slowest["the clients' own loop"] = max(sample.clients_lag for sample in samples)
         print("slowest:", {name: f"{took:.2f} s" for name, took in traffic.slowest.items()})
-        is_long = seconds >= LEAST_SECONDS_FOR_MEMORY
         faults = traffic.faults + judge_levels(
             samples, streams if is_long else 0, is_long and not is_sanitized(server)
         )

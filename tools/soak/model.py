@@ -31,6 +31,13 @@ def processor_seconds_of(server: Server) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def give_way(server: Server) -> None:
+    """Lowers the server's priority, so that on a busy machine it is what falls behind. Clients that
+    do leave finished streams open, which would look like a leak."""
+    for thread in os.listdir(f"/proc/{server.process.pid}/task"):
+        os.setpriority(os.PRIO_PROCESS, int(thread), 10)
+
+
 def is_sanitized(server: Server) -> bool:
     """A sanitizer maps terabytes, and holds freed memory back."""
     return memory_of(server, "VmSize") > 1 << 43
