@@ -6,6 +6,7 @@ option(ORIEL_WERROR "Treat compiler warnings as errors" OFF)
 option(ORIEL_UNITY "Compile each target as one unit: quicker from cold, slower after an edit" OFF)
 set(ORIEL_SANITIZE OFF CACHE STRING
     "ON for AddressSanitizer and UndefinedBehaviorSanitizer, or thread for ThreadSanitizer")
+option(ORIEL_SANITIZE_KERNELS "Sanitize the CPU's kernels in full, which is slow" OFF)
 option(ORIEL_FUZZ "Build the libFuzzer programs, which needs Clang and ORIEL_SANITIZE" OFF)
 option(ORIEL_KERNELS_ONLY "Build only the CUDA kernels' checks, with the toolkit alone" OFF)
 

@@ -1,3 +1,27 @@
+# Sets `result` to whether Highway includes `source` again for each instruction set.
+function(oriel_is_cpu_kernel result source)
+  file(STRINGS ${source} reincluded REGEX "define HWY_TARGET_INCLUDE")
+  set(${result} "${reincluded}" PARENT_SCOPE)
+endfunction()
+
+# Fully checked, the kernels make a model too slow for the end-to-end tests. They have no threads or
+# locks of their own, so ThreadSanitizer passes them by. AddressSanitizer still checks what they read
+# and write on the heap, but not their stack, so that vectors can stay in registers.
+function(oriel_lighten_kernel_checks)
+  set(options -fno-sanitize=thread)
+  if(NOT ORIEL_SANITIZE STREQUAL "thread")
+    set(options --param=asan-stack=0 -fno-sanitize-address-use-after-scope
+        -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
+  endif()
+  foreach(source IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH source)
+    oriel_is_cpu_kernel(is_kernel ${source})
+    if(is_kernel)
+      set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -O2 ${options})
+    endif()
+  endforeach()
+endfunction()
+
 # oriel_library(NAME [SOURCES ...] [USES ...] [PRIVATE_USES ...])
 #
 # Defines oriel_NAME, header-only if it has no sources. USES are the libraries that its headers
@@ -16,6 +40,9 @@ function(oriel_library name)
     endif()
     if(ORIEL_SANITIZE AND name MATCHES "^(${cold})$")
       target_compile_options(oriel_${name} PRIVATE -O0)
+    endif()
+    if(ORIEL_SANITIZE AND NOT ORIEL_SANITIZE_KERNELS AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+      oriel_lighten_kernel_checks(${arg_SOURCES})
     endif()
   else()
     add_library(oriel_${name} INTERFACE)

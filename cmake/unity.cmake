@@ -20,10 +20,9 @@ function(oriel_join_sources folder)
     target_compile_options(${target} PRIVATE
       "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;-Wno-shadow;-Wshadow=local>")
     foreach(source IN LISTS sources)
-      # Highway includes such a file again for each instruction set, so it must stand alone.
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
-      file(STRINGS ${source} reincluded REGEX "define HWY_TARGET_INCLUDE")
-      if(reincluded)
+      oriel_is_cpu_kernel(is_kernel ${source})
+      if(is_kernel)  # It includes itself, so it must stand alone.
         set_source_files_properties(${source} TARGET_DIRECTORY ${target}
                                     PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
       endif()
