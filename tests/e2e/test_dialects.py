@@ -195,8 +195,11 @@ def test_a_stream_that_waits_is_kept_alive(narrow):
 
 
 def test_a_stream_that_is_interrupted_ends_with_its_dialects_error(tmp_path):
+    # These slow the engine. Or a sanitized server could not write its tokens as fast as they come,
+    # and the backlog would outlast the second that a stream has to end.
+    slowly = ["--check-cache", "--speculation", "off"]
     with (
-        Parrot(tmp_path, "hermes", "--drain-timeout", 0) as server,
+        Parrot(tmp_path, "hermes", "--drain-timeout", 0, *slowly) as server,
         ThreadPoolExecutor(3) as threads,
     ):
         streams = [

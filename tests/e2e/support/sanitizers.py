@@ -9,11 +9,12 @@ import pytest
 
 from .server import sanitizer
 
-# A test may ask for more memory than there is, and expect a refusal.
+# A test may ask for more memory than there is, and expect a refusal. A second signal ends the
+# process without joining its threads, as it should.
 _OPTIONS = {
     "ASAN_OPTIONS": "detect_leaks=1:allocator_may_return_null=1:handle_abort=1",
     "UBSAN_OPTIONS": "print_stacktrace=1",
-    "TSAN_OPTIONS": "second_deadlock_stack=1:allocator_may_return_null=1",
+    "TSAN_OPTIONS": "second_deadlock_stack=1:allocator_may_return_null=1:report_thread_leaks=0",
 }
 
 
