@@ -114,7 +114,7 @@ def test_a_build_with_cuda_does_not_need_its_libraries_to_start():
     assert "libcuda" not in needed and "libcublas" not in needed
 
 
-@pytest.mark.unsanitized("the script runs the programs of the ordinary build")
+@pytest.mark.unsanitized("it runs programs that scripts/sanitize does not build")
 @pytest.mark.parametrize(
     ("stage", "only"), [("1", "96"), ("3", "mixed load"), ("4", "1 row"), ("5", "")]
 )

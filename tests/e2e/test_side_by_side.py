@@ -46,6 +46,7 @@ def test_a_hub_model_is_found_where_the_server_was_told_to_keep_it(tmp_path, mon
     assert cached_folder("org/name") == repository / "snapshots" / "abc"
 
 
+@pytest.mark.unsanitized("it runs programs that scripts/sanitize does not build")
 def test_a_run_compares_a_running_server_on_the_same_work(tmp_path):
     model = tmp_path / "tiny"
     random_checkpoints.write_checkpoint(model, random_checkpoints.TINY)
