@@ -20,7 +20,7 @@ oriel_library(chat
     reply/turn.cpp
     reply/typed_value.cpp
   USES oriel_text
-  PRIVATE_USES oriel_grammar oriel_prompt nlohmann_json::nlohmann_json)
+  PRIVATE_USES oriel_grammar oriel_jinja oriel_prompt nlohmann_json::nlohmann_json)
 
 # The files are short and share their headers, so together they compile several times faster.
 set_target_properties(oriel_chat PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

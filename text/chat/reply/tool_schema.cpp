@@ -8,6 +8,7 @@
 
 #include "config/error.h"
 #include "config/trimmed.h"
+#include "text/jinja/strings.h"
 #include "text/json_string.h"
 
 namespace oriel::reply {
@@ -154,6 +155,25 @@ std::string joint_keyword_of(const Schema& object) {
   return {};
 }
 
+void write_sorted(const Schema& value, std::string& json) {
+  if (!value.is_structured() || value.empty()) {
+    json += value.dump();
+    return;
+  }
+  std::multimap<std::string, Schema::const_iterator> sorted;  // An array's keep their order.
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    const auto key = jinja::Value::string(value.is_object() ? item.key() : "");
+    sorted.emplace(jinja::recase(key, jinja::Case::kLower).bytes(), item);
+  }
+  json += value.is_object() ? '{' : '[';
+  for (const auto& [lowered, item] : sorted) {
+    if (value.is_object()) json.append(json_quoted(item.key())).append(":");
+    write_sorted(*item, json);
+    json += ',';
+  }
+  json.back() = value.is_object() ? '}' : ']';
+}
+
 }  // namespace
 
 Parameters Parameters::of(std::string_view schema) {
@@ -223,7 +243,11 @@ std::string object_schema(std::string_view schema, const std::string& origin) {
       .append(schema.substr(schema.find('{') + 1));
 }
 
-std::string with_sorted_keys(std::string_view schema) { return Schema::parse(schema).dump(); }
+std::string with_sorted_keys(std::string_view schema) {
+  std::string json;
+  write_sorted(Schema::parse(schema), json);
+  return json;
+}
 
 std::optional<std::string> json_unquoted(std::string_view json) {
   if (!json.starts_with('"')) return std::nullopt;

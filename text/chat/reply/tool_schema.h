@@ -49,7 +49,7 @@ struct Parameters {
 
 // A tool's schema, made to allow only objects. Throws Error, naming `origin`, if it cannot be.
 std::string object_schema(std::string_view schema, const std::string& origin);
-// `schema` must be one that object_schema returned.
+// Sorts as Jinja's dictsort does, whatever the case. `schema` is one that object_schema returned.
 std::string with_sorted_keys(std::string_view schema);
 
 // The text of a JSON string.
