@@ -104,16 +104,18 @@ void open_card(const Card& card) {
   check(cudaSetDevice(card.index), "open the GPU");
 }
 
-bool raises_shared_memory(const void* kernel, std::size_t bytes) {
+void allow_shared_memory(const char* action, const void* kernel, std::size_t bytes) {
   static std::mutex mutex;
   static std::map<int, std::map<const void*, std::size_t>> allowances;  // By card and kernel.
   int card = 0;
   check(cudaGetDevice(&card), "name the GPU");
   const std::lock_guard lock(mutex);
   std::size_t& allowed = allowances[card][kernel];
-  if (bytes <= allowed) return false;
+  if (bytes <= allowed) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(bytes)),
+        action);
   allowed = bytes;
-  return true;
 }
 
 std::size_t free_card_memory() {

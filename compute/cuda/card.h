@@ -34,10 +34,9 @@ std::vector<Card> find_cards(int count);
 // Makes it the calling thread's card, to which all below applies.
 void open_card(const Card& card);
 
-// Whether the kernel has yet to be allowed this much shared memory, which the caller then does. An
-// allowance holds for all of the card's streams. It is never lowered, since a graph may hold a
-// launch that needs the larger one.
-[[nodiscard]] bool raises_shared_memory(const void* kernel, std::size_t bytes);
+// Lets the kernel start with this much shared memory, on any of the card's streams. An allowance is
+// never lowered, since a graph may hold a launch that needs the larger one.
+void allow_shared_memory(const char* action, const void* kernel, std::size_t bytes);
 
 std::size_t free_card_memory();
 

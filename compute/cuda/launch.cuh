@@ -47,11 +47,8 @@ void launch(const char* action, void (*kernel)(Parameters...), const Grid& grid,
   constexpr std::size_t kSharedWithoutOptIn = 48 << 10;
   if (grid.blocks == 0) return;
   expect(grid.blocks <= INT32_MAX, "a grid has fewer than 2^31 blocks");
-  if (grid.shared_bytes > kSharedWithoutOptIn &&
-      raises_shared_memory(reinterpret_cast<const void*>(kernel), grid.shared_bytes)) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(grid.shared_bytes)),
-          action);
+  if (grid.shared_bytes > kSharedWithoutOptIn) {
+    allow_shared_memory(action, reinterpret_cast<const void*>(kernel), grid.shared_bytes);
   }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks));

@@ -108,8 +108,9 @@ TEST_CASE("a launch past the card's limits is refused") {
   CHECK(card.start(1, {32, 33}, 0, do_nothing, card.memory) == cudaErrorInvalidConfiguration);
   CHECK(card.start(1, 32, 49 << 10, do_nothing, card.memory) == cudaErrorInvalidValue);
   constexpr auto kShared = cudaFuncAttributeMaxDynamicSharedMemorySize;
-  CHECK(cudaFuncSetAttribute(do_nothing, kShared, 100 << 10) == cudaErrorInvalidValue);
-  CHECK(cudaFuncSetAttribute(do_nothing, kShared, 49 << 10) == cudaSuccess);
+  const auto* const kernel = reinterpret_cast<const void*>(do_nothing);
+  CHECK(cudaFuncSetAttribute(kernel, kShared, 100 << 10) == cudaErrorInvalidValue);
+  CHECK(cudaFuncSetAttribute(kernel, kShared, 49 << 10) == cudaSuccess);
   CHECK(card.start(1, 32, 49 << 10, do_nothing, card.memory) == cudaSuccess);
 }
 

@@ -72,13 +72,6 @@ cudaError_t refuse(cudaError_t status, const char* reason) {
   return status;
 }
 
-cudaError_t allow_shared_memory(const void* kernel, int bytes) {
-  const Turn turn;
-  if (bytes > kMostSharedBytes) return refuse(cudaErrorInvalidValue, "over 99 KB of shared memory");
-  shared_limits[active_card][kernel] = bytes;
-  return sticky_faults[active_card];
-}
-
 cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,
                           std::initializer_list<std::span<const std::byte>> arguments,
                           std::function<void()> thread) {
@@ -156,6 +149,13 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaGetDevice(int* device) {
   *device = thread_card();
   return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute /*attribute*/, int bytes) {
+  const Turn turn;
+  if (bytes > kMostSharedBytes) return refuse(cudaErrorInvalidValue, "over 99 KB of shared memory");
+  shared_limits[active_card][kernel] = bytes;
+  return sticky_faults[active_card];
 }
 
 cudaError_t cudaDeviceReset() {

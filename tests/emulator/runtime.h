@@ -39,8 +39,6 @@ cudaError_t forbid_during_capture();
 // Those of every card, as where cards reach each other's memory.
 cudaError_t finish_all_streams();
 
-cudaError_t allow_shared_memory(const void* kernel, int bytes);
-
 // Arguments are searched for host pointers, so their padding must hold no stale ones.
 template <typename T>
 std::span<const std::byte> bytes_of_argument(T& value) {

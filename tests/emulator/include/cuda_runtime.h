@@ -100,11 +100,6 @@ T __shfl_up_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
 }
 
-template <typename... Parameters>
-cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute, int bytes) {
-  return oriel::emulator::allow_shared_memory(reinterpret_cast<const void*>(kernel), bytes);
-}
-
 // Unlike a real sm_89, this card starts kernels early, so that their waits are checked.
 template <typename... Parameters>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes,
