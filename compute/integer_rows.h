@@ -12,6 +12,9 @@
 
 namespace oriel {
 
+// The CPU rounds this many rows of activations at a time, which bounds their memory.
+inline constexpr int kIntegerRoundRows = 720;
+
 // weight[row][input] = scale[row][group] * (code[row][input] - zero[row][group]).
 struct IntegerRows {
   int rows = 0;

@@ -91,7 +91,6 @@ std::uint64_t kept_bytes(const LinearWeights& matrix, DType activation_type) {
 // that all products share. Each takes a byte, and at most half as much again for its run's scale
 // and sums. A rotated section also keeps the basis that they are rounded in.
 std::uint64_t input_rounding_bytes(const std::vector<LinearWeights>& matrices, int max_rows) {
-  constexpr int kMostRowsAtOnce = 720;  // See compute/cpu/integer_matrix.cpp.
   std::uint64_t widest_row = 0;
   std::uint64_t bases = 0;
   for (const LinearWeights& matrix : matrices) {
@@ -102,7 +101,7 @@ std::uint64_t input_rounding_bytes(const std::vector<LinearWeights>& matrices, i
       if (part.integers == rotated_format(part.integers.bits)) bases += 2 * sizeof(float) * inputs;
     }
   }
-  return widest_row * std::min(max_rows, kMostRowsAtOnce) + bases;
+  return widest_row * std::min(max_rows, kIntegerRoundRows) + bases;
 }
 
 }  // namespace

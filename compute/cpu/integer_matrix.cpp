@@ -8,8 +8,7 @@
 namespace oriel::cpu {
 namespace {
 
-// More rows pass in rounds, which bounds the quantised activations.
-constexpr int kIntegerRoundRows = 4 * kIntegerBlockRows;
+static_assert(kIntegerRoundRows % kIntegerBlockRows == 0, "a round is whole blocks");
 
 // A task has at least the smaller number of weights, to repay its hand-over. It has at most about
 // the larger number of products, so that a thread that is held up delays little.
