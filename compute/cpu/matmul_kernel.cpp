@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "compute/cpu/dispatch.h"
 #include "compute/cpu/row_kernels.h"
@@ -19,7 +18,9 @@ HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {
 namespace {
 
+// How far ahead of itself a lone tile fetches in each of its panels, and at most in all of them.
 constexpr int kPrefetchBytes = 2048;
+constexpr int kPrefetchBytesInAll = kLanes > 8 ? 8192 : 4096;
 
 // From this many rows on a block is tall: arithmetic is its limit, not memory.
 constexpr int kTallBlockRows = 48;
@@ -62,17 +63,20 @@ TileFunction tall_tile(int rows, bool first) {
 }
 
 // The last panel may hang over the matrix's edge, so its sums pass through a buffer.
-void multiply_ragged_tile(TileFunction multiply, MatmulTile tile, int rows, int columns) {
-  constexpr int kStride = kMaxTilePanels * kPanelWidth;
-  float buffer[kTileRows][kStride] = {};
-  for (int r = 0; r < rows; ++r)
-    std::copy_n(tile.start + r * tile.start_stride, columns, buffer[r]);
-  float* const out = std::exchange(tile.out, buffer[0]);
-  const std::size_t out_stride = std::exchange(tile.out_stride, kStride);
-  tile.start = buffer[0];
-  tile.start_stride = kStride;
-  multiply(tile);
-  for (int r = 0; r < rows; ++r) std::copy_n(buffer[r], columns, out + r * out_stride);
+void multiply_ragged_tile(TileFunction multiply, const MatmulTile& tile, int rows, int panels,
+                          int last_columns) {
+  float buffer[kTileRows][kMaxTilePanels][kPanelWidth] = {};
+  const auto columns = [&](int panel) { return panel + 1 < panels ? kPanelWidth : last_columns; };
+  for (int r = 0; r < rows; ++r) {
+    for (int p = 0; p < panels; ++p) std::copy_n(tile.start.of(r, p), columns(p), buffer[r][p]);
+  }
+  MatmulTile buffered = tile;
+  buffered.start = {buffer[0][0], kMaxTilePanels * kPanelWidth, kPanelWidth};
+  buffered.out = {buffer[0][0], kMaxTilePanels * kPanelWidth, kPanelWidth};
+  multiply(buffered);
+  for (int r = 0; r < rows; ++r) {
+    for (int p = 0; p < panels; ++p) std::copy_n(buffer[r][p], columns(p), tile.out.of(r, p));
+  }
 }
 
 // Packs the kDepthStep inputs at `from` of one of a tile's rows.
@@ -137,7 +141,7 @@ void widen_fp8(const PackedMatrix& matrix, Range panels, Range inputs, std::size
 template <Stored S>
 void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range inputs, Tensor out,
                     float* scratch) {
-  static constexpr std::array<float, kMaxTilePanels * kPanelWidth> kNoBias{};
+  static constexpr std::array<float, kPanelWidth> kNoBias{};
   constexpr int kWordInputs = S == Stored::kPair ? 2 : 1;
   const int depth = inputs.size() / kWordInputs;
   const bool tall = in.rows >= kTallBlockRows;
@@ -149,51 +153,59 @@ void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range i
   }
 
   const int groups = ceil_div(panels.size(), tall ? kTallPanels : tile_panels(in.rows));
+  const bool widened = S == Stored::kF32 && matrix.type() == DType::kF8;
+  // A lone tile takes one panel from each of several equal stretches of the matrix. It then reads
+  // every stretch from end to end, and no prefetching, ours or the processor's, starts anew.
+  const bool spread = tiles == 1 && !widened;
+  const std::size_t spacing = spread ? groups : 1;
+  const std::size_t out_stride = out.stride;
   MatmulTile tile{.depth = depth,
-                  .panel_bytes = matrix.panel_bytes(),
-                  .out_stride = static_cast<std::size_t>(out.stride),
-                  .prefetch_step = (word_bytes(S) + tiles - 1) / tiles,
+                  .panel_bytes = widened ? word_bytes(S) * depth : spacing * matrix.panel_bytes(),
+                  .prefetch_step = widened ? 0 : (word_bytes(S) + tiles - 1) / tiles,
                   .widened = scratch + kMatmulPackedFloats};
   // A division for each group would show in short slices.
   const int narrow = panels.size() / groups;
   const int wide_groups = panels.size() % groups;
-  Range group;
-  for (int g = 0; g < groups; ++g) {
-    group = {group.end, group.end + narrow + (g < wide_groups ? 1 : 0)};
-    const int column = (panels.begin + group.begin) * kPanelWidth;
-    const float* const bias = matrix.bias() != nullptr ? matrix.bias() + column : kNoBias.data();
-    const bool widened = S == Stored::kF32 && matrix.type() == DType::kF8;
+  const std::size_t ahead =
+      std::min(kPrefetchBytes, kPrefetchBytesInAll / ceil_div(panels.size(), groups));
+  for (int g = 0, first = panels.begin; g < groups; ++g) {
+    const int count = narrow + (g < wide_groups ? 1 : 0);
     if (widened) {
-      widen_fp8(matrix, {panels.begin + group.begin, panels.begin + group.end}, inputs,
-                tiles == 1 ? kPrefetchBytes : group.size() * matrix.panel_bytes(), tile.widened);
+      widen_fp8(matrix, {first, first + count}, inputs,
+                tiles == 1 ? kPrefetchBytes : count * matrix.panel_bytes(), tile.widened);
       tile.weights = reinterpret_cast<const std::byte*>(tile.widened);
-      tile.panel_bytes = word_bytes(S) * depth;
-      tile.prefetch_step = 0;
     } else {
-      tile.weights =
-          matrix.panel(panels.begin + group.begin) + inputs.begin / kWordInputs * word_bytes(S);
+      tile.weights = matrix.panel(first) + inputs.begin / kWordInputs * word_bytes(S);
     }
+    const int column = first * kPanelWidth;
+    const int columns_left =
+        out.cols - column - (count - 1) * static_cast<int>(spacing) * kPanelWidth;
     for (int t = 0; t < tiles; ++t) {
       const Range rows = tile_rows[t];
       tile.in = scratch + rows.begin * depth;
-      tile.out = static_cast<float*>(out.data) + rows.begin * tile.out_stride + column;
-      tile.start = inputs.begin == 0 ? bias : tile.out;
-      tile.start_stride = inputs.begin == 0 ? 0 : tile.out_stride;
+      tile.out = {row_of(out, rows.begin) + column, out_stride, spacing * kPanelWidth};
+      if (inputs.begin > 0) {
+        tile.start = {tile.out.first, out_stride, tile.out.panel_stride};
+      } else if (matrix.bias() != nullptr) {
+        tile.start = {matrix.bias() + column, 0, tile.out.panel_stride};
+      } else {
+        tile.start = {kNoBias.data(), 0, 0};
+      }
 
       // A lone tile fetches just ahead of itself. Several share the fetching of the next group, so
       // that memory is read evenly while they compute.
-      const std::size_t share =
-          group.size() * tile.panel_bytes + t * tile.prefetch_step * tile.depth;
-      tile.prefetch = tile.weights + (widened ? 0 : tiles == 1 ? kPrefetchBytes : share);
-      const TileFunction multiply = tall && group.size() == kTallPanels
+      const std::size_t share = count * tile.panel_bytes + t * tile.prefetch_step * tile.depth;
+      tile.prefetch = tile.weights + (widened ? 0 : tiles == 1 ? ahead : share);
+      const TileFunction multiply = tall && count == kTallPanels
                                         ? tall_tile<S>(rows.size(), t == 0)
-                                        : direct_tile<S>(rows.size(), group.size());
-      if (column + group.size() * kPanelWidth <= out.cols) {
+                                        : direct_tile<S>(rows.size(), count);
+      if (columns_left >= kPanelWidth) {
         multiply(tile);
       } else {
-        multiply_ragged_tile(multiply, tile, rows.size(), out.cols - column);
+        multiply_ragged_tile(multiply, tile, rows.size(), count, columns_left);
       }
     }
+    first += spread ? 1 : count;
   }
 }
 

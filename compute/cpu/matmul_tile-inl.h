@@ -43,15 +43,25 @@ constexpr int tile_panels(int rows) {
   return std::min(kMaxTilePanels / 2, kTileRows / std::min(rows, kTileRows));
 }
 
+// A tile's sums in memory.
+template <typename Float>
+struct TileSums {
+  Float* first = nullptr;
+  std::size_t row_stride = 0;
+  std::size_t panel_stride = 0;
+
+  [[nodiscard]] Float* of(int row, int panel) const {
+    return first + row * row_stride + panel * panel_stride;
+  }
+};
+
 struct MatmulTile {
   const float* in = nullptr;  // Packed.
   int depth = 0;
   const std::byte* weights = nullptr;
-  std::size_t panel_bytes = 0;
-  const float* start = nullptr;  // The sums so far.
-  std::size_t start_stride = 0;
-  float* out = nullptr;
-  std::size_t out_stride = 0;
+  std::size_t panel_bytes = 0;  // From one of the tile's panels to the next.
+  TileSums<const float> start;  // The sums so far.
+  TileSums<float> out;
   const std::byte* prefetch = nullptr;  // In the first of the panels to fetch.
   std::size_t prefetch_step = 0;        // For each word of depth.
   float* widened = nullptr;             // [depth][the tile's outputs].
@@ -65,15 +75,27 @@ enum class Pass {
   kReuse,   // for these to read, with nothing left to do but multiply.
 };
 
+HWY_INLINE hn::Vec<Words> high_halves(hn::Vec<Words> words) {
+#if HWY_TARGET == HWY_AVX2
+  // The largest tiles have no register to spare for the mask.
+  constexpr auto kTwo = static_cast<long long>(0xFFFF0000FFFF0000U);
+  static constexpr __m256i kMask{kTwo, kTwo, kTwo, kTwo};
+  asm("vpand %1, %0, %0" : "+x"(words.raw) : "m"(kMask));
+  return words;
+#else
+  return hn::And(words, hn::Set(Words(), 0xFFFF0000U));
+#endif
+}
+
 template <Stored S>
 HWY_INLINE void load_two_vectors(const std::byte* from, Vec& first, Vec& second) {
   if constexpr (S == Stored::kBF16) {
     auto both = hn::LoadU(Words(), reinterpret_cast<const std::uint32_t*>(from));
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
     asm("" : "+v"(both.raw));  // Or it is loaded twice.
 #endif
     first = hn::BitCast(Floats(), hn::ShiftLeft<16>(both));
-    second = hn::BitCast(Floats(), hn::And(both, hn::Set(Words(), 0xFFFF0000U)));
+    second = hn::BitCast(Floats(), high_halves(both));
   } else if constexpr (S == Stored::kF16) {
     first = load_f16(reinterpret_cast<const std::uint16_t*>(from));
     second = load_f16(reinterpret_cast<const std::uint16_t*>(from) + kLanes);
@@ -133,10 +155,10 @@ void multiply_tile(const MatmulTile& given) {
   ORIEL_UNROLL
   for (int r = 0; r < Rows; ++r) {
     // The sums of the tile below.
-    if (P != Pass::kDirect) prefetch_far(tile.out + (Rows + r) * tile.out_stride, sizeof sums[0]);
+    if (P != Pass::kDirect) prefetch_far(tile.out.of(Rows + r, 0), sizeof sums[0]);
     ORIEL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = load(tile.start + r * tile.start_stride + v * kLanes);
+      sums[r][v] = load(tile.start.of(r, v / kPanelVectors) + v % kPanelVectors * kLanes);
     }
   }
 
@@ -167,7 +189,7 @@ void multiply_tile(const MatmulTile& given) {
   for (int r = 0; r < Rows; ++r) {
     ORIEL_UNROLL
     for (int v = 0; v < kVectors; ++v)
-      store(sums[r][v], tile.out + r * tile.out_stride + v * kLanes);
+      store(sums[r][v], tile.out.of(r, v / kPanelVectors) + v % kPanelVectors * kLanes);
   }
 }
 

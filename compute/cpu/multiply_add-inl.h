@@ -79,18 +79,21 @@ template <bool Pairs = false, int Vectors>
 HWY_INLINE void add_scaled(int /*row*/, const float& factor, const Vec (&vectors)[Vectors],
                            Vec* sums) {
   static_assert(!Pairs);
-  const Vec x = splat(factor);
+#if HWY_TARGET == HWY_AVX2
+  __m256 x;  // GCC would keep it for the row's next vectors, and spill a sum to make room.
+  asm volatile("vbroadcastss %1, %0" : "=x"(x) : "m"(factor));
   ORIEL_UNROLL
   for (int v = 0; v < Vectors; ++v) {
-#if HWY_TARGET == HWY_AVX2
     __m256 raw = sums[v].raw;
     const __m256 vector = vectors[v].raw;
-    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(raw) : "x"(vector), "x"(x.raw));
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(raw) : "x"(vector), "x"(x));
     sums[v] = Vec{raw};
-#else
-    sums[v] = hn::MulAdd(x, vectors[v], sums[v]);
-#endif
   }
+#else
+  const Vec x = splat(factor);
+  ORIEL_UNROLL
+  for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(x, vectors[v], sums[v]);
+#endif
 }
 
 #endif

@@ -91,6 +91,7 @@ void check_matmul(DType type, int rows, int outputs, int inputs, bool biased) {
     return sums;
   };
   const std::vector<double> exact = product(false);
+  const double tolerance = 2e-5 * std::fmax(1, std::sqrt(inputs / 2000.0));  // Roundings add up.
   on_each_isa([&](Device& device) {
     const bool rounds =
         type == DType::kBF16 && device.description().find("BF16") != std::string::npos;
@@ -99,7 +100,7 @@ void check_matmul(DType type, int rows, int outputs, int inputs, bool biased) {
         {.parts = {&weights.tensor, 1}, .bias = {bias.row(0), biased ? bias.span().size : 0}});
     HostRows out(rows, outputs);
     device.matmul(in.tensor(), *matrix, out.tensor());
-    CHECK(out.error_from([&](int r, int c) { return expected[r * outputs + c]; }) < 2e-5);
+    CHECK(out.error_from([&](int r, int c) { return expected[r * outputs + c]; }) < tolerance);
   });
 }
 
@@ -117,6 +118,7 @@ TEST_CASE("a deep matmul carries its sums from one slice to the next") {
   for (const DType type : kWeightTypes) {
     check_matmul(type, 53, 100, 1200, true);
     check_matmul(type, 47, 35, 1700, true);
+    check_matmul(type, 6, 201, 13000, true);  // A lone tile, whose panels lie apart.
   }
 }
 
