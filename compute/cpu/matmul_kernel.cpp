@@ -26,8 +26,8 @@ constexpr int kPrefetchBytesInAll = kLanes > 8 ? 8192 : 4096;
 constexpr int kTallBlockRows = 48;
 
 // Between one tile and a tall block, slices are so short that a group's weights stay in the
-// first-level cache from one tile to the next.
-constexpr int kShortSliceDepth = 96;
+// first-level cache from one tile to the next. Narrow panels do so at the usual depth.
+constexpr int kShortSliceDepth = kPanelWidth > 16 ? 96 : kMatmulSliceDepth;
 
 // On Intel's AVX-512, widening a weight takes the place of a multiply-add.
 constexpr bool kWidensOnce = kTallPanels > 1;
