@@ -105,12 +105,20 @@ void open_card(const Card& card) {
 }
 
 void allow_shared_memory(const char* action, const void* kernel, std::size_t bytes) {
+  // Loading a kernel may wait for the card, which may be waiting for another. So each has a lock.
+  struct Allowances {
+    std::mutex mutex;
+    std::map<const void*, std::size_t> by_kernel;
+  };
   static std::mutex mutex;
-  static std::map<int, std::map<const void*, std::size_t>> allowances;  // By card and kernel.
+  static std::map<int, Allowances> by_card;
   int card = 0;
   check(cudaGetDevice(&card), "name the GPU");
-  const std::lock_guard lock(mutex);
-  std::size_t& allowed = allowances[card][kernel];
+  std::unique_lock finding(mutex);
+  Allowances& allowances = by_card[card];
+  finding.unlock();
+  const std::lock_guard lock(allowances.mutex);
+  std::size_t& allowed = allowances.by_kernel[kernel];
   if (bytes <= allowed) return;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              static_cast<int>(bytes)),
