@@ -26,7 +26,7 @@ constexpr int kPrefetchBytesInAll = kLanes > 8 ? 8192 : 4096;
 constexpr int kTallBlockRows = 48;
 
 // Between one tile and a tall block, slices are so short that a group's weights stay in the
-// first-level cache from one tile to the next. Narrow panels do so at the usual depth.
+// first-level cache from one tile to the next. Narrow 16-bit panels do so at the usual depth.
 constexpr int kShortSliceDepth = kPanelWidth > 16 ? 96 : kMatmulSliceDepth;
 
 // On Intel's AVX-512, widening a weight takes the place of a multiply-add.

@@ -20,7 +20,8 @@ struct WeightReading {
   int panels = 0;
   int tasks = 0;
 
-  // The start of what a thread's own task reads: no more than stays in its second-level cache.
+  // The start of a thread's own task, which is the first of its streams if it has several: no more
+  // than stays in the second-level cache.
   [[nodiscard]] std::span<const std::byte> first_of(int thread) const {
     constexpr std::size_t kMostBytes = 256 << 10;
     if (thread >= tasks) return {};

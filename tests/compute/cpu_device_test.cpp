@@ -118,7 +118,7 @@ TEST_CASE("a deep matmul carries its sums from one slice to the next") {
   for (const DType type : kWeightTypes) {
     check_matmul(type, 53, 100, 1200, true);
     check_matmul(type, 47, 35, 1700, true);
-    check_matmul(type, 6, 201, 13000, true);  // A lone tile, whose panels lie apart.
+    check_matmul(type, 3, 233, 26000, true);  // A lone tile, whose panels lie apart.
   }
 }
 

@@ -49,7 +49,8 @@ struct Parameters {
 
 // A tool's schema, made to allow only objects. Throws Error, naming `origin`, if it cannot be.
 std::string object_schema(std::string_view schema, const std::string& origin);
-// Sorts as Jinja's dictsort does, whatever the case. `schema` is one that object_schema returned.
+// Sorts whatever the case, as Jinja's dictsort does, but keys that differ only in case go by their
+// bytes. `schema` is one that object_schema returned.
 std::string with_sorted_keys(std::string_view schema);
 
 // The text of a JSON string.
