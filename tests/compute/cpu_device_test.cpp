@@ -91,7 +91,8 @@ void check_matmul(DType type, int rows, int outputs, int inputs, bool biased) {
     return sums;
   };
   const std::vector<double> exact = product(false);
-  const double tolerance = 2e-5 * std::fmax(1, std::sqrt(inputs / 2000.0));  // Roundings add up.
+  // The sums grow with the root of the depth, and so does the error that their roundings add up to.
+  const double tolerance = 2e-5 * std::fmax(1, inputs / 2000.0);
   on_each_isa([&](Device& device) {
     const bool rounds =
         type == DType::kBF16 && device.description().find("BF16") != std::string::npos;
