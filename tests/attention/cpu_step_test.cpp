@@ -4,6 +4,9 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <thread>
 
 #include "attention/cpu/cpu_attention.h"
 #include "models/model_runner.h"
@@ -45,6 +48,24 @@ constexpr int kWidth = 64;
 constexpr int kVocabulary = 700;
 constexpr int kLength = 320;
 constexpr int kPageSize = 5;
+
+int named_workers() {
+  int workers = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    if (name == "oriel-compute") ++workers;
+  }
+  return workers;
+}
+
+// A sanitizer allocates as each thread starts, which is over once the thread has named itself.
+Backend started_backend() {
+  constexpr int kThreads = 3;
+  Backend backend = cpu::open_backend(cpu::default_isa(), kThreads);
+  while (named_workers() < kThreads - 1) std::this_thread::yield();
+  return backend;
+}
 
 // Weights must be in a mapped file, since loading drops their pages.
 class RandomWeights {
@@ -92,7 +113,7 @@ TEST_CASE("no step allocates, not even the first or the largest") {
   const int before_set_up = allocations;
   const RandomWeights weights;
   const ModelDescription description = small_model(weights);
-  const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
+  const Backend backend = started_backend();
   PoolLayout layout = plan_pool_layout(description.attention_shapes(), {}, kPageSize);
   Model model(description, backend, {.max_rows = kLength, .max_seq_len = kLength});
   layout.cache.blocks = kLength / kPageSize + 1;
@@ -143,7 +164,7 @@ TEST_CASE("a recurrent layer allocates nothing in a step, with copies and snapsh
   const RecurrentShape shape{RecurrenceKind::kGatedDelta, 4, 2, 16, 16, 4};
   PoolLayout layout = plan_pool_layout({}, std::vector{shape}, kPageSize);
   layout.cache.blocks = 2;
-  const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
+  const Backend backend = started_backend();
   const Buffer pool = backend.device->allocate(layout.pool_bytes());
   const auto recurrence = backend.make_recurrence(layout, pool.data(), {kLength, 1, 2 * kLength});
 
@@ -176,7 +197,7 @@ TEST_CASE("a recurrent layer allocates nothing in a step, with copies and snapsh
 
 TEST_CASE("experts allocate nothing, however the rows are routed") {
   constexpr int kRows = 300;
-  const Backend backend = cpu::open_backend(cpu::default_isa(), 3);
+  const Backend backend = started_backend();
   for (const std::optional<DType> type : {std::optional<DType>(), std::optional(DType::kBF16)}) {
     RandomExperts layer({.shape = {5, 2, 32, 64, type}}, true, true, false);
     const auto experts = backend.make_experts({layer.source().shape, 1, kRows});
