@@ -4,14 +4,12 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <thread>
 
 #include "attention/cpu/cpu_attention.h"
 #include "models/model_runner.h"
 #include "tests/compute/host_rows.h"
 #include "tests/compute/random_experts.h"
+#include "tests/compute/workers.h"
 #include "tests/support/catch.h"
 
 namespace {
@@ -49,21 +47,11 @@ constexpr int kVocabulary = 700;
 constexpr int kLength = 320;
 constexpr int kPageSize = 5;
 
-int named_workers() {
-  int workers = 0;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string name;
-    std::ifstream(task.path() / "comm") >> name;
-    if (name == "oriel-compute") ++workers;
-  }
-  return workers;
-}
-
-// A sanitizer allocates as each thread starts, which is over once the thread has named itself.
+// A sanitizer allocates as each thread starts, which is over once the thread sleeps.
 Backend started_backend() {
   constexpr int kThreads = 3;
   Backend backend = cpu::open_backend(cpu::default_isa(), kThreads);
-  while (named_workers() < kThreads - 1) std::this_thread::yield();
+  REQUIRE(cpu::eventually([] { return cpu::sleeping_workers() == kThreads - 1; }));
   return backend;
 }
 

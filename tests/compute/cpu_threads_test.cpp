@@ -1,7 +1,6 @@
 // The thread pool, and how the machine's limits are read from /proc and /sys.
 #include <sched.h>
 
-#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -9,6 +8,7 @@
 
 #include "compute/cpu/resources.h"
 #include "compute/cpu/thread_pool.h"
+#include "tests/compute/workers.h"
 #include "tests/support/catch.h"
 
 namespace oriel::cpu {
@@ -32,27 +32,6 @@ class FakeRoot {
  private:
   std::string path_;
 };
-
-int sleeping_workers() {
-  int count = 0;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string id;
-    std::string name;
-    std::string state;
-    std::ifstream(task.path() / "stat") >> id >> name >> state;
-    if (name == "(oriel-compute)" && state == "S") ++count;
-  }
-  return count;
-}
-
-// Waits far longer than any machine needs.
-template <typename Condition>
-bool eventually(const Condition& holds) {
-  for (int tries = 0; tries < 30000 && !holds(); ++tries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  return holds();
-}
 
 TEST_CASE("every task of every job runs once, and no two share a thread's scratch at a time") {
   const int threads = GENERATE(1, 2, 7);
