@@ -99,10 +99,12 @@ if(ORIEL_HAS_CUDA)
   list(JOIN cards " " cards)
   string(APPEND ORIEL_BACK_ENDS
          ", cuda ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} for ${cards}")
-  set(ORIEL_CUDA_FLAGS ${gencode} --expt-relaxed-constexpr -Xptxas=-warn-spills,-Werror
+  # With -fmad=false, nvcc and ptxas fuse a multiply and an add only where the source calls fmaf, as
+  # the host's compiler does for the emulator. A spill is slow but right, so it only warns a user.
+  set(ORIEL_CUDA_FLAGS ${gencode} --expt-relaxed-constexpr -fmad=false -Xptxas=-warn-spills
       -Xfatbin=-compress-all)
   if(ORIEL_WERROR)
-    list(APPEND ORIEL_CUDA_FLAGS -Werror=all-warnings)
+    list(APPEND ORIEL_CUDA_FLAGS -Werror=all-warnings -Xptxas=-Werror)
   endif()
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${ORIEL_CUDA_FLAGS}>")
 endif()

@@ -110,7 +110,7 @@ struct FlashWarp {
   __device__ __forceinline__ void squash(float scale) {
     for_each_row([&](int band, int half) {
       for_each_in(scores[band], half, [&](float& s, int) {
-        s = 1 - __fdividef(2, exp2_approx(s * (2 * kLog2E * scale)) + 1);
+        s = fmaf(-2.0F, __fdividef(1, exp2_approx(s * (2 * kLog2E * scale)) + 1), 1.0F);
       });
     });
   }
@@ -202,9 +202,9 @@ struct FlashWarp {
       const float own_share = exp2_approx((largest[band][half] - softmax_shift(top)) * factor);
       const float their_share = exp2_approx((theirs[0] - softmax_shift(top)) * factor);
       largest[band][half] = top;
-      sum[band][half] = sum[band][half] * own_share + theirs[kWarpSize] * their_share;
+      sum[band][half] = fmaf(sum[band][half], own_share, theirs[kWarpSize] * their_share);
       for_each_in(output[band], half, [&](float& x, int col) {
-        x = x * own_share + theirs[saved_index(col)] * their_share;
+        x = fmaf(x, own_share, theirs[saved_index(col)] * their_share);
       });
     });
   }

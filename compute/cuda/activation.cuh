@@ -13,7 +13,8 @@ __device__ __forceinline__ float activation_of(Activation f, float x) {
   if (f == Activation::kRelu) return x < 0 ? 0 : x;
   if (f == Activation::kGeluErf) return 0.5F * x * (1 + erff(x * kRootHalf));
   // (1 + tanh(y)) / 2 is the logistic function of 2y.
-  const float gate = f == Activation::kSilu ? x : kTwiceRootTwoOverPi * (x + 0.044715F * x * x * x);
+  const float gate =
+      f == Activation::kSilu ? x : kTwiceRootTwoOverPi * fmaf(0.044715F * x * x, x, x);
   return __fdividef(x, 1 + expf(-gate));
 }
 

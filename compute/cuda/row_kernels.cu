@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kNormThreads)
 #pragma unroll
     for (const float value : x.at) {
       sum += value;
-      squares += value * value;
+      squares = fmaf(value, value, squares);
     }
   }
 
@@ -125,7 +125,8 @@ __global__ void __launch_bounds__(kNormThreads)
       const Quad x = col == first ? held : load_quad(in, row, col);
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        if (col + i < in.cols) squares += (x.at[i] - mean) * (x.at[i] - mean);
+        const float deviation = x.at[i] - mean;
+        if (col + i < in.cols) squares = fmaf(deviation, deviation, squares);
       }
     }
   }
@@ -138,7 +139,9 @@ __global__ void __launch_bounds__(kNormThreads)
       const Quad gain = col == first ? first_gain : load_quad(weight, 0, col);
       const Quad shift = bias.data != nullptr ? load_quad(bias, 0, col) : Quad{};
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) x.at[i] = (x.at[i] - mean) * scale * gain.at[i] + shift.at[i];
+      for (int i = 0; i < kQuad; ++i) {
+        x.at[i] = fmaf((x.at[i] - mean) * scale, gain.at[i], shift.at[i]);
+      }
     }
     store_quad(out, row, col, x);
   }
