@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "step/types.h"
@@ -22,7 +23,13 @@ struct Rule {
     // Any text, perhaps none, that holds no string of `excluded`. Nor does it form one together
     // with what follows, except by that beginning with one. It holds no special token.
     kFreeText,
+    // The parts but the last, in any order, each as often as its `occurs` says. The last part
+    // stands between every two of them.
+    kAnyOrder,
+    kRegex,    // A text that the pattern `text` matches from end to end.
+    kGrammar,  // A text of the GBNF, EBNF or Lark grammar `text`.
   };
+  enum class Occurs { kOnce, kAtMostOnce, kAnyNumber };
   static constexpr int kUnbounded = -1;
 
   Kind kind = Kind::kSequence;
@@ -37,8 +44,39 @@ struct Rule {
   std::string pointer;
   // For kJson: if set, strings stand raw between two of this token, and keys are bare.
   Token string_delimiter = kNoToken;
-  // For errors about a schema, such as "the parameters of get_weather".
+  // For errors about a schema, a pattern or a grammar, such as "the parameters of get_weather".
   std::string origin;
+  // For kJson and kBareString: the schema is enforced as far as it can be, and is never refused.
+  bool lenient = false;
+
+  Occurs occurs = Occurs::kOnce;  // For a part of kAnyOrder.
+  // For a kFreeText or an unbounded kBareString in a part of kAnyOrder, with no kRepeat in between:
+  // it differs from each such text before it, as the names of undeclared arguments must.
+  bool distinct = false;
 };
+
+// Each member's `occurs` says whether it is required.
+inline Rule any_order_rule(std::vector<Rule> members, Rule separator = {}) {
+  members.push_back(std::move(separator));
+  return {.kind = Rule::Kind::kAnyOrder, .parts = std::move(members)};
+}
+
+// The constraints that clients send. Their faults are found when the rule is compiled, and the
+// error then begins with `origin`, such as "guided_regex".
+inline Rule regex_rule(std::string pattern, std::string origin) {
+  return {.kind = Rule::Kind::kRegex, .text = std::move(pattern), .origin = std::move(origin)};
+}
+
+inline Rule grammar_rule(std::string source, std::string origin) {
+  return {.kind = Rule::Kind::kGrammar, .text = std::move(source), .origin = std::move(origin)};
+}
+
+inline Rule choice_rule(std::vector<std::string> choices, std::string origin) {
+  Rule rule{.kind = Rule::Kind::kChoice, .origin = std::move(origin)};
+  for (std::string& choice : choices) {
+    rule.parts.push_back({.kind = Rule::Kind::kText, .text = std::move(choice)});
+  }
+  return rule;
+}
 
 }  // namespace oriel
