@@ -48,8 +48,12 @@ int count_cards() {
 Card describe_card(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
-  Card card{properties.name, properties.major, properties.minor, properties.multiProcessorCount,
-            index};
+  Card card{properties.name,
+            properties.major,
+            properties.minor,
+            properties.multiProcessorCount,
+            index,
+            static_cast<int>(properties.sharedMemPerBlockOptin)};
   if (card.major < kOldestMajor) {
     throw Error(card.name + " has compute capability " + std::to_string(card.major) + "." +
                 std::to_string(card.minor) +

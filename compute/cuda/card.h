@@ -15,13 +15,8 @@ struct Card {
   int major = 0;  // The compute capability.
   int minor = 0;
   int multiprocessors = 0;
-  int index = 0;  // CUDA's number for it.
-
-  // The most shared memory that a block can ask for, from the CUDA programming guide's table.
-  [[nodiscard]] int shared_bytes() const {
-    if (major == 9 || major == 10) return 227 << 10;
-    return (major == 8 && minor == 0 ? 163 : 99) << 10;
-  }
+  int index = 0;         // CUDA's number for it.
+  int shared_bytes = 0;  // The most shared memory that a block can ask for.
 };
 
 // The newest CUDA that the driver supports, as CUDART_VERSION counts. 0 if there is no driver.

@@ -252,7 +252,7 @@ void multiply_many_rows(const Stream& stream, const Card& card, const Product& p
          "only a dense product is split among blocks");
   // The smaller blocks leave room for a second, which works while the first starts or ends.
   const int bytes = stage_bytes(matrix.format, plan.group_rows);
-  const int stages = std::clamp(card.shared_bytes() / (many ? 1 : 2) / bytes, 2, kMostStages);
+  const int stages = std::clamp(card.shared_bytes / (many ? 1 : 2) / bytes, 2, kMostStages);
   const ManyRowsWork work{plan.groups,
                           plan.split,
                           stages,

@@ -22,7 +22,7 @@ int count_blocks(const WeightLayout& matrix, int rows, int group_rows) {
 
 ProductPlanner::ProductPlanner(const Card& card, DType type, bool deterministic)
     : multiprocessors_(card.multiprocessors),
-      shared_bytes_(card.shared_bytes()),
+      shared_bytes_(card.shared_bytes),
       has_many_rows_kernel_(type == DType::kBF16),
       deterministic_(deterministic) {}
 

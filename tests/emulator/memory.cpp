@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -115,6 +116,14 @@ const void* card_allocation_of(const void* address) {
   if (!lies_in(Space::kCard, address, 1)) return nullptr;
   return static_cast<const std::byte*>(address) -
          (number_of(address) - first_after(address)[-1].start);
+}
+
+std::span<std::byte> reachable_allocation_of(std::uintptr_t address) {
+  const auto next = std::ranges::upper_bound(allocations, address, {}, &Allocation::start);
+  if (next == allocations.begin()) return {};
+  const auto& [start, bytes, space, card] = next[-1];
+  if (address - start >= bytes || (space == Space::kCard && card != active_card)) return {};
+  return {std::bit_cast<std::byte*>(start), bytes};
 }
 
 std::size_t free_card_bytes() {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <span>
 
 namespace oriel::emulator {
 
@@ -25,6 +27,8 @@ void map_nan_at(std::byte* start, std::size_t bytes);
 bool lies_in(Space space, const void* data, std::size_t bytes);
 // The start of the card's allocation that holds an address, or null.
 const void* card_allocation_of(const void* address);
+// The allocation that holds an address, if it is the card's or is pinned, and else nothing.
+std::span<std::byte> reachable_allocation_of(std::uintptr_t address);
 std::size_t free_card_bytes();
 
 // Whether this is the address of memory that a kernel cannot reach.

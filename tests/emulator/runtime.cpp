@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tests/emulator/memory.h"
+#include "tests/emulator/profiles.h"
 #include "tests/emulator/simt.h"
 #include "tests/emulator/troubles.h"
 
@@ -15,7 +16,6 @@ namespace oriel::emulator {
 namespace {
 
 constexpr int kDefaultSharedBytes = 48 << 10;
-constexpr int kMostSharedBytes = 99 << 10;
 
 std::array<cudaError_t, kMostCards> sticky_faults{};
 std::map<cudaError_t, const char*> reasons;
@@ -72,9 +72,8 @@ cudaError_t refuse(cudaError_t status, const char* reason) {
   return status;
 }
 
-cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,
-                          std::initializer_list<std::span<const std::byte>> arguments,
-                          std::function<void()> thread) {
+cudaError_t launch_grid(const cudaLaunchConfig_t& config, const void* kernel,
+                        std::function<void()> grid) {
   const Turn turn;
   if (machine_has("other-card")) {
     return refuse(cudaErrorNoKernelImageForDevice, "no kernel image is available");
@@ -96,12 +95,20 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,
   if (config.dynamicSmemBytes > static_cast<std::size_t>(limit)) {
     return refuse(cudaErrorInvalidValue, "more shared memory than the kernel has opted in to");
   }
+  return enqueue(config.stream, std::move(grid));
+}
+
+cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,
+                          std::initializer_list<std::span<const std::byte>> arguments,
+                          std::function<void()> thread) {
+  const Turn turn;
   for (const std::span<const std::byte> argument : arguments) {
     if (!holds_host_pointer(argument)) continue;
     return refuse(cudaErrorIllegalAddress, "a kernel was given a host pointer");
   }
-  return enqueue(config.stream,
-                 [config, kernel, body = std::move(thread)] { run_grid(config, kernel, body); });
+  return launch_grid(config, kernel, [config, kernel, body = std::move(thread)] {
+    run_grid(config, kernel, body);
+  });
 }
 
 }  // namespace oriel::emulator
@@ -134,8 +141,11 @@ cudaError_t cudaDriverGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = machine_has("old-card") ? cudaDeviceProp{"Emulated GPU", 7, 5, 8}
-                                        : cudaDeviceProp{"Emulated GPU", 8, 9, multiprocessors};
+  const Profile& card = profile();
+  *properties = {"", card.major, card.minor, card.multiprocessors,
+                 static_cast<std::size_t>(card.shared_kib) << 10};
+  std::string_view(card.name).copy(properties->name, sizeof properties->name - 1);
+  if (machine_has("old-card")) *properties = {"Emulated GPU", 7, 5, 8};
   if (device > 0 && machine_has("mixed-cards")) *properties = {"Another GPU", 8, 9, 4};
   return check_card_number(device);
 }
@@ -153,7 +163,9 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute /*attribute*/, int bytes) {
   const Turn turn;
-  if (bytes > kMostSharedBytes) return refuse(cudaErrorInvalidValue, "over 99 KB of shared memory");
+  if (bytes > profile().shared_kib << 10) {
+    return refuse(cudaErrorInvalidValue, "more shared memory than the card has");
+  }
   shared_limits[active_card][kernel] = bytes;
   return sticky_faults[active_card];
 }

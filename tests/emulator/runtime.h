@@ -1,8 +1,7 @@
 // The emulated runtime's inner interface. Work on a stream runs as late as it may, when the host
 // waits for it, so a host that reads a result or reuses pinned memory too early gets wrong values.
 //
-// It is a small sm_89 card, which has the least shared memory of those that Oriel supports. What
-// is declared here is for the holder of a Turn, and concerns that turn's card.
+// What is declared here is for the holder of a Turn, and concerns that turn's card.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -18,9 +17,6 @@
 namespace oriel::emulator {
 
 inline constexpr int kMostThreads = 1024;
-
-// What the card reports when it is opened. It decides how kernels cut up their work.
-inline int multiprocessors = 8;
 
 // A kernel's fault. As on a card, every later call reports it, until cudaDeviceReset.
 void fault(cudaError_t status, const char* reason);
@@ -51,6 +47,10 @@ std::span<const std::byte> bytes_of_argument(T& value) {
   return alignof(T) < alignof(void*) ? bytes.first(0) : bytes;
 }
 
+// Checks a launch's sizes against the card's limits, and queues `grid`, which runs all of it.
+cudaError_t launch_grid(const cudaLaunchConfig_t& config, const void* kernel,
+                        std::function<void()> grid);
+// The same for a kernel that was compiled for the host. `thread` is the work of one thread.
 cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,
                           std::initializer_list<std::span<const std::byte>> arguments,
                           std::function<void()> thread);

@@ -82,12 +82,6 @@ Order order_from_environment() {
   throw std::runtime_error("ORIEL_EMULATOR_ORDER is " + name + ": use forward, backward or random");
 }
 
-void arrange(std::span<int> indices) {
-  std::iota(indices.begin(), indices.end(), 0);
-  if (sm.order == Order::kBackward) std::ranges::reverse(indices);
-  if (sm.order == Order::kRandom) std::ranges::shuffle(indices, sm.random);
-}
-
 dim3 coordinates(unsigned index, dim3 size) {
   return {index % size.x, index / size.x % size.y, index / size.x / size.y};
 }
@@ -178,6 +172,13 @@ void run_block(int threads) {
 
 void set_order(Order order) { sm.order = order; }
 
+void arrange(std::span<int> indices) {
+  if (!sm.order) sm.order = order_from_environment();
+  std::iota(indices.begin(), indices.end(), 0);
+  if (sm.order == Order::kBackward) std::ranges::reverse(indices);
+  if (sm.order == Order::kRandom) std::ranges::shuffle(indices, sm.random);
+}
+
 bool idle_streams_run_ahead() {
   if (!sm.order) sm.order = order_from_environment();
   return sm.order == Order::kRandom ? sm.random() % 2 == 0 : sm.order == Order::kBackward;
@@ -185,7 +186,6 @@ bool idle_streams_run_ahead() {
 
 void run_grid(const cudaLaunchConfig_t& config, const void* kernel,
               const std::function<void()>& thread) {
-  if (!sm.order) sm.order = order_from_environment();
   gridDim = config.gridDim;
   blockDim = config.blockDim;
   const auto threads = static_cast<int>(blockDim.x * blockDim.y * blockDim.z);

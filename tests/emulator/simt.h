@@ -26,6 +26,9 @@ enum class Order { kForward, kBackward, kRandom };
 // Until this is called, ORIEL_EMULATOR_ORDER decides: forward, backward or random (the default).
 void set_order(Order order);
 
+// Fills `indices` with the numbers from 0, in that order.
+void arrange(std::span<int> indices);
+
 // Whether, just now, streams that nothing waits for run as far as they may: never in forward order,
 // always in backward order, and at times in random order.
 bool idle_streams_run_ahead();

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <filesystem>
 #include <map>
@@ -27,7 +28,6 @@ namespace {
 
 constexpr double kMostOverIdeal = 1.05;
 constexpr double kLeastUsed = 0.9;
-constexpr int kH100Multiprocessors = 132;
 constexpr std::size_t kPlacesShown = 4;
 
 std::map<std::string_view, Subject::Run>& subjects() {
@@ -91,9 +91,9 @@ int print_report(std::span<char*> arguments) {
       return 2;
     }
   }
+  setenv("ORIEL_EMULATOR_PROFILE", "h100", /*overwrite=*/0);
   if (!counters_are_right()) return 1;
 
-  emulator::multiprocessors = kH100Multiprocessors;
   Backend backend = open_cuda_backend(DType::kBF16).value();
   Report report(shows_places, shows_launches);
   std::puts(

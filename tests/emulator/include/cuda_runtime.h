@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "tests/emulator/profiles.h"
 #include "tests/emulator/runtime.h"
 #include "tests/emulator/simt.h"
 
@@ -100,11 +101,10 @@ T __shfl_up_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
 }
 
-// Unlike a real sm_89, this card starts kernels early, so that their waits are checked.
 template <typename... Parameters>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes,
                                   void (* /*kernel*/)(Parameters...)) {
-  attributes->ptxVersion = 90;
+  attributes->ptxVersion = oriel::emulator::profile().code_target;
   return cudaSuccess;
 }
 

@@ -5,7 +5,7 @@
 
 #define CUDART_VERSION 13000
 
-enum cudaError_t {
+enum cudaError {
   cudaSuccess = 0,
   cudaErrorInvalidValue = 1,
   cudaErrorMemoryAllocation = 2,
@@ -15,6 +15,7 @@ enum cudaError_t {
   cudaErrorNoDevice = 100,
   cudaErrorInvalidDevice = 101,
   cudaErrorNoKernelImageForDevice = 209,
+  cudaErrorInvalidPtx = 218,
   cudaErrorUnsupportedPtxVersion = 222,
   cudaErrorIllegalState = 401,
   cudaErrorNotReady = 600,
@@ -27,6 +28,7 @@ enum cudaError_t {
   cudaErrorStreamCaptureInvalidated = 901,
   cudaErrorCapturedEvent = 907,
 };
+using cudaError_t = cudaError;
 
 enum cudaMemcpyKind {
   cudaMemcpyHostToDevice = 1,
@@ -59,8 +61,15 @@ struct cudaLaunchAttribute {
   } val;
 };
 
+// This and the launch's structs have the real layout, since nvcc's objects pass them to tests/ptx.
 struct cudaFuncAttributes {
+  std::size_t sharedSizeBytes;
+  std::size_t constSizeBytes;
+  std::size_t localSizeBytes;
+  int maxThreadsPerBlock;
+  int numRegs;
   int ptxVersion;
+  int binaryVersion;
 };
 
 struct cudaLaunchConfig_t {
@@ -77,6 +86,7 @@ struct cudaDeviceProp {
   int major;
   int minor;
   int multiProcessorCount;
+  std::size_t sharedMemPerBlockOptin;
 };
 
 const char* cudaGetErrorString(cudaError_t status);

@@ -1,0 +1,15 @@
+# Copies the PTX out of OBJECTS with CUOBJDUMP, into files such as FOLDER/sm_80/row_kernels.ptx.
+file(REMOVE_RECURSE ${FOLDER})
+file(MAKE_DIRECTORY ${FOLDER})
+foreach(object IN LISTS OBJECTS)
+  execute_process(COMMAND ${CUOBJDUMP} --extract-ptx all ${object} WORKING_DIRECTORY ${FOLDER}
+                  OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
+  cmake_path(GET object STEM name)
+  file(GLOB extracted ${FOLDER}/*.ptx)
+  foreach(path IN LISTS extracted)
+    string(REGEX REPLACE ".*\\.(sm_[0-9a-z]+)\\.ptx$" "\\1" target ${path})
+    file(MAKE_DIRECTORY ${FOLDER}/${target})
+    file(RENAME ${path} ${FOLDER}/${target}/${name}.ptx)
+  endforeach()
+endforeach()
+file(TOUCH ${FOLDER}/extracted)
