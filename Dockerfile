@@ -2,30 +2,27 @@
 # docker build --target cuda -t oriel:cuda .
 #
 # A build stage installs the packages that scripts/setup.sh lists, and makes the .deb. The image
-# installs that, and so gets exactly the libraries that the program needs.
+# installs that, and so gets exactly the libraries that the program needs. For CUDA, scripts/package
+# installs the toolkit that scripts/cuda.sh names, and the .deb holds cuBLAS and NCCL.
 
-ARG CUDA=12.8.1
+ARG BASE=debian:12-slim
 
-FROM nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build-cuda
+FROM ${BASE} AS source
 WORKDIR /src
 COPY scripts/setup.sh scripts/
 RUN bash -c 'source scripts/setup.sh && install_packages build package'
 COPY . .
+
+FROM source AS build-cuda
+# Names a toolkit in BASE, to be used instead.
+ARG CUDA_HOME
 RUN scripts/package --cuda
 
-FROM debian:12-slim AS build-cpu
-WORKDIR /src
-COPY scripts/setup.sh scripts/
-RUN bash -c 'source scripts/setup.sh && install_packages build package'
-COPY . .
+FROM source AS build-cpu
 RUN scripts/package
 
-# The two images have the same settings, written twice since a stage has only one base. This one has
-# cuBLAS and NCCL.
-FROM nvidia/cuda:${CUDA}-runtime-ubuntu24.04 AS cuda
-RUN --mount=from=build-cuda,source=/src,target=/src /src/deploy/set-up-image.sh
+FROM ${BASE} AS image
 ENV ORIEL_HOST=0.0.0.0 ORIEL_PORT=1919 HF_HOME=/var/cache/oriel/huggingface
-USER 10001:10001
 WORKDIR /var/cache/oriel
 EXPOSE 1919
 HEALTHCHECK --interval=10s --start-period=30m \
@@ -33,13 +30,13 @@ HEALTHCHECK --interval=10s --start-period=30m \
 ENTRYPOINT ["oriel"]
 CMD ["serve"]
 
-FROM debian:12-slim AS cpu
-RUN --mount=from=build-cpu,source=/src,target=/src /src/deploy/set-up-image.sh
-ENV ORIEL_HOST=0.0.0.0 ORIEL_PORT=1919 HF_HOME=/var/cache/oriel/huggingface
+FROM image AS cuda
+# NVIDIA's container runtime reads the first two. GKE mounts the driver at the third's folder.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+  LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+RUN --mount=from=build-cuda,source=/src,target=/src /src/deploy/set-up-image.sh
 USER 10001:10001
-WORKDIR /var/cache/oriel
-EXPOSE 1919
-HEALTHCHECK --interval=10s --start-period=30m \
-  CMD ["sh", "-c", "curl -fsS --noproxy \"*\" http://127.0.0.1:$ORIEL_PORT/health"]
-ENTRYPOINT ["oriel"]
-CMD ["serve"]
+
+FROM image AS cpu
+RUN --mount=from=build-cpu,source=/src,target=/src /src/deploy/set-up-image.sh
+USER 10001:10001

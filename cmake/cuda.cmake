@@ -5,6 +5,7 @@ set(ORIEL_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if nvcc is foun
 set_property(CACHE ORIEL_CUDA PROPERTY STRINGS AUTO ON OFF)
 set(ORIEL_CUDA_ARCHITECTURES native CACHE STRING
     "Cards to compile for: native, all, or a list such as 80;90a")
+set(ORIEL_NCCL_DIR "" CACHE PATH "The folder of libnccl.so.2, if it is not the toolkit's")
 
 # Sets `result` to nvcc's path if there is one that compiles C++20, and else `reason` to why not.
 function(oriel_find_nvcc result reason)
@@ -29,9 +30,9 @@ function(oriel_find_nvcc result reason)
   endif()
 endfunction()
 
-# Sets `result` to nvcc's -gencode flags. PTX is always included, for cards newer than the list.
-function(oriel_gencode_flags result)
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+# Sets `result` to nvcc's -gencode flags, given the cards that it knows, such as 80;90. PTX is
+# always included, for cards newer than the list.
+function(oriel_gencode_flags result known)
   set(wanted ${ORIEL_CUDA_ARCHITECTURES})
   if(wanted STREQUAL "all")
     set(wanted 80 89 90a 100 120)
@@ -49,10 +50,16 @@ function(oriel_gencode_flags result)
   set(chosen "")
   foreach(architecture IN LISTS wanted)
     string(REGEX MATCH "^[0-9]+" number ${architecture})
-    if(number GREATER_EQUAL 80 AND known MATCHES "sm_${number}\n")
+    if(number LESS 80)
+      message(STATUS "CUDA: skipping sm_${architecture}, since Oriel needs sm_80 or later")
+    elseif(number IN_LIST known)
       list(APPEND chosen ${architecture})
+    elseif(ORIEL_CUDA_ARCHITECTURES STREQUAL "all")
+      message(STATUS "CUDA: skipping sm_${architecture}, which this nvcc does not know")
     else()
-      message(STATUS "CUDA: skipping sm_${architecture}, which Oriel or this nvcc does not support")
+      message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} does not know sm_${architecture}, and its cuBLAS "
+        "predates that card too. Use a newer toolkit, which scripts/serve installs, or build for "
+        "the CPU with -DORIEL_CUDA=OFF.")
     endif()
   endforeach()
   if(NOT chosen)
@@ -94,11 +101,20 @@ if(ORIEL_HAS_CUDA)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA_STANDARD 20)
   find_package(CUDAToolkit REQUIRED)
-  oriel_gencode_flags(gencode)
-  string(REGEX MATCHALL "sm_[0-9a]+" cards "${gencode}")
-  list(JOIN cards " " cards)
-  string(APPEND ORIEL_BACK_ENDS
-         ", cuda ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} for ${cards}")
+  # CMake reads this from nvcc's output, and cuts it short at a space in the toolkit's path.
+  set(CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES ${CUDAToolkit_LIBRARY_DIR})
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8 AND CUDAToolkit_VERSION VERSION_LESS 13.3)
+    message(STATUS "CUDA: NVIDIA lists silent miscompilations in ${CUDAToolkit_VERSION}; "
+                   "prefer 13.3 or later")
+  endif()
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE ORIEL_KNOWN_CARDS)
+  string(REGEX MATCHALL "[0-9]+" ORIEL_KNOWN_CARDS "${ORIEL_KNOWN_CARDS}")
+  oriel_gencode_flags(gencode "${ORIEL_KNOWN_CARDS}")
+  string(REGEX MATCHALL "sm_[0-9af]+" ORIEL_COMPILED_CARDS "${gencode}")
+  list(JOIN ORIEL_COMPILED_CARDS " " ORIEL_COMPILED_CARDS)
+  list(JOIN ORIEL_KNOWN_CARDS " " ORIEL_KNOWN_CARDS)
+  string(APPEND ORIEL_BACK_ENDS ", cuda ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} "
+         "for ${ORIEL_COMPILED_CARDS}")
   # With -fmad=false, nvcc and ptxas fuse a multiply and an add only where the source calls fmaf, as
   # the host's compiler does for the emulator. A spill is slow but right, so it only warns a user.
   set(ORIEL_CUDA_FLAGS ${gencode} --expt-relaxed-constexpr -fmad=false -Xptxas=-warn-spills

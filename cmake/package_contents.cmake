@@ -14,7 +14,7 @@ function(oriel_packager result variable setting fallback)
 endfunction()
 
 if(CPACK_GENERATOR STREQUAL "DEB")
-  set(CPACK_COMPONENTS_ALL program service)
+  set(CPACK_COMPONENTS_ALL program nvidia service)
   # The maintainer is whoever makes the package. As in Debian's own tools, DEBEMAIL may have the
   # name too.
   if(NOT CPACK_PACKAGE_CONTACT)
@@ -28,6 +28,6 @@ if(CPACK_GENERATOR STREQUAL "DEB")
     endif()
   endif()
 else()
-  set(CPACK_COMPONENTS_ALL program libraries)
+  set(CPACK_COMPONENTS_ALL program nvidia libraries)
   set(CPACK_COMPONENT_INCLUDE_TOPLEVEL_DIRECTORY ON)
 endif()

@@ -1,5 +1,5 @@
-# What `cmake --install` installs, and CPack's two packages. Each has the component `program`. The
-# .deb adds `service`, and the tarball adds `libraries`.
+# What `cmake --install` installs, and CPack's two packages. Each has the components `program` and
+# `nvidia`. The .deb adds `service`, and the tarball adds `libraries`.
 
 include(GNUInstallDirs)
 set(doc_dir ${CMAKE_INSTALL_DATADIR}/doc/oriel)
@@ -23,6 +23,13 @@ install(CODE "set(program \"$<TARGET_FILE:oriel>\")
 install(CODE "set(program \"$<TARGET_FILE:oriel>\")
               include(\"${CMAKE_CURRENT_LIST_DIR}/bundle_libraries.cmake\")"
         COMPONENT libraries EXCLUDE_FROM_ALL)
+
+install(CODE "set(has_cuda ${ORIEL_HAS_CUDA})
+              set(major \"${CUDAToolkit_VERSION_MAJOR}\")
+              set(toolkit_libraries \"${CUDAToolkit_LIBRARY_DIR}\")
+              set(nccl_libraries \"${ORIEL_NCCL_DIR}\")
+              include(\"${CMAKE_CURRENT_LIST_DIR}/bundle_nvidia.cmake\")"
+        COMPONENT nvidia EXCLUDE_FROM_ALL)
 
 set(CPACK_PACKAGE_VERSION ${PROJECT_VERSION})
 if(ORIEL_HAS_CUDA)

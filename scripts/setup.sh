@@ -2,6 +2,9 @@
 # The set-up that the other scripts share. Each step does nothing, and says nothing, once it is done.
 
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
+# The CMake preset that `configure` uses, and its folder. scripts/package has its own.
+preset=release
+build=build
 
 # One job a core, within a container's CPU quota and at 1.5 GiB of memory each.
 default_jobs() {
@@ -26,7 +29,7 @@ fail() {
   exit 1
 }
 
-# Prints the packages of one group: build, test, fuzz, package or lint.
+# Prints the packages of one group: build, cuda, test, fuzz, package or lint.
 packages_for() {
   # Debian 12's default Boost is 1.74, which is too old.
   local boost=""
@@ -38,6 +41,7 @@ packages_for() {
         libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev \
         prometheus-cpp-dev
       ;;
+    cuda) echo python3-venv ;;
     test) echo catch2 curl "libboost-context$boost-dev" openssl python3-venv ;;
     fuzz) echo clang-19 libclang-rt-19-dev llvm-19 ;;
     package) echo dpkg-dev file ;;
@@ -88,17 +92,6 @@ install_python_tools() {
     --python "$venv/bin/python" --requirements "$requirements"
 }
 
-# The PCI bus is asked too, because a card without a driver is still a card.
-has_nvidia_card() {
-  [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]] && return 0
-  local device
-  for device in /sys/bus/pci/devices/*; do
-    [[ -r $device/vendor && $(<"$device/vendor") == 0x10de && $(<"$device/class") == 0x03* ]] &&
-      return 0
-  done
-  return 1
-}
-
 # Looks where cmake/cuda.cmake looks, and asks for the same version.
 has_nvcc() {
   local path=${CUDA_HOME:+$CUDA_HOME/bin:}${CUDA_PATH:+$CUDA_PATH/bin:}$PATH:/usr/local/cuda/bin
@@ -106,24 +99,34 @@ has_nvcc() {
     ((BASH_REMATCH[1] >= 12))
 }
 
+# cached NAME prints the build's value of a CMake setting, if it has been configured.
+cached() {
+  [[ ! -f $root/$build/build.ninja ]] || sed -n "s/^$1:[A-Z]*=//p" "$root/$build/CMakeCache.txt"
+}
+
 # configure [NAME=VALUE...]
 #
-# Gives build/ these CMake settings and keeps its others. A new one is set for the quickest first
+# Gives the build these CMake settings and keeps its others. A new one is set for the quickest first
 # build.
 configure() {
-  local setting current=true settings=("$@")
-  if [[ -f $root/build/build.ninja ]]; then
-    for setting; do
-      grep -qx "${setting%%=*}:[A-Z]*=${setting#*=}" "$root/build/CMakeCache.txt" || current=false
-    done
-    if $current; then return 0; fi
-  else
+  local setting current=true settings=("$@") forget=()
+  if [[ ! -f $root/$build/build.ninja ]]; then
+    current=false
     settings=(ORIEL_CUDA=OFF ORIEL_UNITY=ON "$@")
   fi
-  say "configuring build/"
-  (cd "$root" && cmake --preset release "${settings[@]/#/-D}" >&2) || {
+  for setting; do
+    [[ $(cached "${setting%%=*}") != "${setting#*=}" ]] || continue
+    current=false
+    [[ $setting == CMAKE_CUDA_COMPILER=* ]] || continue
+    # Given another compiler, CMake would drop every setting. So it forgets only the old toolkit.
+    forget=('-UCMAKE_CUDA_*' '-UCUDA*' -UORIEL_NCCL_DIR -UORIEL_TOOLKIT_HEADERS)
+    rm -f "$root/$build"/CMakeFiles/*/CMakeCUDACompiler.cmake
+  done
+  if $current; then return 0; fi
+  say "configuring $build/"
+  (cd "$root" && cmake --preset "$preset" "${forget[@]}" "${settings[@]/#/-D}" >&2) || {
     # The failed run has saved its settings, so the next would take them for working ones.
-    rm -f "$root/build/build.ninja"
+    rm -f "$root/$build/build.ninja"
     fail "CMake could not configure the build"
   }
 }

@@ -3,6 +3,7 @@
 #include "attention/backend.h"
 #include "attention/cuda/cuda_attention.h"
 #include "attention/cuda/cuda_recurrence.h"
+#include "compute/cuda/build_fit.h"
 #include "compute/cuda/card_memory.h"
 #include "compute/cuda/cuda_experts.h"
 #include "compute/cuda/nccl_collectives.h"
@@ -20,6 +21,7 @@ std::string describe_arithmetic(const cuda::CudaDevice& device) {
 }
 
 Backend make_backend(cuda::Card card, DType weight_type, const GpuOptions& options) {
+  cuda::check_build_fits(card);
   auto device = std::make_unique<cuda::CudaDevice>(std::move(card), weight_type, options);
   const auto make_attention = [gpu = device.get()](const PoolLayout& layout, std::byte* pool,
                                                    const StepLimits& limits) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <type_traits>
 
+#include "compute/cuda/nvidia_library.h"
 #include "config/error.h"
 
 namespace oriel::cuda {
@@ -12,17 +13,6 @@ namespace {
 
 // Compiles only if the header has this overload.
 static_assert(std::is_pointer_v<decltype(static_cast<CublasGemm>(&cublasGemmEx))>);
-
-// The loader's own search comes first, then the toolkit that Oriel was built with.
-void* open_cublas() {
-  const std::string name = "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR);
-  if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  const std::string reason = dlerror();
-  const std::string in_toolkit = ORIEL_CUDA_LIBRARY_DIR "/" + name;
-  if (void* library = dlopen(in_toolkit.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  throw Error("cannot load cuBLAS (" + reason +
-              "); install it, add its folder to LD_LIBRARY_PATH, or pass --device cpu");
-}
 
 template <typename Function>
 void look_up(void* library, const char* name, Function& function) {
@@ -33,8 +23,19 @@ void look_up(void* library, const char* name, Function& function) {
 }  // namespace
 
 CublasLibrary load_cublas() {
-  void* const library = open_cublas();
+  const NvidiaLibrary opened =
+      open_nvidia_library("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR));
+  void* const library = opened.handle;
+  if (library == nullptr) {
+    throw Error("cannot load cuBLAS (" + opened.failure +
+                "); install it, add its folder to LD_LIBRARY_PATH, or pass --device cpu");
+  }
   CublasLibrary cublas{};
+  cublas.path = opened.path;
+  decltype(&cublasGetProperty) property = nullptr;
+  look_up(library, "cublasGetProperty", property);
+  property(MAJOR_VERSION, &cublas.version[0]);
+  property(MINOR_VERSION, &cublas.version[1]);
   look_up(library, "cublasCreate_v2", cublas.create);
   look_up(library, "cublasDestroy_v2", cublas.destroy);
   look_up(library, "cublasSetStream_v2", cublas.set_stream);

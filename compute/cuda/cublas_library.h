@@ -4,6 +4,9 @@
 
 #include <cublas_v2.h>
 
+#include <array>
+#include <string>
+
 namespace oriel::cuda {
 
 // Spelled out, because C++ sees a second overload of cublasGemmEx.
@@ -20,6 +23,8 @@ struct CublasLibrary {
   decltype(&cublasSetMathMode) set_math_mode;
   decltype(&cublasGetStatusString) status_string;
   CublasGemm gemm;
+  std::array<int, 2> version;  // Major and minor.
+  std::string path;
 };
 
 // Throws Error if the library is not installed. It stays loaded.

@@ -5,6 +5,7 @@
 #include <string>
 #include <type_traits>
 
+#include "compute/cuda/nvidia_library.h"
 #include "config/error.h"
 
 #if __has_include(<nccl.h>)
@@ -50,15 +51,12 @@ static_assert(same_value(NcclStatus::kSuccess, ncclSuccess) &&
 #define ORIEL_IS_DECLARED_AS(function, name) true
 #endif
 
-// The loader's own search comes first, then the toolkit that Oriel was built with.
 void* open_nccl() {
-  if (void* library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL)) return library;
-  const std::string reason = dlerror();
-  if (void* library = dlopen(ORIEL_CUDA_LIBRARY_DIR "/libnccl.so.2", RTLD_NOW | RTLD_LOCAL)) {
-    return library;
-  }
-  throw Error("--tensor-parallel-size needs NCCL, which cannot be loaded (" + reason +
-              "); install libnccl2, or add its folder to LD_LIBRARY_PATH");
+  const NvidiaLibrary library = open_nvidia_library("libnccl.so.2");
+  if (library.handle != nullptr) return library.handle;
+  throw Error("--tensor-parallel-size needs NCCL, which cannot be loaded (" + library.failure +
+              "); start with scripts/serve, which installs it, or add its folder to "
+              "LD_LIBRARY_PATH");
 }
 
 void* nccl_function(void* library, const char* name) {
