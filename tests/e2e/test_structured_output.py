@@ -70,5 +70,5 @@ def test_a_stop_string_does_not_cut_the_json(server: Server) -> None:
 
 
 def test_a_keyword_that_cannot_be_enforced_is_a_400_that_names_it(server: Server) -> None:
-    with pytest.raises(HttpError, match=r"HTTP 400.*uniqueItems at #/properties/tags"):
-        choices(server, {"properties": {"tags": {"uniqueItems": True}}})
+    with pytest.raises(HttpError, match=r"HTTP 400.*unevaluatedItems at #/properties/tags"):
+        choices(server, {"properties": {"tags": {"unevaluatedItems": False}}})

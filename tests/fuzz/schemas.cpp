@@ -31,6 +31,12 @@ bool is_within(double size, const json& least, const json& most) {
          !(most.is_number() && size > most.get<double>());
 }
 
+// It compares spellings, since nlohmann holds a large integer equal to the double nearest to it.
+bool is_repeated(const json& list, std::size_t index) {
+  const auto same = [&](const json& item) { return item.dump() == list[index].dump(); };
+  return std::ranges::count_if(list, same) > 1;
+}
+
 // False only if the value is surely invalid. It follows no $ref, and knows no pattern or format.
 bool may_be_valid(const json& value, const json& schema) {
   if (!schema.is_object() || schema.contains("$ref")) return schema != false;
@@ -54,6 +60,7 @@ bool may_be_valid(const json& value, const json& schema) {
   const auto size = static_cast<double>(value.size());
   if (value.is_array()) {
     for (std::size_t i = 0; i < value.size(); ++i) {
+      if (at("uniqueItems") == true && is_repeated(value, i)) return false;
       const json& prefix = at("prefixItems");
       const bool listed = prefix.is_array() && i < prefix.size();
       if (!may_be_valid(value[i], listed ? prefix[i] : at("items"))) return false;
@@ -93,7 +100,11 @@ bool run(std::string_view input) {
   std::minstd_rand random(seed_of(input));
   Rule rule{.kind = Rule::Kind::kJson, .text = std::string(input)};
   const auto grammar = unless_refused([&] { return compiler->compile(rule); });
-  if (!grammar) return false;
+  if (!grammar) {
+    rule.lenient = true;
+    walk(*follow(compiler->compile(rule), stop), random);
+    return false;
+  }
   const json schema = json::parse(input, nullptr, false);
   for (int reply = 0; reply < 2; ++reply) {
     const std::unique_ptr<TokenConstraint> constraint = follow(*grammar, stop);

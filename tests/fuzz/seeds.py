@@ -96,6 +96,13 @@ def schemas() -> Seeds:
     return (compact(schema) for schema in SCHEMAS)
 
 
+def grammars() -> Seeds:
+    from tests.text.grammar.test_grammars import GRAMMARS, PATTERNS
+
+    yield from (source.replace("<mark>", "<s>") for source, *_ in GRAMMARS)
+    yield from ("/" + pattern for pattern, *_ in PATTERNS)
+
+
 def tool_calls() -> Seeds:
     from tests.text.grammar.schemas import SCHEMAS, closed
 
@@ -161,6 +168,7 @@ def cache_files() -> Seeds:
 # For each target, its seeds and its parser's sources.
 TARGETS: dict[str, tuple[Callable[[], Seeds], list[str]]] = {
     "cache_files": (cache_files, []),
+    "grammars": (grammars, ["text/grammar/grammar_s*.cpp", "text/grammar/regex_syntax.cpp"]),
     "requests": (requests, ["server/*.cpp", "server/*/*.cpp"]),
     "safetensors": (safetensors, ["models/safetensors.cpp", "config/model_config.cpp"]),
     "schemas": (schemas, ["text/grammar/*.cpp"]),

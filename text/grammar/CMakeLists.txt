@@ -2,23 +2,35 @@ oriel_library(grammar
   SOURCES
     automaton.cpp
     char_set.cpp
+    exclusion.cpp
     formats.cpp
     grammar.cpp
+    grammar_scanner.cpp
+    grammar_syntax.cpp
     json_network.cpp
     json_tree.cpp
     keywords.cpp
     lexeme.cpp
+    loosening.cpp
     mask_search.cpp
     matcher.cpp
     network_builder.cpp
     numbers.cpp
+    object_keywords.cpp
+    productions.cpp
+    references.cpp
     regex.cpp
     regex_syntax.cpp
+    rivals.cpp
     rule_network.cpp
     satisfiability.cpp
     schema.cpp
+    shape.cpp
     stepper.cpp
+    tally.cpp
+    text_network.cpp
     token_classes.cpp
+    value_reader.cpp
     vocabulary.cpp
   USES oriel_text
   PRIVATE_USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc)

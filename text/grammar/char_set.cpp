@@ -69,6 +69,27 @@ CharSet CharSet::operator~() const {
   return CharSet(std::move(gaps));
 }
 
+CharSet CharSet::in_either_case() const {
+  using Pair = std::pair<char32_t, char32_t>;
+  static const std::vector<Pair> pairs = [] {
+    std::vector<Pair> found;
+    for (int code = 0; code <= static_cast<int>(kLastChar); ++code) {
+      for (const int other : {utf8proc_tolower(code), utf8proc_toupper(code)}) {
+        if (other != code) found.emplace_back(code, other);
+      }
+    }
+    return found;
+  }();
+  std::vector<CharRange> all = ranges_;
+  for (const auto [first, last] : ranges_) {
+    auto pair = std::ranges::lower_bound(pairs, first, {}, &Pair::first);
+    for (; pair != pairs.end() && pair->first <= last; ++pair) {
+      if (!contains(pair->second)) all.push_back({pair->second, pair->second});
+    }
+  }
+  return CharSet(std::move(all));
+}
+
 bool CharSet::contains(char32_t code) const {
   const auto range = std::ranges::lower_bound(ranges_, code, {}, &CharRange::last);
   return range != ranges_.end() && range->first <= code;

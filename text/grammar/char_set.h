@@ -27,6 +27,8 @@ class CharSet {
   [[nodiscard]] CharSet operator|(const CharSet& other) const;
   [[nodiscard]] CharSet operator&(const CharSet& other) const { return ~(~*this | ~other); }
   [[nodiscard]] CharSet operator~() const;
+  // With the other case of each letter, by Unicode's simple mappings.
+  [[nodiscard]] CharSet in_either_case() const;
 
   [[nodiscard]] bool contains(char32_t code) const;
   [[nodiscard]] const std::vector<CharRange>& ranges() const { return ranges_; }

@@ -112,13 +112,29 @@ std::map<std::string_view, StringFormat> list_formats() {
   }
   add({"base64", "byte"}, base64("[a-zA-Z0-9+/]"));
   add({"base64url"}, base64("[a-zA-Z0-9_-]"));
-  for (const char* name : {"binary", "password", "path", "file-path", "directory-path"}) {
-    formats[name] = {};
-  }
   return formats;
 }
 
 }  // namespace
+
+std::string_view format_outline(std::string_view name) {
+  constexpr std::pair<std::string_view, std::string_view> kOutlines[] = {
+      {"date", R"(^\d+-\d+-\d+$)"},
+      {"date-time", R"(^\d+-\d+-\d+[Tt\s]\d)"},
+      {"time", R"(^\d+:\d)"},
+      {"duration", "^[-+]?P"},
+      {"email", "@"},
+      {"idn-email", "@"},
+      {"hostname", "^[^:/@ ]+$"},
+      {"ipv4", R"(^\d+(\.\d+){3}$)"},
+      {"ipv6", ":.*:"},
+      {"uri", "^[a-zA-Z][a-zA-Z0-9+.-]*:"},
+      {"uuid", "[0-9a-fA-F]{4}"}};
+  for (const auto& [known, pattern] : kOutlines) {
+    if (known == name) return pattern;
+  }
+  return "";
+}
 
 const Language* find_format(std::string_view name) {
   static std::mutex mutex;

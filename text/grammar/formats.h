@@ -9,5 +9,7 @@ namespace oriel::grammar {
 
 // Strings that every validator takes for the format, or null if the name is not known.
 const Language* find_format(std::string_view name);
+// A pattern that is found in every string that any validator takes for the format.
+std::string_view format_outline(std::string_view name);
 
 }  // namespace oriel::grammar

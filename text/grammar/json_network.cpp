@@ -1,6 +1,9 @@
 #include "text/grammar/json_network.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "config/trimmed.h"
 #include "text/json_string.h"
@@ -19,6 +22,22 @@ Count room_for(int more, Count bounds) {
 bool can_stand_bare(std::string_view key) {
   return !key.empty() && oriel::trimmed(key) == key && key.front() != '\'' &&
          key.find_first_of(":,{}<\"") == std::string_view::npos;
+}
+
+// As the schema has it, as a client's writer would, and with or without a point if it is whole.
+void add_spellings(const JsonValue& number, unsigned types, std::vector<std::string>& words) {
+  const auto rounded = static_cast<double>(number.number);
+  const bool written_whole = number.text.find_first_of(".eE") == std::string::npos;
+  const bool may_have_point = (types & kFractionType) != 0;
+  if (number.number != std::floor(number.number) || std::abs(rounded) >= 0x1p53) {
+    words.push_back(number.text);
+    if (!written_whole) words.push_back(fmt::format("{}", rounded));
+    return;
+  }
+  const std::string whole = std::to_string(static_cast<std::int64_t>(rounded));
+  words.push_back(whole);
+  if (may_have_point) words.push_back(number.text);
+  if (may_have_point && (types != kAllTypes || !written_whole)) words.push_back(whole + ".0");
 }
 
 }  // namespace
@@ -49,14 +68,14 @@ NodeId JsonNetwork::call(ValueId value, NodeId next) {
       entry->second = builder_.placeholder();
       unbuilt_.push_back(id);
     }
-    ways = builder_.fork(ways, builder_.call(entry->second, next));
+    ways = builder_.fork(ways, builder_.call(entry->second, next, true));
   }
   return ways;
 }
 
 NodeId JsonNetwork::body(const Shape& shape) {
   const NodeId done = builder_.leave();
-  NodeId ways = constants(shape.possible_constants, done);
+  NodeId ways = constants(shape.possible_constants, shape.types, done);
   const auto has = [&](unsigned types) { return (shape.possible_types & types) != 0; };
   const auto add = [&](NodeId way) { ways = builder_.fork(ways, way); };
   if (has(kNullType)) add(builder_.literal("null", done));
@@ -74,9 +93,10 @@ NodeId JsonNetwork::body(const Shape& shape) {
 }
 
 NodeId JsonNetwork::text(const Language& language, Role role, NodeId next) {
+  if (next == kNoNode) return kNoNode;
   const auto [entry, added] = texts_.try_emplace({&language, role}, -1);
   if (added && role == Role::kNumber) {
-    entry->second = builder_.add_number(language);
+    entry->second = builder_.add_narrow(language);
   } else if (added && quoted()) {
     entry->second = builder_.add_quoted(language);
   } else if (added) {
@@ -91,21 +111,23 @@ NodeId JsonNetwork::text(const Language& language, Role role, NodeId next) {
   return builder_.text(entry->second, next);
 }
 
-NodeId JsonNetwork::key(std::string_view name, NodeId next) {
-  if (quoted()) return builder_.literal(json_escaped(name) + '"', next);
+std::string JsonNetwork::key(std::string_view name) const {
+  if (quoted()) return json_escaped(name) + "\":";
   if (!can_stand_bare(name)) {
     throw Error("the name " + json_quoted(name) + " cannot be written in this model's calls");
   }
-  return builder_.literal(std::string(name), next);
+  return std::string(name) + ':';
 }
 
-NodeId JsonNetwork::constants(const Subschemas& values, NodeId next) {
+NodeId JsonNetwork::constants(const Subschemas& values, unsigned types, NodeId next) {
   std::vector<std::string> words;
   std::vector<std::string> bare_strings;
   NodeId ways = kNoNode;
   for (const JsonValue* value : values) {
     if (value->is(JsonValue::Kind::kArray) || value->is(JsonValue::Kind::kObject)) {
-      ways = builder_.fork(ways, container(*value, next));
+      ways = builder_.fork(ways, builder_.call(container(*value, builder_.leave()), next, true));
+    } else if (value->is(JsonValue::Kind::kNumber)) {
+      add_spellings(*value, types, words);
     } else if (!value->is(JsonValue::Kind::kString)) {
       words.push_back(value->text);
     } else if (quoted()) {
@@ -123,70 +145,125 @@ NodeId JsonNetwork::constants(const Subschemas& values, NodeId next) {
 }
 
 NodeId JsonNetwork::container(const JsonValue& constant, NodeId next) {
-  const bool is_object = constant.is(JsonValue::Kind::kObject);
-  next = builder_.literal(is_object ? "}" : "]", next);
-  for (std::size_t i = constant.items.size(); i-- > 0;) {
-    next = constants({constant.items[i]}, space(next));
-    if (is_object) next = open_key(key(constant.items[i]->key, space(spaced(":", next))));
-    if (i > 0) next = spaced(",", next);
+  if (constant.is(JsonValue::Kind::kObject)) {
+    std::vector<Property> properties;
+    for (const JsonValue* member : constant.items) {
+      const auto value = [this, member](NodeId after) {
+        return constants({member}, kAllTypes, after);
+      };
+      properties.push_back(Property{key(member->key), true, {}, value});
+    }
+    return members(std::move(properties), {}, {}, false, next);
   }
-  return spaced(is_object ? "{" : "[", next);
+  next = builder_.literal("]", next);
+  for (std::size_t i = constant.items.size(); i-- > 0;) {
+    next = constants({constant.items[i]}, kAllTypes,
+                     i + 1 == constant.items.size() ? space(next) : spaced(",", next));
+  }
+  return spaced("[", next);
+}
+
+bool JsonNetwork::always_endless_string(ValueId value) const {
+  return std::ranges::all_of(schema_.shapes_of(value), [&](ShapeId id) {
+    const Shape& shape = schema_.shape(id);
+    if (!shape.possible()) return true;
+    budget_.spend(shape.possible_types == kStringType ? shape.strings->automaton.states.size() : 0);
+    return shape.possible_types == kStringType && shape.strings->endless();
+  });
 }
 
 // The counter holds the number of items so far.
 NodeId JsonNetwork::array(const Shape& shape, NodeId next) {
   const Count bounds = schema_.possible_items(shape);
-  const NodeId close = builder_.guard(at_least(bounds.least), builder_.literal("]", next));
-  const auto close_or = [&](NodeId more) {
-    return builder_.fork(close, builder_.guard(room_for(1, bounds), more));
+  const bool unique = shape.unique_items != nullptr;
+  const auto open_item = [&](std::size_t index, NodeId item) {
+    const ValueId value = shape.items[std::min(index, shape.items.size() - 1)];
+    return unique ? builder_.open_value(false, always_endless_string(value), item) : item;
   };
+  const NodeId bracket = builder_.literal("]", next);
+  const NodeId close = builder_.guard(at_least(bounds.least), space(bracket));
   const NodeId again = builder_.placeholder();
   NodeId item = again;
   for (std::size_t i = shape.items.size(); i-- > 0;) {
-    item = builder_.count(bounds, call(shape.items[i], space(close_or(spaced(",", item)))));
+    const NodeId more = builder_.literal(",", open_item(i + 1, space(item)));
+    NodeId after = builder_.fork(close, builder_.guard(room_for(1, bounds), more));
+    if (unique) after = builder_.if_distinct(false, after);
+    item = builder_.count(bounds, call(shape.items[i], after));
     if (i + 1 == shape.items.size()) builder_.fill(again, item);
   }
-  return spaced("[", close_or(item));
+  const NodeId first = builder_.guard(room_for(1, bounds), open_item(0, item));
+  return spaced("[", builder_.fork(bounds.least == 0 ? bracket : kNoNode, first));
 }
 
-// Declared properties come in order, and then the others. The counter holds the number so far, and
-// the guards keep enough properties ahead to reach the least, and room for the required ones.
 NodeId JsonNetwork::object(const Shape& shape, NodeId next) {
-  const Count bounds = shape.property_count;
-  const NodeId close = builder_.guard(at_least(bounds.least), builder_.literal("}", next));
-  int required_ahead = 0;
-  const auto close_or = [&](NodeId more) {
-    return builder_.fork(required_ahead == 0 ? close : kNoNode,
-                         builder_.guard(room_for(1, bounds), more));
-  };
-  const auto after_key = [&](ValueId value, NodeId later_keys) {
-    const NodeId rest = space(close_or(spaced(",", open_key(later_keys))));
-    return space(spaced(":", builder_.count(bounds, call(value, rest))));
-  };
-
-  const NodeId again = builder_.placeholder();
-  NodeId keys = kNoNode;
-  for (const Shape::OtherKeys& other : shape.other_keys) {
-    if (!schema_.possible(other.value)) continue;
-    keys = builder_.fork(keys, text(other.keys, Role::kKey, after_key(other.value, again)));
+  std::vector<Property> properties;
+  for (const auto& [name, property] : shape.properties) {
+    if (!schema_.possible(shape, property)) continue;
+    const auto value = [this, id = property.value](NodeId after) { return call(id, after); };
+    properties.push_back(Property{key(name), property.required, {}, value});
+    for (const std::string_view needed : property.needs)
+      properties.back().needs.push_back(key(needed));
   }
-  builder_.fill(again, keys);
-  int ahead = keys == kNoNode ? 0 : 1;
-  for (std::size_t i = shape.property_order.size(); i-- > 0;) {
-    const std::string_view name = shape.property_order[i];
-    const Shape::Property& property = shape.properties.at(name);
-    if (!schema_.possible(property.value)) continue;
-    const NodeId take = key(name, after_key(property.value, keys));
-    if (property.required) {
-      keys = take;
-      ++required_ahead;
-    } else {
-      keys = builder_.fork(builder_.guard(room_for(1 + required_ahead, bounds), take),
-                           builder_.guard(at_least(bounds.least - ahead), keys));
+  std::vector<Shape::OtherKeys> others = shape.other_keys;
+  std::erase_if(others,
+                [&](const Shape::OtherKeys& other) { return !schema_.possible(other.value); });
+  const auto other_key = [&](NodeId after) {
+    NodeId ways = kNoNode;
+    for (const Shape::OtherKeys& other : others) {
+      const NodeId colon = builder_.literal(":", after_colon(call(other.value, after)));
+      ways = builder_.fork(ways,
+                           text(*other.keys, Role::kKey, builder_.if_distinct(!quoted(), colon)));
     }
-    ++ahead;
+    return ways;
+  };
+  // Bare keys are fewer than their language says, so only the plainest are sure to be endless.
+  const bool endless = std::ranges::all_of(others, [&](const Shape::OtherKeys& other) {
+    budget_.spend(other.keys->automaton.states.size());
+    return other.keys->endless() &&
+           (quoted() || (!shape.has_key_patterns && each(shape, "propertyNames").empty()));
+  });
+  return members(std::move(properties), shape.property_count, other_key, endless, next);
+}
+
+// The counter holds the number of properties so far, and the notes say which they were.
+NodeId JsonNetwork::members(std::vector<Property> properties, Count bounds,
+                            const std::function<NodeId(NodeId)>& other_key, bool endless,
+                            NodeId next) {
+  std::sort(properties.begin(), properties.end(),
+            [](const Property& a, const Property& b) { return a.key < b.key; });
+  std::vector<std::string> keys;
+  std::vector<Member> list;
+  for (const Property& property : properties) {
+    budget_.spend(200 + 100 * property.needs.size());
+    keys.push_back(property.key);
+    Member& member = list.emplace_back(Member{property.required});
+    for (const std::string& needed : property.needs) {
+      const auto found = std::ranges::lower_bound(properties, needed, {}, &Property::key);
+      member.needs.push_back(static_cast<int>(found - properties.begin()));
+    }
   }
-  return spaced("{", close_or(open_key(keys)));
+  const int group = builder_.add_group(std::move(list), bounds.most);
+  const NodeId again = builder_.placeholder();
+  const NodeId counted = builder_.count(bounds, again);
+  std::vector<NodeId> values;
+  for (std::size_t i = 0; i < properties.size(); ++i) {
+    values.push_back(after_colon(properties[i].value(builder_.see(group, i, counted))));
+  }
+  const NodeId declared = open_key(builder_.member_name(group, keys, values));
+  const NodeId other = other_key ? open_key(other_key(counted)) : kNoNode;
+  const auto if_unseen = [&](NodeId way) { return builder_.if_unseen(group, 0, keys.size(), way); };
+  const auto open_other = [&](NodeId way) { return builder_.open_value(!quoted(), endless, way); };
+  const auto if_whole = [&](NodeId way) {
+    return builder_.if_complete(group, builder_.guard(at_least(bounds.least), way));
+  };
+  const NodeId brace = builder_.literal("}", next);
+  const NodeId more =
+      builder_.fork(if_unseen(spaced(",", declared)),
+                    builder_.if_room(group, builder_.literal(",", open_other(space(other)))));
+  builder_.fill(again, builder_.fork(if_whole(space(brace)), more));
+  const NodeId first =
+      builder_.fork(if_unseen(declared), builder_.if_room(group, open_other(other)));
+  return spaced("{", builder_.fork(if_whole(brace), first));
 }
 
 }  // namespace oriel::grammar

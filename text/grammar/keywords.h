@@ -10,6 +10,18 @@
 
 namespace oriel::grammar {
 
+// Refuses a value of another kind.
+const JsonValue& of_kind(const JsonValue& value, JsonValue::Kind kind);
+// Null if the keyword is absent. Clients also write null for a keyword that they have not set.
+const JsonValue* keyword_of(const JsonValue& source, std::string_view name,
+                            std::optional<JsonValue::Kind> kind = {});
+// The keyword, from each of the shape's sources that has it.
+Subschemas each(const Shape& shape, std::string_view name,
+                std::optional<JsonValue::Kind> kind = {});
+Count read_count(const Shape& shape, std::string_view least, std::string_view most);
+// Whether an entry of `dependencies` names properties, and is not a schema.
+bool lists_names(const JsonValue& entry);
+
 // It owns the languages that shapes point to.
 class KeywordReader {
  public:
@@ -18,6 +30,14 @@ class KeywordReader {
       : value_of_(std::move(value_of)), budget_(budget) {}
 
   void read(Shape& shape);
+  // Sets the shape's `numbers` from its types and its range.
+  void spell_numbers(Shape& shape);
+  // The values under the key `name` that are surely valid, or possibly so.
+  ValueId property_value(const Shape& shape, std::string_view name, Match match);
+  // Every string that some validator takes for the shape's patterns and formats.
+  Automaton possible_strings(const Shape& shape);
+  // Equal languages are kept once.
+  const Language* keep(Language language);
 
  private:
   void read_constants(Shape& shape);
@@ -26,14 +46,14 @@ class KeywordReader {
   void read_arrays(Shape& shape);
   void read_objects(Shape& shape);
   void read_other_keys(Shape& shape, const Subschemas& key_patterns);
-  ValueId property_value(const Shape& shape, std::string_view name);
   const Automaton& pattern(const std::string& text, const JsonValue& keyword, Match match);
 
   std::function<ValueId(const Subschemas&)> value_of_;
   Budget& budget_;
   std::map<std::pair<std::string, Match>, Automaton> patterns_;
   std::map<std::tuple<std::vector<const Automaton*>, int, int>, Language> strings_;
-  std::map<std::pair<NumberRange, bool>, Language> numbers_;
+  std::map<std::pair<NumberRange, unsigned>, Language> numbers_;
+  std::map<std::vector<int>, Language> kept_;
 };
 
 }  // namespace oriel::grammar

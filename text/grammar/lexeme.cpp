@@ -1,5 +1,7 @@
 #include "text/grammar/lexeme.h"
 
+#include <map>
+
 #include "text/grammar/numbering.h"
 #include "text/utf8.h"
 
@@ -103,6 +105,31 @@ bool Language::empty(Budget& budget) const {
   const int shortest =
       completion_lengths(automaton, length.least, budget)[length.least * automaton.states.size()];
   return shortest == kNoLimit || shortest > length.most;
+}
+
+bool Language::endless() const {
+  const auto goes_on = [](const Automaton::State& state) { return !state.edges.empty(); };
+  return length.most == kNoLimit && !automaton.states.empty() &&
+         std::ranges::all_of(automaton.states, goes_on);
+}
+
+std::int64_t Language::size(std::int64_t enough, Budget& budget) const {
+  if (automaton.states.empty()) return 0;
+  if (endless()) return enough;
+  std::int64_t total = 0;
+  std::map<int, std::int64_t> ways{{0, 1}};  // By state, with `read` characters.
+  for (int read = 0; read <= length.most && !ways.empty() && total < enough; ++read) {
+    std::map<int, std::int64_t> next;
+    for (const auto& [state, count] : ways) {
+      budget.spend(40 * (1 + automaton.states[state].edges.size()));
+      if (automaton.states[state].accepts && read >= length.least) total += count;
+      for (const auto [first, last, to] : automaton.states[state].edges) {
+        next[to] = std::min(enough, next[to] + count * (last - first + 1));
+      }
+    }
+    ways = std::move(next);
+  }
+  return std::min(total, enough);
 }
 
 Lexeme::Lexeme(const Language& language, bool quoted, Budget& budget)

@@ -1,6 +1,7 @@
-// What a grammar may cost. docs/reference/json-schema.md states each of these.
+// What a grammar may cost. docs/reference/json-schema.md and grammars.md state each of these.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -12,11 +13,14 @@ namespace oriel::grammar {
 inline constexpr int kNoLimit = std::numeric_limits<int>::max();
 
 inline constexpr std::size_t kMaxSchemaBytes = 1 << 20;
+inline constexpr std::size_t kMaxSourceBytes = 512 << 10;  // Of a grammar's text, or of a regex.
 inline constexpr int kMaxDepth = 128;  // Of a schema's JSON, of $ref chains, of a pattern's groups.
 inline constexpr std::size_t kMaxAlternatives = 1024;  // Of one value, with anyOf multiplied out.
 inline constexpr std::size_t kMaxProperties = 2048;
-inline constexpr std::size_t kMaxKeyPatterns = 4;
-inline constexpr int kMaxLeast = 1'000'000;        // minLength, minItems and minProperties.
+inline constexpr std::size_t kMaxKeyPatterns = 64;
+inline constexpr std::size_t kMaxKeyKinds =
+    256;                                     // The sets of those patterns that one key can match.
+inline constexpr int kMaxLeast = 1'000'000;  // minLength, minItems and minProperties.
 inline constexpr std::size_t kMaxStates = 30'000;  // Of one string's or number's automaton.
 inline constexpr std::size_t kMaxNodes = 1 << 20;
 inline constexpr std::size_t kMaxGrammarBytes = 64 << 20;
@@ -27,12 +31,15 @@ inline constexpr std::int64_t kCompileSteps = 4'000'000;  // Any slow input then
 inline constexpr std::int64_t kCompileSteps = 400'000'000;
 #endif
 
-inline constexpr int kMaxSpace = 64;   // Characters of white space in a row.
-inline constexpr int kMaxDigits = 40;  // On either side of a number's point.
+inline constexpr int kIndentWidth = 4;  // The most spaces for each level of nesting.
+inline constexpr int kMaxDigits = 40;   // On either side of a number's point.
 inline constexpr std::size_t kMaxThreads = 4096;
 // An ambiguous schema adds up to the square of its alternatives with every level of nesting.
 inline constexpr std::size_t kMaxCallers = 1 << 16;
 inline constexpr std::int64_t kMaskSteps = 500'000;
+// Of one search for a way to make a key or an item differ from the earlier ones.
+inline constexpr std::int64_t kRivalSteps = 200'000;
+inline constexpr int kRivalDepth = 512;
 
 // Bounds the time and memory of one compilation. It counts steps, each of a few nanoseconds and at
 // most a byte, so that a schema meets the same fate on any machine.
@@ -41,6 +48,21 @@ class Budget {
   void spend(std::size_t steps) {
     left_ -= static_cast<std::int64_t>(steps);
     if (left_ < 0) throw Error("it takes too much work to compile; simplify it");
+  }
+
+  // Runs `work` with at most `steps` of what is left, and returns false if it throws Error.
+  template <typename Work>
+  bool attempt(std::int64_t steps, Work work) {
+    const std::int64_t kept = std::max<std::int64_t>(left_ - steps, 0);
+    left_ -= kept;
+    bool done = true;
+    try {
+      work();
+    } catch (const Error&) {
+      done = false;
+    }
+    left_ = std::max<std::int64_t>(left_, 0) + kept;
+    return done;
   }
 
  private:

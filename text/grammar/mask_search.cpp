@@ -4,6 +4,12 @@
 #include <tuple>
 
 namespace oriel::grammar {
+namespace {
+
+// Below a node with more nodes under it than this, it pays to look for strings among the threads.
+constexpr std::uint32_t kLargeSubtree = 24;
+
+}  // namespace
 
 bool MaskSearch::run(std::span<const Thread> threads) {
   std::vector<Thread> in_strings(threads.begin(), threads.end());
@@ -12,13 +18,13 @@ bool MaskSearch::run(std::span<const Thread> threads) {
     const Node& node = network_.nodes[thread.node];
     if (node.kind == Node::Kind::kToken) allow(mask_, Token{node.a});
   }
-  for (std::span<const Thread> rest = in_strings; !rest.empty() && !exhausted();) {
+  std::span<const Thread> rest = in_strings;
+  while (!rest.empty() && !out_of_steps()) {
     const std::span<const Thread> group = alike(rest);
     start_in_string(group);
     rest = rest.subspan(group.size());
   }
-  start_outside(others, in_strings);
-  return !exhausted();
+  return start_outside(others, in_strings) && rest.empty();
 }
 
 std::vector<Thread> MaskSearch::split(std::vector<Thread>& threads) const {
@@ -55,37 +61,43 @@ void MaskSearch::start_in_string(std::span<const Thread> threads) {
   walk_string(root_, threads, all_of(*text.unsettled));
 }
 
-// A string that opens after one byte may hold most of the tokens that begin with that byte, so it
-// gets the quicker walk. It needs none if it could have opened before the byte, to the same effect.
-void MaskSearch::start_outside(std::span<const Thread> threads,
+bool MaskSearch::start_outside(std::span<const Thread> threads,
                                std::span<const Thread> in_strings) {
   const TokenTrie& trie = network_.vocabulary->all();
   Place start;
   Place after;
-  Place rest;
   stepper_.load(root_, threads, start);
-  if (start.bytes.none()) return;
-  std::vector<Thread> opened;
-  for (std::uint32_t node = 0; node < trie.size() && !exhausted(); node = trie.nodes[node].past) {
+  if (start.bytes.none()) return true;
+  for (std::uint32_t node = 0; node < trie.size(); node = trie.nodes[node].past) {
     const std::uint8_t byte = trie.nodes[node].byte;
     if (!start.bytes[byte]) continue;
+    if (out_of_steps()) return false;
     stepper_.step(start, byte, after);
     if (after.empty()) continue;
-    allow_at(trie, node);
-    opened.assign(stepper_.threads_at(after).begin(), stepper_.threads_at(after).end());
-    stepper_.load(after, split(opened), rest);
-    walk(rest, below(trie, node));
-    for (Thread earlier : opened.empty() ? std::span<const Thread>() : in_strings) {
-      const Lexeme& lexeme = text_of(earlier).lexeme;
-      stepper_.work += std::ssize(opened);
-      if (exhausted()) return;
-      if (!lexeme.quoted() && lexeme.take(earlier.cursor, byte)) std::erase(opened, earlier);
-    }
-    for (std::span<const Thread> left = opened; !left.empty() && !exhausted();) {
-      const std::span<const Thread> group = alike(left);
-      walk_string(after, group, below(trie, node));
-      left = left.subspan(group.size());
-    }
+    allow_at(trie, node, after);
+    if (!exhausted()) descend(after, below(trie, node), in_strings, byte);
+  }
+  return true;
+}
+
+// A string that has opened may hold most of the tokens below, so it gets the quicker walk. It needs
+// none if a thread of `in_strings`, which has had that walk, comes to the same point by `byte`.
+void MaskSearch::descend(const Place& place, const Subtrees& subtrees,
+                         std::span<const Thread> in_strings, std::uint8_t byte) {
+  std::vector<Thread> opened(stepper_.threads_at(place).begin(), stepper_.threads_at(place).end());
+  Place rest;
+  stepper_.load(place, split(opened), rest);
+  if (!rest.empty()) walk(rest, subtrees);
+  for (Thread earlier : opened.empty() || place.doubtful ? std::span<const Thread>() : in_strings) {
+    const Lexeme& lexeme = text_of(earlier).lexeme;
+    stepper_.work += std::ssize(opened);
+    if (exhausted()) return;
+    if (!lexeme.quoted() && lexeme.take(earlier.cursor, byte)) std::erase(opened, earlier);
+  }
+  for (std::span<const Thread> left = opened; !left.empty() && !exhausted();) {
+    const std::span<const Thread> group = alike(left);
+    walk_string(place, group, subtrees);
+    left = left.subspan(group.size());
   }
 }
 
@@ -95,9 +107,14 @@ void MaskSearch::walk(const Place& from, const Subtrees& subtrees) {
     const TokenTrie::Node node = subtrees.trie.nodes[index];
     if (places_[node.depth].bytes[node.byte]) {
       stepper_.step(places_[node.depth], node.byte, places_[node.depth + 1]);
-      if (!places_[node.depth + 1].empty()) {
-        allow_at(subtrees.trie, index++);
-        continue;
+      const Place& after = places_[node.depth + 1];
+      if (!after.empty()) {
+        allow_at(subtrees.trie, index, after);
+        if (node.past - index <= kLargeSubtree || !after.bytes.all()) {
+          ++index;
+          continue;
+        }
+        descend(Place(after), below(subtrees.trie, index), {}, node.byte);
       }
     }
     index = node.past;
@@ -120,7 +137,7 @@ void MaskSearch::walk_string(const Place& base, std::span<const Thread> threads,
     Lexeme::Cursor cursor = cursors_[node.depth];
     if (exits[node.byte] && lexeme.may_end(cursor)) {
       if (lexeme.quoted()) {
-        allow_at(trie, index);
+        allow_at(trie, index, after);
         walk(after, below(trie, index));
       } else if (node.depth > subtrees.depth) {  // Before that, other threads have left already.
         walk(after, {trie, index, node.past, node.depth});
@@ -128,7 +145,7 @@ void MaskSearch::walk_string(const Place& base, std::span<const Thread> threads,
     }
     if (lexeme.take(cursor, node.byte)) {
       cursors_[node.depth + 1] = cursor;
-      allow_at(trie, index++);
+      allow_at(trie, index++, base);
     } else {
       index = node.past;
     }

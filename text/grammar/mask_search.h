@@ -14,8 +14,12 @@ class MaskSearch {
              std::span<std::uint32_t> mask)
       : network_(network), stepper_(stepper), root_(root), mask_(mask) {}
 
-  // Returns false if it passed kMaskSteps and stopped short. It finds some token even then.
+  // Past kMaskSteps it looks only for tokens of one byte, with which every text is still within
+  // reach. Returns false if it had to leave out some of those too. It finds some token even then.
   bool run(std::span<const Thread> threads);
+
+  // The tokens that it allowed on the way through a doubtful place.
+  std::vector<Token> doubtful;
 
  private:
   // Some of a trie's nodes: whole subtrees, whose roots have `depth` bytes before them.
@@ -36,12 +40,15 @@ class MaskSearch {
   // The first of the threads that `split` kept, with all that are at the same point of that string.
   [[nodiscard]] std::span<const Thread> alike(std::span<const Thread> threads) const;
   void start_in_string(std::span<const Thread> threads);
-  void start_outside(std::span<const Thread> threads, std::span<const Thread> in_strings);
+  bool start_outside(std::span<const Thread> threads, std::span<const Thread> in_strings);
+  void descend(const Place& place, const Subtrees& subtrees, std::span<const Thread> in_strings,
+               std::uint8_t byte);
   void walk(const Place& from, const Subtrees& subtrees);
   void walk_string(const Place& base, std::span<const Thread> threads, const Subtrees& subtrees);
-  void allow_at(const TokenTrie& trie, std::uint32_t node) {
+  void allow_at(const TokenTrie& trie, std::uint32_t node, const Place& place) {
     for (const Token token : trie.tokens_at(node)) {
       allow(mask_, token);
+      if (place.doubtful) doubtful.push_back(token);
       found_ = true;
     }
   }
@@ -49,6 +56,7 @@ class MaskSearch {
     return network_.texts[network_.nodes[thread.node].a];
   }
   [[nodiscard]] bool exhausted() const { return stepper_.work > kMaskSteps && found_; }
+  [[nodiscard]] bool out_of_steps() const { return stepper_.work > 2 * kMaskSteps && found_; }
 
   const Network& network_;
   Stepper& stepper_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "text/grammar/mask_search.h"
+#include "text/grammar/rivals.h"
 
 namespace oriel::grammar {
 namespace {
@@ -14,6 +15,7 @@ constexpr std::size_t kThreadsAfterOverwork = 16;
 // While there are so few, dead frames are dropped after every token, which numbers the live ones
 // in a fixed order and so shows whether the token changed anything.
 constexpr std::size_t kFewCallers = 32;
+constexpr std::size_t kFewNotes = 32;
 
 // Each thread can reach the end, so dropping some lets nothing invalid through. Only bare text that
 // may end relies on other threads to go on, so it takes none of the `room`.
@@ -34,7 +36,8 @@ Stepper& this_threads_stepper() {
 }
 
 bool same_call(const Caller& a, const Caller& b) {
-  return a.next == b.next && a.frame == b.frame && a.counter == b.counter && a.sibling == b.sibling;
+  return a.next == b.next && a.frame == b.frame && a.counter == b.counter && a.note == b.note &&
+         a.sibling == b.sibling;
 }
 
 }  // namespace
@@ -42,48 +45,107 @@ bool same_call(const Caller& a, const Caller& b) {
 Matcher::Matcher(const Network& network) : network_(&network) {
   Stepper& stepper = this_threads_stepper();
   Place place;
-  stepper.start(stepper.begin(network, callers_), place);
+  stepper.start(stepper.begin(network, history_, Stepper::Mode::kExact), place);
   threads_.assign(stepper.threads_at(place).begin(), stepper.threads_at(place).end());
 }
 
 bool Matcher::take(Token token) {
   Stepper& stepper = this_threads_stepper();
-  const Place root = stepper.begin(*network_, callers_);
-  std::span<const Thread> threads = stepper.threads_at(stepper.take(root, threads_, token));
-  if (threads.empty()) {
-    callers_.resize(root.callers);
+  const Place root = stepper.begin(*network_, history_, Stepper::Mode::kExact);
+  const Place place = stepper.take(root, threads_, token);
+  const bool overworked = overworked_ || stepper.work > kMaskSteps;
+  if (place.empty() ||
+      (network_->has_distinct &&
+       Rivals(*network_, history_, stepper).outlook(place) == Rivals::Outlook::kDeadEnd)) {
+    stepper.back_to(root);
     return false;
   }
-  threads = threads.first(
-      threads_kept(*network_, threads, overworked_ ? kThreadsAfterOverwork : kMaxThreads));
-  overworked_ = false;
+  stepper.back_to(place);
+  const std::span<const Thread> threads = stepper.threads_at(place);
   const auto before = std::exchange(threads_, std::vector<Thread>(threads.begin(), threads.end()));
+  const bool ambiguous = stepper.work > kMaskSteps;
+  if (overworked || threads_.size() > kMaxThreads) {
+    keep_few_threads(overworked ? kThreadsAfterOverwork : kMaxThreads, ambiguous);
+  }
+  overworked_ = false;
   unmoved_ = threads_ == before;
-  if (live_callers_ <= kFewCallers || callers_.size() > 2 * live_callers_) {
-    const std::vector<Caller> old = std::exchange(callers_, live_frames());
-    live_callers_ = callers_.size();
-    unmoved_ = unmoved_ || (threads_ == before &&
-                            std::equal(callers_.begin(), callers_.end(), old.begin(), same_call));
-    if (live_callers_ > kMaxCallers) {
-      // Every caller of a frame can reach the end too, so the first will do.
-      for (Caller& caller : callers_) caller.sibling = kNoFrame;
-      threads_.resize(threads_kept(*network_, threads_, kThreadsAfterOverwork));
-      callers_ = live_frames();
-      live_callers_ = callers_.size();
+  if (live_callers_ <= kFewCallers || history_.callers.size() > 2 * live_callers_) {
+    const std::vector<Caller> old = std::exchange(history_.callers, live_frames());
+    const std::vector<Caller>& live = history_.callers;
+    unmoved_ = unmoved_ ||
+               (threads_ == before && std::equal(live.begin(), live.end(), old.begin(), same_call));
+    if (live.size() > kMaxCallers) {
+      keep_few_threads(kThreadsAfterOverwork, true);
+      history_.callers = live_frames();
       unmoved_ = false;
     }
+    live_callers_ = live.size();
+  }
+  unmoved_ = unmoved_ && !ambiguous;
+  if (history_.notes.size() > 2 * live_notes_ + kFewNotes) {
+    drop_dead_notes();
+    unmoved_ = false;
+  }
+  if (network_->has_distinct) {
+    if (open_notes(history_, threads_).empty()) history_.text.clear();
+    unmoved_ = unmoved_ && history_.text.empty();
   }
   return true;
 }
 
+// Every caller of a frame can reach the end too, so the first will do. Only a thread that has
+// rivals may not, so nothing is dropped if those kept would all be such.
+void Matcher::keep_few_threads(std::size_t room, bool one_caller_each) {
+  std::vector<Caller> callers = history_.callers;
+  if (one_caller_each) {
+    for (Caller& caller : history_.callers) caller.sibling = kNoFrame;
+  }
+  const std::size_t kept = threads_kept(*network_, threads_, room);
+  if (network_->has_distinct) {
+    Stepper& stepper = this_threads_stepper();
+    const Place root = stepper.begin(*network_, history_, Stepper::Mode::kExact);
+    Place place;
+    stepper.load(root, std::span(threads_).first(kept), place);
+    const Rivals::Outlook outlook = Rivals(*network_, history_, stepper).outlook(place);
+    stepper.back_to(root);
+    if (outlook == Rivals::Outlook::kDeadEnd) {
+      history_.callers = std::move(callers);
+      return;
+    }
+  }
+  threads_.resize(kept);
+}
+
+void Matcher::drop_dead_notes() {
+  history_.callers = live_frames();
+  std::vector<int> moved(history_.notes.size(), kNoNote);
+  std::vector<Note> live;
+  const auto move = [&](int index) {
+    if (index == kNoNote) return kNoNote;
+    if (moved[index] == kNoNote) {
+      moved[index] = static_cast<int>(live.size());
+      live.push_back(std::move(history_.notes[index]));
+    }
+    return moved[index];
+  };
+  for (Thread& thread : threads_) thread.note = move(thread.note);
+  for (Caller& caller : history_.callers) caller.note = move(caller.note);
+  for (std::size_t done = 0; done < live.size();) {
+    const int previous = move(live[done].previous);
+    live[done++].previous = previous;
+  }
+  history_.notes = std::move(live);
+  live_notes_ = history_.notes.size();
+}
+
 std::vector<Caller> Matcher::live_frames() {
-  std::vector<int> moved(callers_.size(), kNoFrame);
+  std::vector<int> moved(history_.callers.size(), kNoFrame);
   std::vector<Caller> live;
   const auto move = [&](int index) {
     if (index == kNoFrame) return kNoFrame;
     if (moved[index] == kNoFrame) {
       moved[index] = static_cast<int>(live.size());
-      live.push_back(callers_[index]);
+      live.push_back(history_.callers[index]);
     }
     return moved[index];
   };
@@ -103,11 +165,50 @@ bool Matcher::whole() const {
   });
 }
 
+// The search takes every value to be distinct, which lets it settle tokens in bulk. The few tokens
+// for which that may be wrong are then tried one by one.
 void Matcher::allow_next(std::span<std::uint32_t> mask) {
   Stepper& stepper = this_threads_stepper();
-  const Place root = stepper.begin(*network_, callers_);
-  overworked_ = !MaskSearch(*network_, stepper, root, mask).run(threads_);
-  callers_.resize(root.callers);
+  const Place root = stepper.begin(*network_, history_, Stepper::Mode::kHopeful);
+  MaskSearch search(*network_, stepper, root, mask);
+  overworked_ = !search.run(threads_);
+  stepper.back_to(root);
+  if (!network_->has_distinct) return;
+  Rivals(*network_, history_, stepper).find_doubtful(threads_, mask, search.doubtful);
+  settle_doubts(std::move(search.doubtful), mask);
+}
+
+// A token whose outlook is unknown is allowed only if no other is.
+void Matcher::settle_doubts(std::vector<Token> doubtful, std::span<std::uint32_t> mask) {
+  if (doubtful.empty()) return;
+  const Tokenizer& tokenizer = network_->vocabulary->tokenizer();
+  if (overworked_) {  // The search may have found only tokens that repeat a value.
+    const TokenTrie& trie = network_->vocabulary->all();
+    for (std::uint32_t node = 0; node < trie.size(); node = trie.nodes[node].past) {
+      doubtful.insert(doubtful.end(), trie.tokens_at(node).begin(), trie.tokens_at(node).end());
+    }
+  }
+  // Short tokens come first, so that every text is still within reach if the steps run out.
+  std::sort(doubtful.begin(), doubtful.end(), [&](Token a, Token b) {
+    return std::pair(tokenizer.bytes(a).size(), a) < std::pair(tokenizer.bytes(b).size(), b);
+  });
+  doubtful.erase(std::unique(doubtful.begin(), doubtful.end()), doubtful.end());
+  for (const Token token : doubtful) mask[raw(token) / 32] &= ~(1U << (raw(token) % 32));
+  bool found = std::ranges::any_of(mask, [](std::uint32_t word) { return word != 0; });
+  Stepper& stepper = this_threads_stepper();
+  const Place root = stepper.begin(*network_, history_, Stepper::Mode::kExact);
+  Rivals rivals(*network_, history_, stepper);
+  std::vector<Token> unknown;
+  for (const Token token : doubtful) {
+    if (stepper.work > 2 * kMaskSteps && (found || !unknown.empty())) break;
+    const Rivals::Outlook outlook = rivals.outlook(stepper.take(root, threads_, token));
+    if (outlook == Rivals::Outlook::kUnknown) unknown.push_back(token);
+    if (outlook != Rivals::Outlook::kOpen) continue;
+    allow(mask, token);
+    found = true;
+  }
+  stepper.back_to(root);
+  for (const Token token : found ? std::vector<Token>() : unknown) allow(mask, token);
 }
 
 }  // namespace oriel::grammar

@@ -1,37 +1,17 @@
 // Follows a network token by token, along every way that the text so far could have taken.
 //
 // A way is a thread. Threads that call one procedure at one place in the text share a frame, so
-// their number is bounded by the network's size however ambiguous it is. A matcher is a small value
-// that owns its threads and frames: to roll back, keep a copy.
+// their number is bounded by the network's size however ambiguous it is, and left recursion ends. A
+// matcher is a small value that owns its threads and their history: to roll back, keep a copy.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "text/grammar/network.h"
+#include "text/grammar/threads.h"
 
 namespace oriel::grammar {
-
-inline constexpr int kNoFrame = -1;
-
-struct Thread {
-  NodeId node = kNoNode;
-  int frame = kNoFrame;
-  int counter = 0;
-  Lexeme::Cursor cursor;  // In white space, only its length is used.
-
-  bool operator==(const Thread&) const = default;
-};
-
-// A frame is a list of callers, named by the index of the first.
-struct Caller {
-  NodeId next = kNoNode;
-  int frame = kNoFrame;
-  int counter = 0;
-  int sibling = kNoFrame;
-  bool returned = false;  // In a frame's first caller: whether the procedure has.
-};
 
 class Matcher {
  public:
@@ -48,11 +28,15 @@ class Matcher {
  private:
   // The callers that the threads can reach, to which it points the threads.
   std::vector<Caller> live_frames();
+  void drop_dead_notes();
+  void keep_few_threads(std::size_t room, bool one_caller_each);
+  void settle_doubts(std::vector<Token> doubtful, std::span<std::uint32_t> mask);
 
   const Network* network_;
   std::vector<Thread> threads_;
-  std::vector<Caller> callers_;
+  History history_;
   std::size_t live_callers_ = 0;  // When they were last counted.
+  std::size_t live_notes_ = 0;
   bool unmoved_ = false;
   bool overworked_ = false;
 };

@@ -32,11 +32,30 @@ NodeId NetworkBuilder::literal(std::string_view bytes, NodeId next) {
   return next;
 }
 
-// A tree in which words share what they begin with.
 NodeId NetworkBuilder::one_of(std::vector<std::string> words, NodeId next) {
   if (words.empty() || next == kNoNode) return kNoNode;
   std::sort(words.begin(), words.end());
   words.erase(std::unique(words.begin(), words.end()), words.end());
+  return tree(
+      words, [](std::size_t, std::size_t, NodeId branch) { return branch; },
+      [&](std::size_t) { return next; });
+}
+
+NodeId NetworkBuilder::member_name(int group, std::span<const std::string> names,
+                                   std::span<const NodeId> next) {
+  if (names.empty()) return kNoNode;
+  return tree(
+      names,
+      [&](std::size_t first, std::size_t end, NodeId branch) {
+        return if_unseen(group, first, end, branch);
+      },
+      [&](std::size_t member) { return next[member]; });
+}
+
+// Words share what they begin with.
+NodeId NetworkBuilder::tree(std::span<const std::string> words,
+                            const std::function<NodeId(std::size_t, std::size_t, NodeId)>& guard,
+                            const std::function<NodeId(std::size_t)>& leaf) {
   struct Branch {
     std::span<const std::string> words;
     std::size_t read;
@@ -54,12 +73,12 @@ NodeId NetworkBuilder::one_of(std::vector<std::string> words, NodeId next) {
              branch.words[alike][branch.read] == rest[0]) {
         ++alike;
       }
-      if (alike == 1) {
-        ways = fork(ways, literal(rest, next));
-      } else {
-        pending.push_back({branch.words.first(alike), branch.read + 1, placeholder()});
-        ways = fork(ways, literal(rest.substr(0, 1), pending.back().node));
-      }
+      if (alike > 1) pending.push_back({branch.words.first(alike), branch.read + 1, placeholder()});
+      const auto first = static_cast<std::size_t>(branch.words.data() - words.data());
+      const NodeId way =
+          alike == 1 ? literal(rest, leaf(first)) : literal(rest.substr(0, 1), pending.back().node);
+      const bool only_way = branch.read > 0 && ways == kNoNode && alike == branch.words.size();
+      ways = fork(ways, only_way ? way : guard(first, first + alike, way));
       branch.words = branch.words.subspan(alike);
     }
     fill(branch.node, ways);
@@ -72,8 +91,9 @@ NodeId NetworkBuilder::token(Token token, NodeId next) {
   return before(next, Node::Kind::kToken, raw(token));
 }
 
-NodeId NetworkBuilder::call(NodeId procedure, NodeId next) {
-  return procedure == kNoNode ? kNoNode : before(next, Node::Kind::kCall, procedure);
+NodeId NetworkBuilder::call(NodeId procedure, NodeId next, bool json_value) {
+  return procedure == kNoNode ? kNoNode
+                              : before(next, Node::Kind::kCall, procedure, json_value ? 1 : 0);
 }
 
 NodeId NetworkBuilder::fork(NodeId one, NodeId other) {
@@ -91,15 +111,69 @@ NodeId NetworkBuilder::count(Count bounds, NodeId next) {
   return bounds.ceiling() == 0 ? next : before(next, Node::Kind::kCount, bounds.ceiling());
 }
 
+NodeId NetworkBuilder::repeat(Count bounds, const std::function<NodeId(NodeId)>& part,
+                              NodeId next) {
+  const NodeId again = placeholder();
+  const NodeId turn = part(again);
+  if (turn == kNoNode) return bounds.least == 0 ? next : kNoNode;
+  const Count room{.most = bounds.most == kNoLimit ? kNoLimit : bounds.most - 1};
+  fill(again, fork(guard({bounds.least}, leave()), guard(room, count(bounds, turn))));
+  return call(again, next);
+}
+
+int NetworkBuilder::add_group(std::vector<Member> members, int most) {
+  const auto group = static_cast<int>(network_.groups.size());
+  const auto first = static_cast<int>(network_.members.size());
+  network_.groups.push_back({first, first + static_cast<int>(members.size()), most});
+  for (Member& member : members) {
+    grow(sizeof(Member) + sizeof(int) * member.needs.size());
+    member.group = group;
+    network_.members.push_back(std::move(member));
+  }
+  return group;
+}
+
+NodeId NetworkBuilder::if_unseen(int group, std::size_t first, std::size_t end, NodeId next) {
+  if (first == end) return kNoNode;
+  const int base = network_.groups[group].first;
+  return before(next, Node::Kind::kUnseen, base + static_cast<int>(first),
+                base + static_cast<int>(end));
+}
+
+NodeId NetworkBuilder::see(int group, std::size_t member, NodeId next) {
+  return before(next, Node::Kind::kSee, network_.groups[group].first + static_cast<int>(member));
+}
+
+NodeId NetworkBuilder::if_room(int group, NodeId next) {
+  return network_.groups[group].most == kNoLimit ? next : before(next, Node::Kind::kRoom, group);
+}
+
+NodeId NetworkBuilder::if_complete(int group, NodeId next) {
+  const bool empty = network_.groups[group].first == network_.groups[group].end;
+  return empty ? next : before(next, Node::Kind::kComplete, group);
+}
+
+NodeId NetworkBuilder::open_value(bool bare, bool endless, NodeId next) {
+  network_.has_distinct = network_.has_distinct || next != kNoNode;
+  return before(next, Node::Kind::kOpen, bare ? 1 : 0, endless ? 1 : 0);
+}
+
 int NetworkBuilder::add_text(Text text) {
   grow(sizeof(Text) + text.lexeme.bytes() + sizeof(int) * text.outline_states.size());
   network_.texts.push_back(std::move(text));
   return static_cast<int>(network_.texts.size()) - 1;
 }
 
-int NetworkBuilder::add_number(const Language& language) {
+int NetworkBuilder::add_narrow(const Language& language) {
   Text text{Lexeme(language, false, budget_)};
-  for (const char byte : std::string_view("0123456789+-.eE")) text.bytes.set(byte);
+  const ByteSet beyond_ascii = ~ByteSet() << 0x80;
+  for (const Automaton::State& state : language.automaton.states) {
+    for (const Automaton::Edge edge : state.edges) {
+      for (char32_t code = edge.first; code <= edge.last && code < 0x80; ++code)
+        text.bytes.set(code);
+      if (edge.last >= 0x80) text.bytes |= beyond_ascii;
+    }
+  }
   return add_text(std::move(text));
 }
 

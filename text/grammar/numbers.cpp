@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "text/grammar/regex.h"
 
@@ -106,14 +107,35 @@ Automaton with_signs(Number least, Number most, Magnitudes magnitudes, bool minu
   return result;
 }
 
-Automaton multiples_of(int divisor, Budget& budget) {
+constexpr int kMaxDecimals = 18;
+
+std::int64_t power_of_ten(int exponent) {
+  std::int64_t power = 1;
+  for (int i = 0; i < exponent; ++i) power *= 10;
+  return power;
+}
+
+// A state is a remainder, in a row for the digits before the point or for a place after it.
+Automaton multiples_of(std::int64_t step, int decimals, Budget& budget) {
+  const int rows = decimals == 0 ? 1 : decimals + 2;
+  const auto divisor = static_cast<int>(std::min<std::int64_t>(step, kMaxStates + 1));
   Automaton result;
-  for (int remainder = 0; remainder < divisor; ++remainder) {
-    Automaton::State& state = result.add_state();
-    state.accepts = remainder == 0;
-    state.add('-', '-', remainder);
-    for (int digit = 0; digit < 10; ++digit) {
-      state.add('0' + digit, '0' + digit, (remainder * 10 + digit) % divisor);
+  for (int row = 0; row < rows; ++row) {
+    const std::int64_t unread = power_of_ten(decimals - std::max(row - 1, 0)) % divisor;
+    for (int remainder = 0; remainder < divisor; ++remainder) {
+      budget.spend(200);
+      Automaton::State& state = result.add_state();
+      state.accepts = remainder * unread % divisor == 0;
+      if (row == 0) state.add('-', '-', remainder);
+      if (row == 0 && decimals > 0) state.add('.', '.', divisor + remainder);
+      if (row > decimals) {
+        state.add('0', '0', row * divisor + remainder);
+        continue;
+      }
+      for (int digit = 0; digit < 10; ++digit) {
+        state.add('0' + digit, '0' + digit,
+                  (row == 0 ? 0 : row + 1) * divisor + (remainder * 10 + digit) % divisor);
+      }
     }
   }
   return reduced(trimmed(result), budget);
@@ -121,9 +143,46 @@ Automaton multiples_of(int divisor, Budget& budget) {
 
 }  // namespace
 
+void NumberRange::add_step(long double step) {
+  if (step <= 0) throw Error("it must be above 0");
+  std::string digits = shortest_spelling(static_cast<double>(step), std::chars_format::fixed);
+  const std::size_t point = std::min(digits.find('.'), digits.size());
+  digits.erase(point, 1);
+  const auto places = static_cast<int>(digits.size() - point);
+  const int shared = std::max(decimals, places);
+  const auto scaled = [&](long double units, int from) {
+    units *= std::pow(10.0L, shared - from);
+    if (shared > kMaxDecimals || units > kMaxStates) {
+      throw Error(fmt::format("without its point it must be at most {}, with at most {} decimals",
+                              kMaxStates, kMaxDecimals));
+    }
+    return static_cast<std::int64_t>(std::llround(units));
+  };
+  const std::int64_t units = scaled(std::strtold(digits.c_str(), nullptr), places);
+  multiple_of = multiple_of == 0 ? units : std::lcm(units, scaled(multiple_of, decimals));
+  for (decimals = shared; decimals > 0 && multiple_of % 10 == 0; --decimals) multiple_of /= 10;
+}
+
+std::int64_t NumberRange::whole_step() const {
+  return multiple_of / std::gcd(multiple_of, power_of_ten(decimals));
+}
+
 bool NumberRange::holds(long double value) const {
-  return least <= value && value <= most &&
-         (multiple_of == 0 || std::fmod(value, static_cast<long double>(multiple_of)) == 0);
+  const auto divides = [&](std::int64_t step) {
+    return std::fmod(value, static_cast<long double>(step)) == 0;
+  };
+  if (value < least || most < value || std::ranges::any_of(not_multiple_of, divides)) return false;
+  if (multiple_of == 0) return true;
+  if (value == std::floor(value)) return divides(whole_step());
+  std::string digits =
+      shortest_spelling(static_cast<double>(std::abs(value)), std::chars_format::fixed);
+  const std::size_t point = digits.find('.');
+  digits.erase(point, 1);
+  if (digits.size() > point + decimals) return false;
+  digits.resize(point + decimals, '0');
+  std::int64_t remainder = 0;
+  for (const char digit : digits) remainder = (remainder * 10 + digit - '0') % multiple_of;
+  return remainder == 0;
 }
 
 Automaton integer_automaton(const NumberRange& range, Budget& budget) {
@@ -136,9 +195,12 @@ Automaton integer_automaton(const NumberRange& range, Budget& budget) {
   };
   Automaton result =
       with_signs(std::ceil(range.least), std::floor(range.most), magnitudes, false, budget);
-  if (range.multiple_of <= 1) return result;
-  const auto divisor = static_cast<int>(std::min<std::int64_t>(range.multiple_of, kMaxStates + 1));
-  return both(result, multiples_of(divisor, budget), budget);
+  if (range.whole_step() > 1)
+    result = both(result, multiples_of(range.whole_step(), 0, budget), budget);
+  for (const std::int64_t step : range.not_multiple_of) {
+    result = both(result, complement(multiples_of(step, 0, budget)), budget);
+  }
+  return result;
 }
 
 Automaton real_automaton(const NumberRange& range, Budget& budget) {
@@ -156,7 +218,19 @@ Automaton real_automaton(const NumberRange& range, Budget& budget) {
   }();
   const Automaton in_range =
       with_signs(-double_below(-range.least), double_below(range.most), magnitudes, true, budget);
-  return both(syntax, in_range, budget);
+  if (range.multiple_of == 0) return both(syntax, in_range, budget);
+  // The syntax is left to a smaller automaton, since its states multiply with the remainders.
+  const Automaton plain = search_automaton("^-?(0|[1-9][0-9]*)(\\.[0-9]+)?$", budget);
+  const Automaton multiples = multiples_of(range.multiple_of, range.decimals, budget);
+  return both(reduced(both(plain, in_range, budget), budget), multiples, budget);
+}
+
+const Automaton& fraction_automaton() {
+  static const Automaton fractions = [] {
+    Budget own;
+    return search_automaton("^-?[0-9]{1,9}\\.(?!0{6}|9{6})[0-9]*[1-9][0-9]*$", own);
+  }();
+  return fractions;
 }
 
 }  // namespace oriel::grammar

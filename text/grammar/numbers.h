@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 #include "text/grammar/automaton.h"
 
@@ -14,15 +15,25 @@ namespace oriel::grammar {
 struct NumberRange {
   long double least = -std::numeric_limits<long double>::infinity();
   long double most = std::numeric_limits<long double>::infinity();
-  std::int64_t multiple_of = 0;  // 0 if there is no such rule.
+  // Every number is a multiple of `multiple_of` / 10^`decimals`, unless that is 0. This holds for
+  // the number as it is written, in decimal.
+  std::int64_t multiple_of = 0;
+  int decimals = 0;
+  std::vector<std::int64_t> not_multiple_of;  // Only for integers.
 
+  // Narrows the range to the multiples of `step`. Throws Error if that cannot be enforced.
+  void add_step(long double step);
+  // The least whole number that is a multiple, or 0.
+  [[nodiscard]] std::int64_t whole_step() const;
   [[nodiscard]] bool holds(long double value) const;
   auto operator<=>(const NumberRange&) const = default;
 };
 
 // It leaves the number of digits unbounded.
 Automaton integer_automaton(const NumberRange& range, Budget& budget);
-// Plain, or with one digit before the point and an exponent. It takes no `multiple_of`.
+// Plain, or with one digit before the point and an exponent. A multiple is always plain.
 Automaton real_automaton(const NumberRange& range, Budget& budget);
+// Plain numbers that are far enough from every integer not to be rounded to one.
+const Automaton& fraction_automaton();
 
 }  // namespace oriel::grammar

@@ -7,7 +7,6 @@
 #include <unordered_set>
 
 #include "text/grammar/numbering.h"
-#include "text/grammar/regex_syntax.h"
 
 namespace oriel::grammar {
 namespace {
@@ -27,6 +26,13 @@ class RegexGraph {
     start = add({Kind::kFork, build(regex, kFound, match == Match::kSurely)});
     const int skip = add({Kind::kChars, start, set_index(any_)});
     nodes[start].other = skip;
+  }
+
+  // For a match of the whole string.
+  RegexGraph(const Regex& regex, std::span<const Regex> rules, Budget& budget)
+      : rules_(rules), budget_(budget) {
+    nodes.emplace_back();
+    start = build(regex, add({Kind::kEnd}), true);
   }
 
   std::vector<Node> nodes;
@@ -83,6 +89,10 @@ class RegexGraph {
         return add({Kind::kAhead, next, build(regex.parts[0], kFound, surely)});
       case Regex::Kind::kNotAhead:
         return add({Kind::kNotAhead, next, build(regex.parts[0], kFound, !surely)});
+      case Regex::Kind::kRule:
+        return build(rules_[regex.index], next, surely);
+      case Regex::Kind::kToken:
+        expect(false, "an automaton reads no tokens");
     }
     return next;
   }
@@ -102,6 +112,7 @@ class RegexGraph {
     return first;
   }
 
+  std::span<const Regex> rules_;
   const CharSet any_ = CharSet::any();
   const CharSet newline_{{{'\n', '\n'}}};
   std::unordered_map<const CharSet*, int> indices_;
@@ -229,11 +240,7 @@ std::vector<Automaton::Edge> alphabet_of(const RegexGraph& graph, Budget& budget
   return alphabet;
 }
 
-}  // namespace
-
-Automaton search_automaton(std::string_view pattern, Budget& budget, Match match) {
-  const Regex regex = parse_regex(pattern, budget);
-  const RegexGraph graph(regex, match, budget);
+Automaton automaton_of(const RegexGraph& graph, Budget& budget) {
   const std::vector<Automaton::Edge> alphabet = alphabet_of(graph, budget);
   Formulas formulas(graph, budget);
   Numbering states;
@@ -252,6 +259,17 @@ Automaton search_automaton(std::string_view pattern, Budget& budget, Match match
     }
   }
   return reduced(trimmed(result), budget);
+}
+
+}  // namespace
+
+Automaton search_automaton(std::string_view pattern, Budget& budget, Match match) {
+  const Regex regex = parse_regex(pattern, budget);
+  return automaton_of(RegexGraph(regex, match, budget), budget);
+}
+
+Automaton match_automaton(const Regex& regex, std::span<const Regex> rules, Budget& budget) {
+  return automaton_of(RegexGraph(regex, rules, budget), budget);
 }
 
 }  // namespace oriel::grammar

@@ -1,9 +1,11 @@
-// Turns a pattern into the automaton of the strings in which it is found, anywhere.
+// Turns a pattern into the automaton of the strings in which it is found, anywhere, or of those
+// that it matches from end to end.
 #pragma once
 
 #include <string_view>
 
 #include "text/grammar/automaton.h"
+#include "text/grammar/regex_syntax.h"
 
 namespace oriel::grammar {
 
@@ -12,5 +14,7 @@ enum class Match { kSurely, kPossibly };
 
 // Throws Error, naming the construct that it cannot take.
 Automaton search_automaton(std::string_view pattern, Budget& budget, Match match = Match::kSurely);
+// `rules` has the bodies of the rules that `regex` names, which must not be recursive.
+Automaton match_automaton(const Regex& regex, std::span<const Regex> rules, Budget& budget);
 
 }  // namespace oriel::grammar

@@ -58,6 +58,10 @@ class RegexParser {
 
  private:
   using Kind = Regex::Kind;
+  struct Flags {
+    bool ignore_case = false;
+    bool dot_all = false;
+  };
 
   bool take(std::string_view text) {
     if (!rest_.starts_with(text)) return false;
@@ -99,9 +103,7 @@ class RegexParser {
     if (count->empty()) throw Error("it has a {least,most} that is out of order");
     if (take("+")) throw Error("it has a possessive quantifier");
     take("?");  // Laziness changes which match is found, but not whether one is.
-    Regex regex{.kind = Kind::kRepeat, .count = *count};
-    regex.parts.push_back(std::move(part));
-    return regex;
+    return Regex::repeat(std::move(part), *count);
   }
 
   std::optional<Count> quantifier() {
@@ -135,17 +137,41 @@ class RegexParser {
     if (quantifier()) throw Error("it has a quantifier with nothing to repeat");
     if (take("\\b") || take("\\B")) throw Error("it has a word boundary");
     Readings chars;
-    if (take(".")) {
+    if (flags_.dot_all && take(".")) {
+      chars = in_both(CharSet::any());
+    } else if (take(".")) {
       chars = ~Readings{CharSet({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}),
                         CharSet({{'\n', '\n'}})};
     } else {
-      chars = take("[") ? bracket() : member();
+      chars = take("[") ? bracket() : cased(member());
     }
     return {Kind::kChars, chars.javascript & chars.python, chars.javascript | chars.python};
   }
 
+  [[nodiscard]] Readings cased(const Readings& chars) const {
+    if (!flags_.ignore_case) return chars;
+    budget_.spend(2000);
+    return {chars.javascript.in_either_case(), chars.python.in_either_case()};
+  }
+
+  // From after "(?". Returns whether they are for the rest of the enclosing group, as in (?i).
+  bool read_flags() {
+    do {
+      if (take("i")) {
+        flags_.ignore_case = true;
+      } else if (take("s")) {
+        flags_.dot_all = true;
+      } else if (!take("u")) {
+        throw Error("it has a special group, or an inline flag other than i and s");
+      }
+      if (take(")")) return true;
+    } while (!take(":"));
+    return false;
+  }
+
   Regex group(int depth) {
     Regex regex;
+    const Flags outer = flags_;
     if (take("?=")) {
       regex.kind = Kind::kAhead;
     } else if (take("?!")) {
@@ -156,11 +182,12 @@ class RegexParser {
       throw Error("it has a back-reference");
     } else if (take("?<") || take("?P<")) {
       take_until('>');
-    } else if (!take("?:") && take("?")) {
-      throw Error("it has inline flags or a special group");
+    } else if (!take("?:") && take("?") && read_flags()) {
+      return regex;
     }
     regex.parts.push_back(choice(depth + 1));
     if (!take(")")) throw Error("it lacks a )");
+    flags_ = outer;
     return regex;
   }
 
@@ -192,7 +219,7 @@ class RegexParser {
       add(javascript, chars.javascript);
       add(python, chars.python);
     }
-    const Readings chars{CharSet(std::move(javascript)), CharSet(std::move(python))};
+    const Readings chars = cased({CharSet(std::move(javascript)), CharSet(std::move(python))});
     return negated ? ~chars : chars;
   }
 
@@ -281,9 +308,48 @@ class RegexParser {
 
   std::string_view rest_;
   Budget& budget_;
+  Flags flags_;
 };
 
+void drop_anchors_at(Regex& regex, Regex::Kind anchor) {
+  if (regex.kind == anchor) regex = {};
+  if (regex.kind == Regex::Kind::kChoice) {
+    for (Regex& part : regex.parts) drop_anchors_at(part, anchor);
+  }
+  if (regex.kind != Regex::Kind::kSequence) return;
+  const auto is_empty = [](const Regex& part) {
+    return part.kind == Regex::Kind::kSequence && part.parts.empty();
+  };
+  std::erase_if(regex.parts, is_empty);
+  if (regex.parts.empty()) return;
+  drop_anchors_at(anchor == Regex::Kind::kStart ? regex.parts.front() : regex.parts.back(), anchor);
+  std::erase_if(regex.parts, is_empty);
+}
+
 }  // namespace
+
+Regex Regex::repeat(Regex part, Count count) {
+  Regex regex{.kind = Kind::kRepeat, .count = count};
+  regex.parts.push_back(std::move(part));
+  return regex;
+}
+
+Regex Regex::all_of(Regex first, Regex second) {
+  Regex regex;
+  regex.parts.push_back(std::move(first));
+  regex.parts.push_back(std::move(second));
+  return regex;
+}
+
+bool Regex::looks_around() const {
+  return kind == Kind::kStart || kind == Kind::kEnd || kind == Kind::kAhead ||
+         kind == Kind::kNotAhead || std::ranges::any_of(parts, &Regex::looks_around);
+}
+
+void Regex::drop_outer_anchors() {
+  drop_anchors_at(*this, Kind::kStart);
+  drop_anchors_at(*this, Kind::kEnd);
+}
 
 Regex parse_regex(std::string_view pattern, Budget& budget) {
   return RegexParser(pattern, budget).whole();

@@ -1,4 +1,5 @@
-// Parses a schema's `pattern`: ECMA-262's syntax, less what no finite automaton can match.
+// Parses a schema's `pattern`: ECMA-262's syntax, less what no finite automaton can match. The
+// rules of a grammar are the same kind of tree, with two more kinds of leaf.
 #pragma once
 
 #include <string_view>
@@ -10,7 +11,29 @@
 namespace oriel::grammar {
 
 struct Regex {
-  enum class Kind { kChars, kSequence, kChoice, kRepeat, kStart, kEnd, kAhead, kNotAhead };
+  enum class Kind {
+    kChars,
+    kSequence,
+    kChoice,
+    kRepeat,
+    kStart,
+    kEnd,
+    kAhead,
+    kNotAhead,
+    kRule,
+    kToken
+  };
+
+  static Regex chars(const CharSet& set) { return {Kind::kChars, set, set}; }
+  static Regex rule(int index) { return {.kind = Kind::kRule, .index = index}; }
+  static Regex repeat(Regex part, Count count);
+  static Regex all_of(Regex first, Regex second);
+
+  // Whether it has an anchor or a look-ahead.
+  [[nodiscard]] bool looks_around() const;
+  // Drops each ^ that begins it and each $ that ends it, which say nothing if all of a text must
+  // match.
+  void drop_outer_anchors();
 
   Kind kind = Kind::kSequence;
   // Validators disagree on \d, \s, \w and the dot: JavaScript reads them one way, and Python and
@@ -19,6 +42,7 @@ struct Regex {
   CharSet possibly;
   std::vector<Regex> parts;
   Count count;
+  int index = 0;  // Of a rule, or a token's id.
 };
 
 // Throws Error, naming the construct.

@@ -24,7 +24,7 @@ struct Rule {
     // with what follows, except by that beginning with one. It holds no special token.
     kFreeText,
     // The parts but the last, in any order, each as often as its `occurs` says. The last part
-    // stands between every two of them.
+    // stands between every two of them. No other part may be empty.
     kAnyOrder,
     kRegex,    // A text that the pattern `text` matches from end to end.
     kGrammar,  // A text of the GBNF, EBNF or Lark grammar `text`.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "text/grammar/json_network.h"
+#include "text/grammar/loosening.h"
+#include "text/grammar/text_network.h"
 
 namespace oriel::grammar {
 namespace {
@@ -25,6 +27,14 @@ ByteSet first_bytes(const Rule& rule, const ByteSet& following) {
       return bytes;
     case Rule::Kind::kRepeat:
       return first_bytes(rule.parts.at(0), following) | (rule.least == 0 ? following : bytes);
+    case Rule::Kind::kAnyOrder: {
+      bool may_be_empty = true;
+      for (const Rule& member : std::span(rule.parts).first(rule.parts.size() - 1)) {
+        bytes |= first_bytes(member, following);
+        may_be_empty = may_be_empty && member.occurs != Rule::Occurs::kOnce;
+      }
+      return may_be_empty ? bytes | following : bytes;
+    }
     case Rule::Kind::kJson:
       for (const char byte : std::string_view("{[\"-0123456789tfn")) bytes.set(byte);
       return bytes;
@@ -44,12 +54,28 @@ CharSet chars_beginning_with(const ByteSet& bytes) {
 
 class RuleCompiler {
  public:
-  explicit RuleCompiler(std::shared_ptr<const Vocabulary> vocabulary)
-      : builder_(std::move(vocabulary), budget_) {}
+  // Lenient schemas begin at `stage`.
+  RuleCompiler(std::shared_ptr<const Vocabulary> vocabulary, Loosening::Stage stage)
+      : builder_(std::move(vocabulary), budget_), stage_(stage) {}
 
   Network whole(const Rule& rule) { return builder_.finish(compile(rule, builder_.end(), {})); }
 
  private:
+  struct Document {
+    Loosening loosening;
+    std::optional<Schema> schema;
+    std::map<Token, JsonNetwork> json;  // By the delimiter of strings.
+  };
+
+  template <typename Work>
+  static NodeId naming_origin(const Rule& rule, Work work) {
+    try {
+      return work();
+    } catch (const Error& error) {
+      throw Error((rule.origin.empty() ? "" : "in " + rule.origin + ": ") + error.what());
+    }
+  }
+
   NodeId compile(const Rule& rule, NodeId next, ByteSet following) {
     switch (rule.kind) {
       case Rule::Kind::kText:
@@ -62,33 +88,81 @@ class RuleCompiler {
           following = first_bytes(rule.parts[i], following);
         }
         return next;
-      case Rule::Kind::kChoice: {
-        NodeId ways = kNoNode;
-        for (const Rule& part : rule.parts)
-          ways = builder_.fork(ways, compile(part, next, following));
-        return ways;
-      }
+      case Rule::Kind::kChoice:
+        return naming_origin(rule, [&] { return choice(rule, next, following); });
       case Rule::Kind::kRepeat:
         return repeat(rule, next, following);
+      case Rule::Kind::kAnyOrder:
+        return any_order(rule, next, following);
       case Rule::Kind::kFreeText:
-        return bare({without_excluded(rule, following)}, next, following);
+        return bare(rule, {without_excluded(rule, following)}, next, following);
+      case Rule::Kind::kRegex:
+        return naming_origin(
+            rule, [&] { return build_regex(rule.text, next, following, builder_, budget_); });
+      case Rule::Kind::kGrammar:
+        return naming_origin(
+            rule, [&] { return build_grammar(rule.text, next, following, builder_, budget_); });
       default:
-        return with_schema(rule, next, following);
+        return naming_origin(rule, [&] {
+          return with_schema(rule, rule.text, rule.pointer, rule.lenient, next, following);
+        });
     }
+  }
+
+  NodeId choice(const Rule& rule, NodeId next, const ByteSet& following) {
+    if (rule.parts.empty() && !rule.origin.empty()) throw Error("there is nothing to choose from");
+    NodeId ways = kNoNode;
+    std::vector<std::string> words;
+    for (const Rule& part : rule.parts) {
+      if (part.kind == Rule::Kind::kText) {
+        words.push_back(part.text);
+      } else {
+        ways = builder_.fork(ways, compile(part, next, following));
+      }
+    }
+    return builder_.fork(ways, builder_.one_of(std::move(words), next));
   }
 
   NodeId repeat(const Rule& rule, NodeId next, const ByteSet& following) {
     const Count bounds{rule.least, rule.most == Rule::kUnbounded ? kNoLimit : rule.most};
     expect(rule.parts.size() == 1 && !bounds.empty(), "a repeat has one part, and bounds in order");
-    const NodeId again = builder_.placeholder();
     const ByteSet after_part =
         bounds.most > 1 ? following | first_bytes(rule.parts[0], following) : following;
-    const NodeId part = compile(rule.parts[0], again, after_part);
-    if (part == kNoNode) return bounds.least == 0 ? next : kNoNode;
-    const Count room{.most = bounds.most == kNoLimit ? kNoLimit : bounds.most - 1};
-    const NodeId more = builder_.guard(room, builder_.count(bounds, part));
-    builder_.fill(again, builder_.fork(builder_.guard({bounds.least}, builder_.leave()), more));
-    return builder_.call(again, next);
+    return builder_.repeat(
+        bounds, [&](NodeId again) { return compile(rule.parts[0], again, after_part); }, next);
+  }
+
+  NodeId any_order(const Rule& rule, NodeId next, const ByteSet& following) {
+    expect(!rule.parts.empty(), "a rule of any order has a separator");
+    const Rule& separator = rule.parts.back();
+    const ByteSet member_bytes = first_bytes(rule, {});
+    const ByteSet after_member = following | first_bytes(separator, member_bytes);
+    const NodeId again = builder_.placeholder();
+    NodeId repeatable = kNoNode;
+    std::vector<Member> members;
+    std::vector<std::pair<NodeId, NodeId>> ends;  // Each member's first node, and the one after it.
+    for (const Rule& part : std::span(rule.parts).first(rule.parts.size() - 1)) {
+      const NodeId after = part.occurs == Rule::Occurs::kAnyNumber ? again : builder_.placeholder();
+      const NodeId start = compile(part, after, after_member);
+      if (start == kNoNode && part.occurs == Rule::Occurs::kOnce) return kNoNode;
+      if (after == again) {
+        repeatable = builder_.fork(repeatable, start);
+      } else if (start != kNoNode) {
+        members.push_back({part.occurs == Rule::Occurs::kOnce});
+        ends.emplace_back(start, after);
+      }
+    }
+    const int group = builder_.add_group(std::move(members), kNoLimit);
+    NodeId ways = repeatable;
+    for (std::size_t i = 0; i < ends.size(); ++i) {
+      builder_.fill(ends[i].second, builder_.see(group, i, again));
+      ways = builder_.fork(ways, builder_.if_unseen(group, i, i + 1, ends[i].first));
+    }
+    NodeId more = ways == kNoNode ? kNoNode : compile(separator, ways, member_bytes);
+    if (repeatable == kNoNode) more = builder_.if_unseen(group, 0, ends.size(), more);
+    const NodeId done = builder_.if_complete(group, builder_.leave());
+    builder_.fill(again, builder_.fork(done, more));
+    return builder_.call(builder_.fork(done, ways), next);
   }
 
   Automaton without_excluded(const Rule& rule, const ByteSet& following) {
@@ -97,22 +171,44 @@ class RuleCompiler {
     return avoiding(words, chars_beginning_with(following), budget_);
   }
 
-  NodeId bare(const Language& language, NodeId next, const ByteSet& following) {
+  NodeId bare(const Rule& rule, const Language& language, NodeId next, const ByteSet& following) {
     if (language.empty(budget_)) return kNoNode;
-    return builder_.text(builder_.add_bare(language, following), next);
+    const int text = builder_.add_bare(language, following);
+    if (!rule.distinct) return builder_.text(text, next);
+    expect(language.endless(), "a distinct text can always go on");
+    return builder_.open_value(true, true, builder_.text(text, builder_.if_distinct(true, next)));
   }
 
-  NodeId with_schema(const Rule& rule, NodeId next, const ByteSet& following) try {
-    const std::string_view text = rule.text.empty() ? std::string_view("true") : rule.text;
-    Schema& schema = schemas_.try_emplace(text, text, budget_).first->second;
-    const ValueId value = schema.value_at(rule.pointer);
-    if (rule.kind == Rule::Kind::kBareString)
-      return bare_string(rule, schema, value, next, following);
-    const Token delimiter = rule.string_delimiter;
-    return json_.try_emplace({&schema, delimiter}, schema, delimiter, builder_, budget_)
-        .first->second.value(value, next);
-  } catch (const Error& error) {
-    throw Error((rule.origin.empty() ? "" : "in " + rule.origin + ": ") + error.what());
+  // A lenient schema is tried again, each time with less of it, until it is taken.
+  NodeId with_schema(const Rule& rule, std::string_view text, std::string_view pointer,
+                     bool lenient, NodeId next, const ByteSet& following) {
+    if (text.empty()) text = "true";
+    Document& document =
+        documents_
+            .try_emplace({text, lenient}, Loosening(lenient ? stage_ : Loosening::Stage::kKeywords))
+            .first->second;
+    while (document.loosening.stage() != Loosening::Stage::kType) {
+      try {
+        if (!document.schema) {
+          std::deque<JsonValue> tree = parse_json_tree(text);
+          document.loosening.apply(tree);
+          document.schema.emplace(std::move(tree), budget_);
+        }
+        Schema& schema = *document.schema;
+        const ValueId value = schema.value_at(pointer);
+        if (rule.kind == Rule::Kind::kBareString)
+          return bare_string(rule, schema, value, next, following);
+        const Token delimiter = rule.string_delimiter;
+        return document.json.try_emplace(delimiter, schema, delimiter, builder_, budget_)
+            .first->second.value(value, next);
+      } catch (const Error& error) {
+        if (!lenient) throw;
+        document.json.clear();
+        document.schema.reset();
+        document.loosening.give_way(error);
+      }
+    }
+    return with_schema(rule, document.loosening.type_at(text, pointer), "", false, next, following);
   }
 
   // kNoNode if the value is never a string.
@@ -132,21 +228,34 @@ class RuleCompiler {
       if ((shape.possible_types & kStringType) == 0) continue;
       const Language strings{both(shape.strings->automaton, allowed, budget_),
                              shape.strings->length};
-      ways = builder_.fork(ways, bare(strings, next, following));
+      ways = builder_.fork(ways, bare(rule, strings, next, following));
     }
     return builder_.fork(ways, builder_.one_of(std::move(words), next));
   }
 
   Budget budget_;
   NetworkBuilder builder_;
-  std::map<std::string_view, Schema> schemas_;
-  std::map<std::pair<const Schema*, Token>, JsonNetwork> json_;
+  Loosening::Stage stage_;
+  std::map<std::pair<std::string_view, bool>, Document> documents_;
 };
+
+bool has_lenient_part(const Rule& rule) {
+  return rule.lenient || std::ranges::any_of(rule.parts, has_lenient_part);
+}
 
 }  // namespace
 
-Network compile_rule(const Rule& rule, std::shared_ptr<const Vocabulary> vocabulary) {
-  return RuleCompiler(std::move(vocabulary)).whole(rule);
+// Lenient schemas may use up the budget or the room, for themselves or for the others.
+Network compile_rule(const Rule& rule, const std::shared_ptr<const Vocabulary>& vocabulary) {
+  using Stage = Loosening::Stage;
+  for (const Stage stage : {Stage::kKeywords, Stage::kOutline}) {
+    try {
+      return RuleCompiler(vocabulary, stage).whole(rule);
+    } catch (const Error&) {
+      if (!has_lenient_part(rule)) throw;
+    }
+  }
+  return RuleCompiler(vocabulary, Stage::kType).whole(rule);
 }
 
 }  // namespace oriel::grammar

@@ -7,6 +7,6 @@
 namespace oriel::grammar {
 
 // Throws Error, which begins with the origin of the rule at fault.
-Network compile_rule(const Rule& rule, std::shared_ptr<const Vocabulary> vocabulary);
+Network compile_rule(const Rule& rule, const std::shared_ptr<const Vocabulary>& vocabulary);
 
 }  // namespace oriel::grammar

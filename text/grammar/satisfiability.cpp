@@ -1,5 +1,5 @@
 // The part of Schema that finds which shapes anything satisfies, so that no mask leads into one
-// that nothing does, and which shapes exclude each other, so that oneOf can be read as anyOf.
+// that nothing does.
 #include <algorithm>
 #include <cmath>
 
@@ -8,27 +8,33 @@
 namespace oriel::grammar {
 namespace {
 
-constexpr int kDisjointDepth = 3;
+constexpr int kVarietyDepth = 4;
 
-unsigned type_of(const JsonValue& instance) {
-  constexpr Types kTypes[] = {kNullType,   kBooleanType, kIntegerType,
-                              kStringType, kArrayType,   kObjectType};
-  if (instance.number != std::floor(instance.number)) return kFractionType;
-  return kTypes[static_cast<int>(instance.kind)];
-}
-
-unsigned types_in(const Shape& shape) {
-  if (!shape.constants) return shape.types;
-  unsigned types = 0;
-  for (const auto& [form, constant] : *shape.constants) types |= type_of(*constant);
-  return types & shape.types;
+// At most as many as there are, of the numbers that every client tells apart.
+std::int64_t numbers_in(const Shape& shape, std::int64_t enough, Budget& budget) {
+  const long double least = std::max(shape.range.least, -1e15L);
+  const long double most = std::min(shape.range.most, 1e15L);
+  if (least > most || (shape.types & kIntegerType) == 0) return 1;
+  if ((shape.types & kFractionType) == 0) return shape.numbers->size(enough, budget);
+  const NumberRange& range = shape.range;
+  const long double finest = 1e-12L * std::max({std::abs(least), std::abs(most), 1.0L});
+  const long double step = std::max(finest, range.multiple_of / std::pow(10.0L, range.decimals));
+  return static_cast<std::int64_t>(std::clamp<long double>((most - least) / step / 2, 1, enough));
 }
 
 }  // namespace
 
 bool Schema::possible(ValueId value) const {
-  budget_.spend(2 + values_[value].size());
-  return std::ranges::any_of(values_[value], [&](ShapeId id) { return shapes_[id].possible(); });
+  budget_.spend(2 + shapes_of(value).size());
+  return std::ranges::any_of(shapes_of(value), [&](ShapeId id) { return shapes_[id].possible(); });
+}
+
+bool Schema::possible(const Shape& shape, const Shape::Property& property) const {
+  budget_.spend(50 * property.needs.size());
+  return possible(property.value) &&
+         std::ranges::all_of(property.needs, [&](std::string_view name) {
+           return possible(shape.properties.at(name).value);
+         });
 }
 
 Count Schema::possible_items(const Shape& shape) const {
@@ -42,31 +48,90 @@ Count Schema::possible_items(const Shape& shape) const {
 bool Schema::object_possible(const Shape& shape) const {
   Count count{.most = 0};
   for (const auto& [name, property] : shape.properties) {
-    if (possible(property.value)) {
+    if (possible(shape, property)) {
       ++count.most;
       count.least += property.required ? 1 : 0;
     } else if (property.required) {
       return false;
     }
   }
+  const int missing = shape.property_count.least - count.most;
   for (const Shape::OtherKeys& other : shape.other_keys) {
-    if (possible(other.value)) count.most = kNoLimit;
+    if (possible(other.value) && (missing <= 1 || other.keys->size(missing, budget_) == missing)) {
+      count.most = kNoLimit;
+    }
   }
   return !shape.property_count.empty() && count.overlaps(shape.property_count);
 }
 
-// Nothing keeps undeclared keys from repeating, so only one of them can be counted on.
-void Schema::check_least_properties(const Shape& shape) const {
-  const auto declared = std::ranges::count_if(
-      shape.properties, [&](const auto& entry) { return possible(entry.second.value); });
-  if ((shape.possible_types & kObjectType) == 0 || shape.property_count.least <= declared + 1)
-    return;
-  for (const JsonValue* source : shape.sources) {
-    const JsonValue* const keyword = source->find("minProperties");
-    if (keyword != nullptr && keyword->number == shape.property_count.least) {
-      refuse(*keyword, "cannot be enforced, as it needs several keys that are not in properties");
+// Refuses the counts that a reply could not be sure to reach, whatever it chose on the way.
+void Schema::check_counts(const Shape& shape) const {
+  if ((shape.possible_types & kObjectType) != 0 && shape.dependencies != nullptr) {
+    const auto required = std::ranges::count_if(
+        shape.properties, [](const auto& entry) { return entry.second.required; });
+    if (shape.property_count.least > required && shape.property_count.most != kNoLimit) {
+      refuse(*shape.dependencies, "cannot be enforced between minProperties and maxProperties");
     }
   }
+  if ((shape.possible_types & kArrayType) == 0 || shape.unique_items == nullptr) return;
+  const int least = shape.item_count.least;
+  for (int i = 0; i < std::min<std::int64_t>(least, std::ssize(shape.items)); ++i) {
+    const int enough = i + 1 == std::ssize(shape.items) ? least : i + 1;
+    if (variety(shape.items[i], enough, 0) < enough) {
+      refuse(*shape.unique_items,
+             "cannot be enforced, as there may be fewer different items than minItems asks for");
+    }
+  }
+}
+
+// At most as many as there are of the different values that can be written, and at most `enough`.
+std::int64_t Schema::variety(ValueId value, std::int64_t enough, int depth) const {
+  if (depth > kVarietyDepth || enough <= 1) return possible(value) ? 1 : 0;
+  std::set<std::string> constants;
+  std::map<unsigned, std::int64_t> by_types;
+  for (const ShapeId id : shapes_of(value)) {
+    const Shape& shape = shapes_[id];
+    budget_.spend(100 + 200 * shape.possible_constants.size());
+    for (const JsonValue* constant : shape.possible_constants)
+      constants.insert(constant->canonical());
+    std::int64_t& most = by_types[shape.possible_types];
+    most = std::max(most, variety(shape, enough, depth));
+  }
+  std::int64_t total = 0;
+  unsigned counted = 0;
+  for (const auto& [types, count] : by_types) {
+    total = (types & counted) == 0 ? total + count : std::max(total, count);
+    counted |= types;
+  }
+  return std::min(std::max(total, std::ssize(constants)), enough);
+}
+
+std::int64_t Schema::variety(const Shape& shape, std::int64_t enough, int depth) const {
+  const auto has = [&](unsigned types) { return (shape.possible_types & types) != 0; };
+  std::int64_t total = (has(kNullType) ? 1 : 0) + (has(kBooleanType) ? 2 : 0);
+  if (has(kNumberTypes)) total += numbers_in(shape, enough, budget_);
+  if (has(kStringType)) total += shape.strings->size(enough, budget_);
+  if (has(kArrayType)) {
+    const Count count = possible_items(shape);
+    const std::int64_t lengths = shape.unique_items != nullptr ? 1 : count.most - count.least + 1LL;
+    total += std::max(lengths, count.most == 0 ? 1 : variety(shape.items[0], enough, depth + 1));
+  }
+  if (has(kObjectType)) {
+    const bool any_size = shape.property_count.least == 0 && shape.property_count.most == kNoLimit;
+    std::int64_t product = 1;
+    for (const auto& [name, property] : shape.properties) {
+      if (product >= enough) break;
+      if (!property.required && (!any_size || shape.dependencies != nullptr)) continue;
+      product *= variety(property.value, enough, depth + 1) + (property.required ? 0 : 1);
+    }
+    for (const Shape::OtherKeys& other : shape.other_keys) {
+      if (shape.property_count.most == kNoLimit && possible(other.value) && other.keys->endless()) {
+        product = enough;
+      }
+    }
+    total += product;
+  }
+  return std::min(total, enough);
 }
 
 bool Schema::empty(const Language& language) {
@@ -77,7 +142,7 @@ bool Schema::empty(const Language& language) {
 
 void Schema::apply_key_names(Shape& shape) {
   std::vector<Shape::OtherKeys> allowed;
-  for (const ShapeId id : values_[*shape.key_names]) {
+  for (const ShapeId id : shapes_of(*shape.key_names)) {
     const Shape& name = shapes_[id];
     if ((name.types & kStringType) == 0) continue;
     Automaton names = name.strings->automaton;
@@ -90,27 +155,47 @@ void Schema::apply_key_names(Shape& shape) {
     }
     budget_.spend(100 * names.states.size());
     for (const Shape::OtherKeys& other : shape.other_keys) {
-      Language keys{both(other.keys.automaton, names, budget_), name.strings->length};
-      if (!keys.empty(budget_)) allowed.push_back({std::move(keys), other.value});
+      Language keys{both(other.keys->automaton, names, budget_), name.strings->length};
+      if (!keys.empty(budget_)) allowed.push_back({reader_.keep(std::move(keys)), other.value});
     }
   }
   shape.other_keys = std::move(allowed);
   for (auto& [name, property] : shape.properties) {
-    if (holds(*shape.key_names, {.kind = JsonValue::Kind::kString, .text = std::string(name)}))
-      continue;
-    const auto id = static_cast<int>(tree_.size());
-    property.value =
-        value_of({&tree_.emplace_back(JsonValue{JsonValue::Kind::kBoolean, id, "false"})});
+    const JsonValue key{.kind = JsonValue::Kind::kString, .text = std::string(name)};
+    if (!holds(*shape.key_names, key)) property.value = nothing_;
   }
   shape.key_names.reset();
 }
 
-void Schema::settle(std::size_t first_shape) {
-  for (std::size_t i = first_shape; i < shapes_.size(); ++i) {
-    if (shapes_[i].key_names) apply_key_names(shapes_[i]);
+// The shapes that the value leads to, but for those of earlier values.
+std::vector<ShapeId> Schema::reach(ValueId root) {
+  std::vector<ShapeId> fresh;
+  const auto visit = [&](ValueId value) {
+    const std::vector<ShapeId>& shapes = refine(value, 0);
+    budget_.spend(20 + 20 * shapes.size());
+    for (const ShapeId id : shapes) {
+      if (reached_.insert(id).second) fresh.push_back(id);
+    }
+  };
+  visit(root);
+  for (std::size_t done = 0; done < fresh.size();) {
+    const Shape& shape = shapes_[fresh[done++]];
+    if ((shape.types & kArrayType) != 0) std::ranges::for_each(shape.items, visit);
+    if ((shape.types & kObjectType) == 0) continue;
+    for (const auto& [name, property] : shape.properties) visit(property.value);
+    for (const Shape::OtherKeys& other : shape.other_keys) visit(other.value);
+    if (shape.key_names) visit(*shape.key_names);
   }
-  for (std::size_t i = first_shape; i < shapes_.size(); ++i) {
-    Shape& shape = shapes_[i];
+  return fresh;
+}
+
+void Schema::settle(const std::vector<ShapeId>& fresh) {
+  for (const ShapeId id : fresh) {
+    if ((shapes_[id].types & kObjectType) != 0 && shapes_[id].key_names)
+      apply_key_names(shapes_[id]);
+  }
+  for (const ShapeId id : fresh) {
+    Shape& shape = shapes_[id];
     if (shape.constants) {
       for (const auto& [form, constant] : *shape.constants) {
         if (holds(shape, *constant)) shape.possible_constants.push_back(constant);
@@ -118,15 +203,16 @@ void Schema::settle(std::size_t first_shape) {
       continue;
     }
     shape.possible_types = shape.types & (kNullType | kBooleanType);
-    if (shape.strings != nullptr && !empty(*shape.strings)) shape.possible_types |= kStringType;
+    if ((shape.types & kStringType) != 0 && !empty(*shape.strings))
+      shape.possible_types |= kStringType;
     if (shape.numbers != nullptr && !empty(*shape.numbers)) shape.possible_types |= kNumberTypes;
   }
   // Arrays and objects become possible through their parts, which mostly come later in the list.
   for (bool changed = true; changed;) {
     changed = false;
-    for (std::size_t i = shapes_.size(); i-- > first_shape;) {
+    for (std::size_t i = fresh.size(); i-- > 0;) {
       budget_.spend(4);
-      Shape& shape = shapes_[i];
+      Shape& shape = shapes_[fresh[i]];
       const unsigned open = shape.constants ? 0 : shape.types & ~shape.possible_types;
       unsigned found = 0;
       if ((open & kArrayType) != 0 && !possible_items(shape).empty()) found |= kArrayType;
@@ -135,11 +221,11 @@ void Schema::settle(std::size_t first_shape) {
       changed = changed || found != 0;
     }
   }
-  for (std::size_t i = first_shape; i < shapes_.size(); ++i) check_least_properties(shapes_[i]);
+  for (const ShapeId id : fresh) check_counts(shapes_[id]);
 }
 
 bool Schema::holds(ValueId value, const JsonValue& instance) {
-  return std::ranges::any_of(values_[value],
+  return std::ranges::any_of(shapes_of(value),
                              [&](ShapeId id) { return holds(shapes_[id], instance); });
 }
 
@@ -156,7 +242,13 @@ bool Schema::holds(const Shape& shape, const JsonValue& instance) {
   if (type == kStringType) return shape.strings->holds(instance.text);
   const auto size = std::ssize(instance.items);
   if (type == kArrayType) {
+    std::set<std::string> forms;
     for (std::size_t i = 0; i < instance.items.size(); ++i) {
+      if (shape.unique_items != nullptr) {
+        const auto [form, added] = forms.insert(instance.items[i]->canonical());
+        budget_.spend(100 + 10 * form->size());
+        if (!added) return false;
+      }
       if (!holds(shape.items[std::min(i, shape.items.size() - 1)], *instance.items[i]))
         return false;
     }
@@ -165,83 +257,21 @@ bool Schema::holds(const Shape& shape, const JsonValue& instance) {
   if (type != kObjectType) return true;
   budget_.spend(20 * shape.properties.size());
   const auto missing = [&](const auto& entry) {
-    return entry.second.required && instance.find(entry.first) == nullptr;
+    const auto absent = [&](std::string_view name) { return instance.find(name) == nullptr; };
+    budget_.spend(20 * entry.second.needs.size());
+    return absent(entry.first) ? entry.second.required
+                               : std::ranges::any_of(entry.second.needs, absent);
   };
   const auto valid = [&](const JsonValue* member) {
     const auto declared = shape.properties.find(member->key);
     if (declared != shape.properties.end()) return holds(declared->second.value, *member);
     return std::ranges::any_of(shape.other_keys, [&](const Shape::OtherKeys& other) {
       budget_.spend(10 + 4 * member->key.size());
-      return other.keys.holds(member->key) && holds(other.value, *member);
+      return other.keys->holds(member->key) && holds(other.value, *member);
     });
   };
   return shape.property_count.holds(size) && std::ranges::none_of(shape.properties, missing) &&
          std::ranges::all_of(instance.items, valid);
-}
-
-void Schema::check_exclusive(const JsonValue& one_of,
-                             const std::vector<std::vector<ShapeId>>& branches) {
-  std::vector<std::pair<ShapeId, std::size_t>> earlier;
-  for (std::size_t branch = 0; branch < branches.size(); ++branch) {
-    for (const ShapeId id : branches[branch]) {
-      for (const auto& [other, other_branch] : earlier) {
-        if (other_branch == branch || disjoint(shapes_[id], shapes_[other], 0)) continue;
-        refuse(one_of, "cannot be enforced, as a value might match both branch " +
-                           std::to_string(other_branch) + " and branch " + std::to_string(branch) +
-                           "; use anyOf, or require a property that tells them apart");
-      }
-      earlier.emplace_back(id, branch);
-    }
-  }
-}
-
-bool Schema::disjoint(ValueId a, ValueId b, int depth) {
-  for (const ShapeId left : values_[a]) {
-    for (const ShapeId right : values_[b]) {
-      if (!disjoint(shapes_[left], shapes_[right], depth + 1)) return false;
-    }
-  }
-  return true;
-}
-
-// False if in doubt.
-bool Schema::disjoint(const Shape& a, const Shape& b, int depth) {
-  budget_.spend(20 + 20 * ((a.constants ? a.constants->size() : 0) +
-                           (b.constants ? b.constants->size() : 0)));
-  if (a.constants && b.constants) {
-    return std::ranges::none_of(*a.constants, [&](const auto& entry) {
-      budget_.spend(entry.first.size() / 8);
-      return b.constants->contains(entry.first);
-    });
-  }
-  const unsigned shared = types_in(a) & types_in(b);
-  const auto apart = [&](unsigned types, auto test) { return (shared & types) == 0 || test(); };
-  const bool deeper = depth < kDisjointDepth;
-  return (shared & (kNullType | kBooleanType)) == 0 &&
-         apart(kNumberTypes,
-               [&] { return a.range.most < b.range.least || b.range.most < a.range.least; }) &&
-         apart(kStringType, [&] { return !a.strings->length.overlaps(b.strings->length); }) &&
-         apart(kArrayType,
-               [&] {
-                 return !a.item_count.overlaps(b.item_count) ||
-                        (deeper && a.item_count.least + b.item_count.least > 0 &&
-                         disjoint(a.items[0], b.items[0], depth));
-               }) &&
-         apart(kObjectType, [&] {
-           return deeper && (lacks_required(a, b, depth) || lacks_required(b, a, depth));
-         });
-}
-
-// Whether `wanting` requires a property that `other` cannot have with any of the same values.
-bool Schema::lacks_required(const Shape& wanting, const Shape& other, int depth) {
-  return std::ranges::any_of(wanting.properties, [&](const auto& entry) {
-    budget_.spend(20 + entry.first.size() / 8);
-    if (!entry.second.required) return false;
-    const auto declared = other.properties.find(entry.first);
-    if (declared == other.properties.end())
-      return other.other_keys.empty() && !other.has_key_patterns;
-    return disjoint(entry.second.value, declared->second.value, depth);
-  });
 }
 
 }  // namespace oriel::grammar

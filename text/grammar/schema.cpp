@@ -1,13 +1,16 @@
 #include "text/grammar/schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <unordered_set>
 
 #include "text/json_string.h"
 
 namespace oriel::grammar {
 namespace {
+
+// The branches of one oneOf whose own `not` is turned round when another branch is chosen. Each
+// doubles the alternatives.
+constexpr int kMaxNegatedBranches = 3;
 
 std::vector<int> ids_of(const Subschemas& subschemas) {
   std::vector<int> ids;
@@ -16,82 +19,103 @@ std::vector<int> ids_of(const Subschemas& subschemas) {
   return ids;
 }
 
-std::string percent_decoded(std::string_view text) {
-  std::string result;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char* const digits = text.data() + i + 1;
-    unsigned byte = 0;
-    if (text[i] == '%' && i + 2 < text.size() &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      result += static_cast<char>(byte);
-      i += 2;
-    } else {
-      result += text[i];
-    }
-  }
-  return result;
-}
-
 // Whether it says nothing but through its combinators. Leaving such a subschema out of a shape's
 // sources lets every $ref to one definition share a shape.
 bool only_refers(const JsonValue& schema) {
-  constexpr std::string_view kSilent[] = {"$ref",        "allOf",   "anyOf",
-                                          "oneOf",       "$defs",   "title",
-                                          "description", "default", "discriminator"};
+  constexpr std::string_view kSilent[] = {
+      "$ref", "allOf", "anyOf", "oneOf",       "not",     "if",           "then",
+      "else", "$defs", "title", "description", "default", "discriminator"};
   return std::ranges::all_of(schema.items, [&](const JsonValue* keyword) {
     return std::ranges::find(kSilent, keyword->key) != std::end(kSilent);
   });
 }
 
+void add_alternatives(std::vector<Subschemas>& to, const std::vector<Subschemas>& more,
+                      const JsonValue& keyword) {
+  to.insert(to.end(), more.begin(), more.end());
+  if (to.size() > kMaxAlternatives) refuse_alternatives(keyword);
+}
+
 }  // namespace
 
-Schema::Schema(std::string_view text, Budget& budget)
+Schema::Schema(std::deque<JsonValue> tree, Budget& budget)
     : budget_(budget),
-      tree_(parse_json_tree(text)),
+      tree_(std::move(tree)),
+      references_(tree_),
+      next_id_(static_cast<int>(tree_.size())),
       reader_([this](const Subschemas& all) { return value_of(all); }, budget) {
-  budget_.spend(text.size() + 200 * tree_.size());
+  for (const JsonValue& value : tree_) budget_.spend(200 + value.key.size() + value.text.size());
+  nothing_ = value_of({&made_up("false")});
+  refine(nothing_, 0);
 }
 
 ValueId Schema::value_at(std::string_view pointer) {
   const JsonValue* const root =
       tree_[0].at_pointer(pointer.substr(pointer.starts_with('#') ? 1 : 0));
   if (root == nullptr) throw Error("the schema has nothing at " + json_escaped(pointer));
-  const std::size_t first = shapes_.size();
   const ValueId value = value_of({root});
-  for (std::size_t next = first; next < shapes_.size();) reader_.read(shapes_[next++]);
-  settle(first);
-  for (const auto& [one_of, branches] : unchecked_one_ofs_) check_exclusive(*one_of, branches);
-  unchecked_one_ofs_.clear();
+  settle(reach(value));
   if (!possible(value)) throw Error("no value can satisfy the schema at " + root->place());
   return value;
 }
 
 ValueId Schema::value_of(const Subschemas& all) {
   budget_.spend(100 + 10 * all.size());
-  const ValueId value = value_ids_.number(ids_of(all));
-  if (value < std::ssize(values_)) return value;
-  std::vector<ShapeId>& shapes = values_.emplace_back();
+  const ValueId id = value_ids_.number(ids_of(all));
+  if (id < std::ssize(values_)) return id;
+  Value& value = values_.emplace_back(Value{all});
   Alternatives alternatives{{}};
-  for (const JsonValue* schema : all)
-    alternatives = combine(alternatives, expand(*schema, 0), *schema);
-  for (const Subschemas& sources : alternatives) shapes.push_back(shape_of(sources));
-  return value;
-}
-
-ShapeId Schema::shape_of(const Subschemas& sources) {
-  const ShapeId id = shape_ids_.number(ids_of(sources));
-  if (id == std::ssize(shapes_)) {
-    budget_.spend(2 * sizeof(Shape));
-    shapes_.push_back({.sources = sources});
+  for (const JsonValue* schema : all) {
+    const Alternatives& more = expand(*schema, 0);
+    const auto exclusion = exclusions_.find(schema);
+    alternatives = combine(alternatives, more,
+                           exclusion == exclusions_.end() ? *schema : *exclusion->second.keyword);
+  }
+  for (const Subschemas& subschemas : alternatives) {
+    Subschemas sources;
+    Subschemas stand_ins;
+    for (const JsonValue* one : subschemas)
+      (exclusions_.contains(one) ? stand_ins : sources).push_back(one);
+    value.options.push_back({shape_of(sources), std::move(stand_ins)});
   }
   return id;
 }
 
+ShapeId Schema::shape_of(const Subschemas& sources) {
+  const auto [entry, added] = shape_ids_.try_emplace(ids_of(sources), shapes_.size());
+  if (added) {
+    budget_.spend(2 * sizeof(Shape));
+    shapes_.push_back({.sources = sources});
+    unread_.push_back(entry->second);
+  }
+  return entry->second;
+}
+
+void Schema::read_shapes() {
+  for (; !unread_.empty(); unread_.pop_front()) reader_.read(shapes_[unread_.front()]);
+}
+
+const JsonValue& Schema::made_up(const std::string& json) {
+  budget_.spend(2000 + json.size());
+  std::deque<JsonValue>& values = made_up_.emplace_back(parse_json_tree(json));
+  for (JsonValue& value : values) value.id = next_id_++;
+  return values[0];
+}
+
+const JsonValue& Schema::stand_in(std::vector<ValueId> excluded, const JsonValue& keyword) {
+  budget_.spend(100 + 10 * excluded.size());
+  const JsonValue*& found = stand_ins_[excluded];
+  if (found == nullptr) {
+    found = &made_up("true");
+    exclusions_[found] = {std::move(excluded), &keyword};
+    expanded_[found] = Alternatives{{found}};
+  }
+  return *found;
+}
+
 Schema::Alternatives Schema::combine(const Alternatives& left, const Alternatives& right,
                                      const JsonValue& where) {
-  if (left.size() * right.size() > kMaxAlternatives) {
-    refuse(where, "passes the limit of " + std::to_string(kMaxAlternatives) + " alternatives");
-  }
+  if (left.size() * right.size() > kMaxAlternatives) refuse_alternatives(where);
   Alternatives result;
   for (const Subschemas& first : left) {
     const std::unordered_set<const JsonValue*> known(first.begin(), first.end());
@@ -110,63 +134,99 @@ Schema::Alternatives Schema::combine(const Alternatives& left, const Alternative
 const Schema::Alternatives& Schema::expand(const JsonValue& schema, int depth) {
   const auto [entry, added] = expanded_.try_emplace(&schema);
   if (entry->second) return *entry->second;
-  if (!added) refuse(schema, "refers to itself with no array or object in between");
-  if (depth > kMaxDepth) refuse(schema, "is behind too long a chain of $ref");
+  if (!added) refuse_schema(schema, "refers to itself with no array or object in between");
+  if (depth > kMaxDepth) refuse_schema(schema, "is behind too long a chain of $ref");
   if (schema.is_false()) return entry->second.emplace();
   if (!schema.is(JsonValue::Kind::kObject) && !schema.is(JsonValue::Kind::kBoolean)) {
-    refuse(schema, "must be an object, true or false");
+    refuse_schema(schema, "must be an object, true or false");
   }
 
-  const Alternatives own{only_refers(schema) ? Subschemas{} : Subschemas{&schema}};
-  Alternatives result = own;
-  const auto branches_of = [&](std::string_view name) {
-    const JsonValue* list = schema.find(name);
-    if (list != nullptr && list->is(JsonValue::Kind::kNull)) list = nullptr;
-    if (list != nullptr && !list->is(JsonValue::Kind::kArray)) refuse(*list, "must be an array");
-    return list;
-  };
+  Alternatives result{only_refers(schema) ? Subschemas{} : Subschemas{&schema}};
   if (const JsonValue* reference = schema.find("$ref")) {
-    result = combine(expand(resolve(*reference), depth + 1), result, *reference);
+    result = combine(expand(references_.resolve(*reference), depth + 1), result, *reference);
   }
-  if (const JsonValue* list = branches_of("allOf")) {
+  if (const JsonValue* list = keyword_of(schema, "allOf", JsonValue::Kind::kArray)) {
     for (const JsonValue* part : list->items)
       result = combine(result, expand(*part, depth + 1), *list);
   }
   for (const std::string_view name : {"anyOf", "oneOf"}) {
-    const JsonValue* const list = branches_of(name);
-    if (list == nullptr) continue;
-    Alternatives any;
-    std::vector<std::vector<ShapeId>> branches;
-    for (const JsonValue* branch : list->items) {
-      const Alternatives options = combine(result, expand(*branch, depth + 1), *list);
-      any.insert(any.end(), options.begin(), options.end());
-      if (any.size() > kMaxAlternatives) break;
-      if (name != "oneOf") continue;
-      std::vector<ShapeId>& shapes = branches.emplace_back();
-      for (const Subschemas& sources : options) shapes.push_back(shape_of(sources));
+    const JsonValue* const list = keyword_of(schema, name, JsonValue::Kind::kArray);
+    if (list != nullptr) result = expand_choice(result, *list, depth + 1);
+  }
+  if (const JsonValue* negated = keyword_of(schema, "not")) {
+    result = combine(result, expand_negation(*negated, *negated, depth + 1), *negated);
+  }
+  if (const JsonValue* condition = keyword_of(schema, "if")) {
+    result = expand_condition(result, *condition, depth + 1);
+  }
+  for (const std::string_view name : {"dependencies", "dependentSchemas"}) {
+    const JsonValue* const list = keyword_of(schema, name, JsonValue::Kind::kObject);
+    for (const JsonValue* dependency : list != nullptr ? list->items : Subschemas()) {
+      if (!lists_names(*dependency)) result = expand_dependency(result, *dependency, depth + 1);
     }
-    result = combine({{}}, any, *list);
-    if (name == "oneOf") unchecked_one_ofs_.emplace_back(list, std::move(branches));
   }
   return entry->second.emplace(std::move(result));
 }
 
-const JsonValue& Schema::resolve(const JsonValue& reference) const {
-  if (!reference.is(JsonValue::Kind::kString) || !reference.text.starts_with('#')) {
-    refuse(reference, "must point into this schema, as \"#/$defs/Name\" does");
+// Under oneOf, each branch excludes the others.
+Schema::Alternatives Schema::expand_choice(const Alternatives& context, const JsonValue& list,
+                                           int depth) {
+  if (list.items.size() > kMaxAlternatives) refuse_alternatives(list);
+  Alternatives any;
+  for (const JsonValue* branch : list.items) {
+    Alternatives options = combine(context, expand(*branch, depth), list);
+    if (list.key == "oneOf" && list.items.size() > 1) {
+      std::vector<ValueId> others;
+      int negated = 0;
+      for (const JsonValue* other : list.items) {
+        if (other == branch) continue;
+        expand(*other, depth);
+        if (other->find("not") != nullptr && ++negated <= kMaxNegatedBranches) {
+          options = combine(options, expand_negation(*other, list, depth), list);
+        } else {
+          others.push_back(value_of({other}));
+        }
+      }
+      options = combine(options, {{&stand_in(std::move(others), list)}}, list);
+    }
+    add_alternatives(any, options, list);
   }
-  // A subschema with an $id of its own is the root for the references inside it.
-  const JsonValue* root = reference.parent;
-  for (; root->parent != nullptr; root = root->parent) {
-    const JsonValue* const id = root->find("$id");
-    if (id != nullptr && id->is(JsonValue::Kind::kString) && !id->text.starts_with('#')) break;
+  return any;
+}
+
+// An exclusion takes away all that the schema's shapes allow, and those know nothing of its own
+// `not`. So what that one names is given back as more alternatives.
+Schema::Alternatives Schema::expand_negation(const JsonValue& schema, const JsonValue& keyword,
+                                             int depth) {
+  expand(schema, depth);
+  Alternatives result{{&stand_in({value_of({&schema})}, keyword)}};
+  if (const JsonValue* inner = keyword_of(schema, "not")) {
+    add_alternatives(result, expand(*inner, depth + 1), keyword);
   }
-  const JsonValue* const target = root->at_pointer(percent_decoded(reference.text).substr(1));
-  if (target == nullptr) {
-    refuse(reference,
-           "is " + json_quoted(reference.text) + ", which is no JSON pointer to anything");
-  }
-  return *target;
+  return result;
+}
+
+Schema::Alternatives Schema::expand_condition(const Alternatives& context,
+                                              const JsonValue& condition, int depth) {
+  const JsonValue* const then = keyword_of(*condition.parent, "then");
+  const JsonValue* const otherwise = keyword_of(*condition.parent, "else");
+  if (then == nullptr && otherwise == nullptr) return context;
+  Alternatives met = expand(condition, depth);
+  Alternatives unmet = expand_negation(condition, condition, depth);
+  if (then != nullptr) met = combine(met, expand(*then, depth), condition);
+  if (otherwise != nullptr) unmet = combine(unmet, expand(*otherwise, depth), condition);
+  add_alternatives(met, unmet, condition);
+  return combine(context, met, condition);
+}
+
+// Either the property is absent, or it is there and the entry's schema holds.
+Schema::Alternatives Schema::expand_dependency(const Alternatives& context, const JsonValue& entry,
+                                               int depth) {
+  const std::string name = json_quoted(entry.key);
+  const JsonValue& present = made_up(R"({"type":"object","required":[)" + name + "]}");
+  Alternatives any = combine({{&present}}, expand(entry, depth), *entry.parent);
+  any.push_back({&made_up(R"({"properties":{)" + name + ":false}}")});
+  return combine(context, any, *entry.parent);
 }
 
 }  // namespace oriel::grammar

@@ -33,10 +33,12 @@ struct Shape {
   struct Property {
     ValueId value = 0;
     bool required = false;
+    std::vector<std::string_view>
+        needs;  // The others that must be there if it is, directly or not.
   };
-  // Keys that no subschema declares.
+  // Keys that no subschema declares, as far as the schema asks for such.
   struct OtherKeys {
-    Language keys;
+    const Language* keys = nullptr;
     ValueId value = 0;
   };
 
@@ -51,9 +53,10 @@ struct Shape {
 
   std::vector<ValueId> items;  // The last is for every item from there on.
   Count item_count;
+  const JsonValue* unique_items = nullptr;  // The keyword, if it is set.
 
   std::map<std::string_view, Property> properties;
-  std::vector<std::string_view> property_order;
+  const JsonValue* dependencies = nullptr;  // A keyword from which some property has needs.
   std::vector<OtherKeys> other_keys;
   bool has_key_patterns = false;
   std::optional<ValueId> key_names;  // Until it has been applied to the keys.
@@ -64,9 +67,24 @@ struct Shape {
   Subschemas possible_constants;
 
   [[nodiscard]] bool possible() const { return possible_types != 0 || !possible_constants.empty(); }
+  // Makes a declared property required, with all that it needs.
+  void require(std::string_view name);
 };
 
-// Throws Error, which names `keyword` and its place.
+unsigned type_of(const JsonValue& instance);
+
+// An error that lies in one part of a schema, whose message names that part and its place.
+class Refusal : public Error {
+ public:
+  Refusal(const std::string& message, int part_id, bool is_schema)
+      : Error(message), id(part_id), whole_schema(is_schema) {}
+
+  int id;
+  bool whole_schema;  // The part is a subschema, and not a keyword or something in one.
+};
+
 [[noreturn]] void refuse(const JsonValue& keyword, std::string_view why);
+[[noreturn]] void refuse_schema(const JsonValue& schema, std::string_view why);
+[[noreturn]] void refuse_alternatives(const JsonValue& where);
 
 }  // namespace oriel::grammar

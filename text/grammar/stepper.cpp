@@ -1,25 +1,42 @@
 #include "text/grammar/stepper.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace oriel::grammar {
 namespace {
 
-constexpr ByteSet kSpaceBytes{1ULL << ' ' | 1ULL << '\t' | 1ULL << '\n' | 1ULL << '\r'};
+constexpr ByteSet kSpaceBytes{1ULL << ' ' | 1ULL << '\t' | 1ULL << '\n'};
 
 }  // namespace
 
-Place Stepper::begin(const Network& network, std::vector<Caller>& callers) {
+Place Stepper::begin(const Network& network, History& history, Mode mode) {
   network_ = &network;
-  callers_ = &callers;
+  history_ = &history;
+  exact_ = mode == Mode::kExact && network.has_distinct;
   if (marks_.size() < network.nodes.size()) marks_.resize(network.nodes.size());
+  tally_.forget_all();
   work = 0;
-  return {.callers = callers.size()};
+  return {.callers = history.callers.size(),
+          .notes = history.notes.size(),
+          .text = history.text.size()};
+}
+
+void Stepper::back_to(const Place& place) {
+  threads_.resize(place.end);
+  history_->callers.resize(place.callers);
+  if (history_->notes.size() != place.notes) {
+    history_->notes.resize(place.notes);
+    tally_.forget(place.notes);
+  }
+  if (exact_) history_->text.resize(place.text);
 }
 
 void Stepper::open(const Place& from, Place& to) {
-  threads_.resize(from.end);
-  callers_->resize(from.callers);
+  back_to(from);
+  old_notes_ = from.notes;
+  to.opened = from.opened;
+  to.doubtful = from.doubtful;
   if (++stamp_ == 0) {
     std::ranges::fill(marks_, Marks{});
     stamp_ = 1;
@@ -51,20 +68,76 @@ bool Stepper::first_visit(const Thread& thread) {
 }
 
 void Stepper::call(const Thread& thread, const Node& node) {
-  std::vector<Caller>& callers = *callers_;
+  std::vector<Caller>& callers = history_->callers;
   const auto index = static_cast<int>(callers.size());
-  callers.push_back({node.next, thread.frame, thread.counter});
+  const int depth = node.b + (thread.frame == kNoFrame ? 0 : callers[thread.frame].depth);
+  callers.push_back({node.next, thread.frame, thread.counter, thread.note, kNoFrame, depth});
   Marks& marks = marks_[node.a];
   if (marks.call_stamp != stamp_) {
     marks.call_stamp = stamp_;
     marks.frame = index;
-    go(node.a, index, 0);
+    go(node.a, {.frame = index});
     return;
   }
   Caller& first = callers[marks.frame];
   callers[index].sibling = first.sibling;
   first.sibling = index;
-  if (first.returned) go(node.next, thread.frame, thread.counter);
+  if (first.returned) go(node.next, thread);
+}
+
+// Threads that make the same note at one place share it, so that they can still merge.
+void Stepper::go_with_note(Thread thread, Note note) {
+  std::vector<Note>& notes = history_->notes;
+  const auto same = [&](const Note& other) {
+    ++work;
+    return other.previous == note.previous && other.member == note.member &&
+           other.opener == note.opener && other.start == note.start &&
+           (note.value && other.value ? *note.value == *other.value : note.value == other.value);
+  };
+  const auto found = std::find_if(notes.begin() + std::ptrdiff_t(old_notes_), notes.end(), same);
+  thread.note = static_cast<int>(found - notes.begin());
+  if (found == notes.end()) notes.push_back(std::move(note));
+  go(network_->nodes[thread.node].next, thread);
+}
+
+void Stepper::open_value(const Thread& thread, Place& place) {
+  const Node& node = network_->nodes[thread.node];
+  if (exact_) {
+    go_with_note(thread, {thread.note, -1, thread.node, history_->text.size()});
+    return;
+  }
+  place.opened = true;
+  place.doubtful = place.doubtful || node.b == 0;
+  go(node.next, thread);
+}
+
+void Stepper::close_value(const Thread& thread, Place& place) {
+  const Node& node = network_->nodes[thread.node];
+  if (!exact_) {
+    place.doubtful = place.doubtful || place.opened;
+    go(node.next, thread);
+    return;
+  }
+  const std::vector<Note>& notes = history_->notes;
+  const Note& open = notes[thread.note];
+  const std::string_view text = std::string_view(history_->text).substr(open.start);
+  auto value = std::make_shared<const Facts>(ValueReader::facts_of(text, node.a != 0));
+  work += std::ssize(text);
+  for (int i = open.previous; i != kNoNote; i = notes[i].previous) {
+    ++work;
+    if (notes[i].value && *notes[i].value == *value) return;
+  }
+  go_with_note(thread, {.previous = open.previous, .value = std::move(value)});
+}
+
+// One level more is allowed than the value has, as it may stand inside a tool call's own object.
+bool Stepper::take_space(Thread& thread, std::uint8_t byte) const {
+  Lexeme::Cursor& cursor = thread.cursor;
+  const int last = std::exchange(cursor.state, byte);
+  if (last == 0) return byte != '\t';
+  if (byte == '\n' || (last != '\n' && (last != byte || cursor.length == 0))) return false;
+  cursor.length += byte == '\t' ? kIndentWidth : 1;
+  return cursor.length <= kIndentWidth * (history_->callers[thread.frame].depth + 1);
 }
 
 // Moves the pending threads on until each waits for input.
@@ -75,7 +148,7 @@ void Stepper::settle(Place& place) {
     ++work;
     if (!first_visit(thread)) continue;
     const Node& node = network_->nodes[thread.node];
-    const auto go_on = [&] { go(node.next, thread.frame, thread.counter); };
+    const auto go_on = [&] { go(node.next, thread); };
     switch (node.kind) {
       case Node::Kind::kByte:
       case Node::Kind::kToken:
@@ -89,56 +162,82 @@ void Stepper::settle(Place& place) {
         break;
       }
       case Node::Kind::kSpace:
-        if (thread.cursor.length < kMaxSpace) keep(thread, place);
+        keep(thread, place);
         go_on();
         break;
       case Node::Kind::kFork:
-        go(node.a, thread.frame, thread.counter);
+        go(node.a, thread);
         go_on();
         break;
       case Node::Kind::kGuard:
         if (node.a <= thread.counter && thread.counter <= node.b) go_on();
         break;
       case Node::Kind::kCount:
-        go(node.next, thread.frame, std::min(thread.counter + 1, node.a));
+        go(node.next, {kNoNode, thread.frame, std::min(thread.counter + 1, node.a), thread.note});
         break;
       case Node::Kind::kCall:
         call(thread, node);
         break;
       case Node::Kind::kReturn:
-        (*callers_)[thread.frame].returned = true;
-        for (int i = thread.frame; i != kNoFrame; i = (*callers_)[i].sibling) {
-          const Caller& caller = (*callers_)[i];
-          go(caller.next, caller.frame, caller.counter);
+        history_->callers[thread.frame].returned = true;
+        for (int i = thread.frame; i != kNoFrame; i = history_->callers[i].sibling) {
+          const Caller& caller = history_->callers[i];
+          go(caller.next, {kNoNode, caller.frame, caller.counter, caller.note});
         }
+        break;
+      case Node::Kind::kUnseen:
+      case Node::Kind::kRoom:
+      case Node::Kind::kComplete:
+        if (tally_.passes(*network_, *history_, thread, work)) go_on();
+        break;
+      case Node::Kind::kSee:
+        go_with_note(thread, {thread.note, node.a});
+        break;
+      case Node::Kind::kOpen:
+        open_value(thread, place);
+        break;
+      case Node::Kind::kDistinct:
+        close_value(thread, place);
         break;
     }
   }
   place.end = threads_.size();
-  place.callers = callers_->size();
+  place.callers = history_->callers.size();
+  place.notes = history_->notes.size();
+  place.text = history_->text.size();
 }
 
 void Stepper::step(const Place& from, std::uint8_t byte, Place& to) {
   open(from, to);
+  if (exact_) history_->text += static_cast<char>(byte);
   work += static_cast<std::int64_t>(from.end - from.first);
   for (std::size_t i = from.first; i < from.end; ++i) {
     Thread thread = threads_[i];
     const Node& node = network_->nodes[thread.node];
     if (node.kind == Node::Kind::kByte) {
-      if (node.a == byte) go(node.next, thread.frame, thread.counter);
+      if (node.a == byte) go(node.next, thread);
     } else if (node.kind == Node::Kind::kText) {
       const Lexeme& lexeme = network_->texts[node.a].lexeme;
       if (!lexeme.quoted()) {
         if (lexeme.take(thread.cursor, byte)) pending_.push_back(thread);
       } else if (byte == '"' && thread.cursor.partial == 0) {
-        if (lexeme.may_end(thread.cursor)) go(node.next, thread.frame, thread.counter);
+        if (lexeme.may_end(thread.cursor)) go(node.next, thread);
       } else if (lexeme.take(thread.cursor, byte)) {
         keep(thread, to);
       }
-    } else if (node.kind == Node::Kind::kSpace && kSpaceBytes[byte]) {
-      ++thread.cursor.length;
+    } else if (node.kind == Node::Kind::kSpace && kSpaceBytes[byte] && take_space(thread, byte)) {
       pending_.push_back(thread);
     }
+  }
+  settle(to);
+}
+
+void Stepper::step_over_token(const Place& from, Place& to) {
+  open(from, to);
+  if (exact_) history_->text += static_cast<char>(kTokenByte);
+  for (const Thread& thread : threads_at(from)) {
+    const Node& node = network_->nodes[thread.node];
+    if (node.kind == Node::Kind::kToken) go(node.next, thread);
   }
   settle(to);
 }
@@ -151,15 +250,13 @@ void Stepper::load(const Place& from, std::span<const Thread> threads, Place& to
 
 void Stepper::start(const Place& from, Place& to) {
   open(from, to);
-  go(network_->start, kNoFrame, 0);
+  go(network_->start, {});
   settle(to);
 }
 
 void Stepper::pass(const Place& from, std::span<const Thread> threads, Place& to) {
   open(from, to);
-  for (const Thread& thread : threads) {
-    go(network_->nodes[thread.node].next, thread.frame, thread.counter);
-  }
+  for (const Thread& thread : threads) go(network_->nodes[thread.node].next, thread);
   settle(to);
 }
 
@@ -173,9 +270,11 @@ Place Stepper::take(const Place& from, std::span<const Thread> threads, Token to
   for (const char byte : bytes) step(Place(place), static_cast<std::uint8_t>(byte), place);
   for (const Thread& thread : threads) {
     const Node& node = network_->nodes[thread.node];
-    if (node.kind == Node::Kind::kToken && node.a == raw(token)) {
-      go(node.next, thread.frame, thread.counter);
-    }
+    if (node.kind == Node::Kind::kToken && node.a == raw(token)) go(node.next, thread);
+  }
+  if (exact_ && !pending_.empty()) {
+    if (place.empty()) history_->text.resize(from.text);
+    history_->text += static_cast<char>(kTokenByte);
   }
   settle(place);
   return place;

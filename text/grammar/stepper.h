@@ -1,8 +1,8 @@
-// Moves a matcher's threads over bytes. Each move appends to the threads and the callers, so a walk
-// over the vocabulary's trie backs up by cutting them short.
+// Moves a matcher's threads over bytes. Each move appends to the threads and their history, so a
+// walk over the vocabulary's trie backs up by cutting them short.
 #pragma once
 
-#include "text/grammar/matcher.h"
+#include "text/grammar/tally.h"
 
 namespace oriel::grammar {
 
@@ -10,8 +10,15 @@ namespace oriel::grammar {
 struct Place {
   std::size_t first = 0;
   std::size_t end = 0;
+  // The sizes of the history's parts.
   std::size_t callers = 0;
+  std::size_t notes = 0;
+  std::size_t text = 0;
   ByteSet bytes;  // No thread takes any other.
+  // These say what a hopeful stepper has passed on the way here: the beginning of a distinct value,
+  // and anything that an exact one might have stopped at because of such a value.
+  bool opened = false;
+  bool doubtful = false;
 
   [[nodiscard]] bool empty() const { return first == end; }
 };
@@ -19,13 +26,20 @@ struct Place {
 // It holds only scratch memory between uses.
 class Stepper {
  public:
+  // A hopeful stepper takes all values to be distinct, so it needs no text.
+  enum class Mode { kExact, kHopeful };
+
   // Returns a place with no threads.
-  Place begin(const Network& network, std::vector<Caller>& callers);
+  Place begin(const Network& network, History& history, Mode mode);
+  // Drops whatever was added since `place`.
+  void back_to(const Place& place);
 
   // Each of these drops whatever was added since `from`, and then adds the place `to`.
   void load(const Place& from, std::span<const Thread> threads, Place& to);
   void start(const Place& from, Place& to);
   void step(const Place& from, std::uint8_t byte, Place& to);
+  // Moves the threads that wait for a token, whichever it is.
+  void step_over_token(const Place& from, Place& to);
   // To what comes after the nodes that `threads` are at.
   void pass(const Place& from, std::span<const Thread> threads, Place& to);
 
@@ -56,13 +70,20 @@ class Stepper {
   void settle(Place& place);
   bool first_visit(const Thread& thread);
   void call(const Thread& thread, const Node& node);
-  void go(NodeId node, int frame, int counter) {
-    if (node != kNoNode) pending_.push_back({node, frame, counter});
+  void go(NodeId node, const Thread& from) {
+    if (node != kNoNode) pending_.push_back({node, from.frame, from.counter, from.note});
   }
+  void go_with_note(Thread thread, Note note);
+  void open_value(const Thread& thread, Place& place);
+  void close_value(const Thread& thread, Place& place);
+  [[nodiscard]] bool take_space(Thread& thread, std::uint8_t byte) const;
   void keep(const Thread& thread, Place& place);
 
   const Network* network_ = nullptr;
-  std::vector<Caller>* callers_ = nullptr;
+  History* history_ = nullptr;
+  bool exact_ = false;         // Whether values are compared.
+  std::size_t old_notes_ = 0;  // How many were made before the current place.
+  Tally tally_;
   std::vector<Thread> threads_;
   std::vector<Thread> pending_;
   std::vector<Visit> visits_;

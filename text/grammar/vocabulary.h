@@ -24,6 +24,10 @@ inline void allow(std::span<std::uint32_t> mask, Token token) {
   mask[raw(token) / 32] |= 1U << (raw(token) % 32);
 }
 
+inline bool allows(std::span<const std::uint32_t> mask, Token token) {
+  return (mask[raw(token) / 32] >> (raw(token) % 32) & 1) != 0;
+}
+
 // Nodes are in depth-first order, without the root, and with a last one that only marks the end.
 struct TokenTrie {
   struct Node {

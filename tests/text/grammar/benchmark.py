@@ -53,9 +53,13 @@ def measure(probe: Probe) -> None:
     report("anyOf of 60 patterns", [probe.walk(json_rule({"anyOf": patterns}), 3)])
 
 
+def read_tekken(file: Path) -> list[bytes]:
+    entries = json.loads(file.read_text())["vocab"]
+    return [base64.b64decode(entry["token_bytes"]) for entry in entries]
+
+
 def main() -> None:
-    entries = json.loads(Path(sys.argv[1]).read_text())["vocab"]
-    pieces = [base64.b64decode(entry["token_bytes"]) for entry in entries]
+    pieces = read_tekken(Path(sys.argv[1]))
     print(f"{len(pieces)} tokens")
     with tempfile.TemporaryDirectory() as folder:
         probe = Probe(pieces, Path(folder))

@@ -1,13 +1,14 @@
 // Lets the Python tests use grammars over the tokenizer of the folder that is its one argument.
 //
 // Each request and reply is one line of JSON. A request has a "rule" (Rule's fields, with "kind" as
-// a number), "stop" tokens, and some of what follows. The reply has "error" or the same names.
+// a number), "stop" tokens, and some of what follows. The reply has the same names, or else "error"
+// or "broken".
 //
 //   feed    lists of tokens: how many of each the masks allow, counting a stop token after them
 //   walks   so many random replies, as tokens, each of at most "length". Half of the time a
 //           token of "favoured" is chosen, if one is allowed.
 //   audit   in the first so many walks, each mask is compared with a trial of every token, and
-//           with the one that it has in a draft
+//           with the one that it has in a draft. If "ambiguous" is set, a mask may lack tokens.
 //
 // The reply also has the microseconds of "compiling" and of each of the "masks", and "cached".
 
@@ -25,6 +26,7 @@ namespace {
 
 using namespace oriel;
 using Clock = std::chrono::steady_clock;
+using grammar::allows;
 using nlohmann::json;
 
 double microseconds_since(Clock::time_point start) {
@@ -45,14 +47,13 @@ Rule rule_of(const json& fields) {
             .most = fields.value("most", Rule::kUnbounded),
             .pointer = fields.value("pointer", ""),
             .string_delimiter = Token{fields.value("string_delimiter", -1)},
-            .origin = fields.value("origin", "")};
+            .origin = fields.value("origin", ""),
+            .lenient = fields.value("lenient", false),
+            .occurs = static_cast<Rule::Occurs>(fields.value("occurs", 0)),
+            .distinct = fields.value("distinct", false)};
   for (const json& part : fields.value("parts", json())) rule.parts.push_back(rule_of(part));
   for (const json& text : fields.value("excluded", json())) rule.excluded.push_back(text);
   return rule;
-}
-
-bool allows(TokenMask mask, Token token) {
-  return (mask[raw(token) / 32] >> raw(token) % 32 & 1) != 0;
 }
 
 class Session {
@@ -86,6 +87,10 @@ class Session {
   }
 
  private:
+  void check(bool holds, const std::string& invariant) const {
+    if (!holds) throw BrokenInvariant(invariant + ", after " + json(so_far_).dump());
+  }
+
   TokenMask timed_mask(TokenConstraint& constraint) {
     const auto start = Clock::now();
     const TokenMask mask = constraint.mask();
@@ -109,7 +114,7 @@ class Session {
     if (!favoured.empty() && random_() % 2 == 0) return favoured[random_() % favoured.size()];
     int count = 0;
     for (const std::uint32_t word : mask) count += std::popcount(word);
-    expect(count > 0, "no mask is a dead end");
+    check(count > 0, "no mask is a dead end");
     auto left = static_cast<int>(random_() % count);
     int index = 0;
     for (; left >= std::popcount(mask[index]); ++index) left -= std::popcount(mask[index]);
@@ -121,7 +126,8 @@ class Session {
   std::vector<Token> walk() {
     const std::vector<Token> favoured = tokens_of(request_["favoured"]);
     const auto constraint = follow(grammar_, stop_);
-    std::vector<Token> tokens;
+    std::vector<Token>& tokens = so_far_;
+    tokens.clear();
     for (int left = request_["length"]; left > 0; --left) {
       const Token token = tokens.emplace_back(choose(timed_mask(*constraint), favoured));
       const bool stuck = constraint->accept(token) == TokenConstraint::Verdict::kStop;
@@ -147,15 +153,21 @@ class Session {
   void audit(const std::vector<Token>& tokens) {
     const grammar::Network network = grammar::compile_rule(rule_, vocabulary_);
     grammar::Matcher matcher(network);
+    so_far_.clear();
     const auto constraint = follow(grammar_, {});
     for (const Token next : tokens) {
       const TokenMask mask = constraint->mask();
       grammar::Matcher trial = matcher;
       for (int id = 0; id < vocabulary_->tokenizer().size(); ++id) {
         const bool taken = trial.take(Token{id});
-        expect(taken == allows(mask, Token{id}), "a mask holds the tokens that can be taken");
+        if (taken != allows(mask, Token{id}) && !(taken && request_.contains("ambiguous"))) {
+          so_far_.push_back(Token{id});
+          check(false, taken ? "a mask has each token that can be taken"
+                             : "each token of a mask can be taken");
+        }
         if (taken) trial = matcher;
       }
+      so_far_.push_back(next);
       if (matcher.take(next)) constraint->accept(next);
     }
   }
@@ -166,6 +178,7 @@ class Session {
   std::shared_ptr<const grammar::Vocabulary> vocabulary_;
   std::shared_ptr<const Grammar> grammar_;
   std::mt19937 random_{1};
+  std::vector<Token> so_far_;
   std::vector<double> times_;
   json reply_;
 };
@@ -184,6 +197,8 @@ int main(int argc, char** argv) {
       reply = Session(request, compiler, vocabulary).run();
     } catch (const Error& error) {
       reply["error"] = error.what();
+    } catch (const BrokenInvariant& fault) {
+      reply["broken"] = fault.what();
     }
     std::cout << reply.dump() << '\n' << std::flush;
   }

@@ -1,6 +1,7 @@
 """Oriel's grammars, reached through the program that grammar_probe.cpp describes."""
 
 import json
+import os
 import random
 import subprocess
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Any
 from tests.e2e.support.server import build_dir
 
 PROGRAM = build_dir() / "tests/text/grammar/grammar_probe"
+SCALE = int(os.environ.get("ORIEL_GRAMMAR_SCALE", "1"))  # Of the random tests.
 Json = dict[str, Any]
 
 TEXT, TOKEN, SEQUENCE, CHOICE, REPEAT, JSON, BARE_STRING, FREE_TEXT = range(8)
+ANY_ORDER, REGEX, GRAMMAR = range(8, 11)
 SPECIALS = ["<stop>", "<mark>"]
 CLOSING = [b'"', b"}", b"]", b",", b":", b"@", b".", b'"}', b'",']
 
@@ -26,7 +29,7 @@ def awkward_pieces() -> list[bytes]:
         {" "} ": ":" ", "," "] [" ]} }] }, ], [[ ]] {} [] "" ":{" ":[ true false null 00 12 255 -1
         0. .5 1e e+ e-3 2024 -02- :00 \" \\ \n \u \u00 \ud83d \ude42 \"" a" b", name id type kind
         the ing abc foo FOO Ab a1 x_y .com http :// é 日本 🙂 é" </ <call> </call> ll> x<ca
-        >{ abcdefgh
+        >{ abcdefgh ,1 1,1 ,1, 1] "a","a" ","a a","a" {"a":1,"a" ,"a": true,true "a"
     """
     pieces = [word.encode() for word in words.split()]
     pieces += [b"  ", b" " * 31, b"\n  ", b",\n", b' "', b'": ', b" the", b".\n", b'"\n', b" <"]
@@ -67,6 +70,9 @@ class Probe:
             text=True,
         )
 
+    def error(self, rule: Json) -> str:
+        return str(self.ask(rule)["error"])
+
     def close(self) -> None:
         self.process.communicate()
         assert self.process.returncode == 0
@@ -76,6 +82,9 @@ class Probe:
         line = json.dumps({"rule": rule, "stop": [self.stop], **request})
         print(line, file=self.process.stdin, flush=True)
         reply: Json = json.loads(self.process.stdout.readline())
+        if "broken" in reply:
+            ids = json.loads(reply["broken"].partition(", after ")[2] or "[]")
+            raise AssertionError(f"{reply['broken']}: {[self.pieces[i] for i in ids]} in {rule}")
         return reply
 
     def tokens(self, text: str | bytes, longest: bool = False) -> list[int]:

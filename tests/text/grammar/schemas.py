@@ -3,10 +3,12 @@
 import datetime
 import decimal
 import enum
+import functools
 import ipaddress
 import json
 import math
 import uuid
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -17,15 +19,36 @@ from pydantic import BaseModel, ConfigDict, Field
 Json = dict[str, Any]
 
 
+def multiple_of(validator: Any, step: float, value: Any, _: Any) -> Any:
+    """In decimal, as the standard has it. jsonschema divides floats, so 0.07 fails for 0.01."""
+    if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(repr(step)):
+        yield jsonschema.ValidationError(f"{value} is no multiple of {step}")
+
+
+def validator_of(schema: Any) -> Any:
+    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    return in_decimal(kind)(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
+
+
+@functools.cache
+def in_decimal(kind: Any) -> Any:
+    return jsonschema.validators.extend(kind, {"multipleOf": multiple_of})
+
+
 def check_reply(text: str, schema: Any) -> None:
     def finite(spelling: str) -> float:
         assert math.isfinite(float(spelling)), spelling
         return float(spelling)
 
-    value = json.loads(text, parse_float=finite, parse_constant=finite)
+    def each_key_once(members: list[tuple[str, Any]]) -> Json:
+        assert len(dict(members)) == len(members), text
+        return dict(members)
+
+    value = json.loads(
+        text, parse_float=finite, parse_constant=finite, object_pairs_hook=each_key_once
+    )
     json.dumps(value, ensure_ascii=False).encode()  # Half of a surrogate pair would fail here.
-    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    kind(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER).validate(value)
+    validator_of(schema).validate(value)
 
 
 class Colour(enum.Enum):
@@ -96,6 +119,8 @@ PYDANTIC_TYPES = [
     Annotated[dict[str, int], Field(min_length=1, max_length=2)],
     dict[Annotated[str, Field(pattern="^x_")], int],
     dict[Annotated[str, Field(max_length=2)], bool],
+    *(set[str], set[int], set[float], set[bool], set[Colour], set[tuple[bool, bool]]),
+    Annotated[float, Field(multiple_of=0.01, ge=0, le=1000)],
 ]
 
 
@@ -171,4 +196,45 @@ CORNERS = [
     closed("loop", loop=closed(again={"$ref": "#/properties/loop"})),
 ]
 
+
+def unique(items: Any, **keywords: Any) -> Json:
+    return {"type": "array", "items": items, "uniqueItems": True, **keywords}
+
+
+BOOLEAN = {"type": "boolean"}
+
+# Most have so few values that a reply soon meets a dead end, unless the masks keep it away.
+DISTINCT = [
+    unique(INTEGER | {"minimum": 0, "maximum": 11}, minItems=12),
+    unique(text(pattern='^(ab|aé|🙂|"\n)$'), minItems=4),
+    unique(text(maxLength=1), minItems=3),
+    unique({"type": "number", "minimum": 1, "maximum": 1}),
+    unique({"type": "number", "minimum": 0, "maximum": 1, "multipleOf": 0.25}, minItems=2),
+    unique(closed("b", a=BOOLEAN, b={"const": "x"}), minItems=4),
+    unique(unique(BOOLEAN, maxItems=2), minItems=2),
+    unique({"enum": [1, 1.0, 12, "1", [1], {"a": 1, "b": 2}]}, minItems=5),
+    unique(True, maxItems=4),
+    {"anyOf": [unique(BOOLEAN), {"type": "array", "items": BOOLEAN, "minItems": 4}]},
+    {"type": "object", "propertyNames": {"pattern": "^[ab]{1,2}$"}, "minProperties": 6},
+    {"type": "object", "additionalProperties": {"const": 1}, "minProperties": 3},
+]
+
+LOGIC = [
+    {"oneOf": [INTEGER, {"type": "number"}]},
+    INTEGER | {"oneOf": [{"multipleOf": 3}, {"multipleOf": 5}]},
+    ABC | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+    {"oneOf": [closed("a b", a=INTEGER, b=text()), closed("a c", a=INTEGER, c=text())]},
+    {"oneOf": [text(enum=["a", "b"]), text(pattern="^[a-c]$"), text(format="ipv4")]},
+    {"oneOf": [{"type": "array", "items": INTEGER}, {"type": "array", "items": text()}]},
+    ABC | {"dependentRequired": {"a": ["b"], "b": ["c"]}, "maxProperties": 2},
+    DRAFT_7 | ABC | {"dependencies": {"a": ["c"], "b": {"properties": {"c": {"minimum": 5}}}}},
+    ABC | {"if": {"properties": {"a": {"const": 1}}}, "then": {"required": ["b"]}, "else": False},
+    ABC | {"not": {"required": ["a", "b"]}},
+    {"not": {"enum": [None, True, 0, "", []]}},
+    {"$ref": "#x", "$defs": {"a": {"$anchor": "x", "type": "null"}}},
+    {"$id": "urn:a", "items": {"$ref": "urn:a#/$defs/b"}, "$defs": {"b": INTEGER}},
+    text(format="colour"),
+]
+
 SCHEMAS = [pydantic.TypeAdapter(kind).json_schema() for kind in PYDANTIC_TYPES] + ZOD + CORNERS
+SCHEMAS += DISTINCT + LOGIC

@@ -7,7 +7,7 @@ import pytest
 
 from tests.text.grammar import probe as kinds
 from tests.text.grammar.probe import Json, Probe, awkward_pieces, json_rule
-from tests.text.grammar.schemas import INTEGER, closed, text
+from tests.text.grammar.schemas import INTEGER, closed, text, unique
 
 MARK_ID = len(awkward_pieces()) + 1
 MARK = {"kind": kinds.TOKEN, "token": MARK_ID}
@@ -33,6 +33,16 @@ def bare(schema: Any, **fields: Any) -> Json:
     return json_rule(schema, **fields) | {"kind": kinds.BARE_STRING}
 
 
+def choice(*words: str) -> Json:
+    return {"kind": kinds.CHOICE, "parts": [exactly(word) for word in words], "origin": "choice"}
+
+
+def any_order(separator: Json, *members: Json) -> Json:
+    return {"kind": kinds.ANY_ORDER, "parts": [*members, separator]}
+
+
+OPTIONAL, ANY_NUMBER = {"occurs": 1}, {"occurs": 2}
+UNDECLARED = in_turn(exactly("<"), free(">") | {"distinct": True}, exactly(">")) | ANY_NUMBER
 CALL = in_turn(exactly("<call>"), json_rule({"enum": [1, 12]}), exactly("</call>"))
 SHORT = {"$defs": {"short": text(maxLength=3)}, "properties": {"a": {"$ref": "#/$defs/short"}}}
 DELIMITED = closed("b", a=text(maxLength=2), b={"enum": ['"', [1]]})
@@ -68,15 +78,39 @@ CASES = [
     (bare({"enum": ["a\n", "b<", 1]}, excluded=["<"]), "a\n", ["a\n"], ["b<", "1"]),
     (
         json_rule(DELIMITED, string_delimiter=MARK_ID),
-        r'\{a:<mark>.{0,2}<mark>(,b:(<mark>"<mark>|\[1\]))?\}',
-        ['{a:<mark>"\n<mark>,b:<mark>"<mark>}'],
-        ['{a:""}', '{"a":<mark><mark>}'],
+        r'\{(a:<mark>.{0,2}<mark>,?|b:(<mark>"<mark>|\[1\]),?){1,2}\}',
+        ['{a:<mark>"\n<mark>,b:<mark>"<mark>}', "{b:[1],a:<mark><mark>}"],
+        ['{a:""}', "{b:[1]}", "{a:<mark><mark>,a:<mark><mark>}", '{"a":<mark><mark>}'],
     ),
     (
         json_rule({"type": "object", "additionalProperties": INTEGER}, string_delimiter=MARK_ID),
         r"\{([\w$.-]+:-?\d+,?)*\}",
         ["{x_y:1,id:2}"],
-        ["{:1}"],
+        ["{:1}", "{id:1,id:2}"],
+    ),
+    (
+        json_rule(unique(text(pattern="^(ab|c)$"), minItems=2), string_delimiter=MARK_ID),
+        r"\[<mark>(ab<mark>,<mark>c|c<mark>,<mark>ab)<mark>\]",
+        ["[<mark>c<mark>,<mark>ab<mark>]"],
+        ["[<mark>c<mark>,<mark>c<mark>]"],
+    ),
+    (
+        any_order(exactly(","), exactly("a"), exactly("ab") | OPTIONAL, bare(INTEGER) | OPTIONAL),
+        "a|a,ab|ab,a",
+        ["a", "a,ab", "ab,a"],
+        ["", "ab", "a,a", "a,", "aab", "a,ab,ab"],
+    ),
+    (
+        any_order(in_turn(), exactly("a") | OPTIONAL, UNDECLARED),
+        r"(?!(.*>)?a?(<[^>]*>)(.*>)?a?\2)(<[^>]*>)*a?(<[^>]*>)*",
+        ["", "<x>a<xy><>"],
+        ["aa", "<x>a<x>", "<><>"],
+    ),
+    (
+        choice("yes", "yesterday", "", "é"),
+        "yes|yesterday||é",
+        ["yes", "yesterday", "", "é"],
+        ["ye", "yest"],
     ),
 ]
 
@@ -112,3 +146,4 @@ def test_a_grammar_is_reused_only_for_an_equal_rule(probe: Probe) -> None:
 
 def test_a_rule_that_nothing_satisfies_is_refused(probe: Probe) -> None:
     assert "no reply can satisfy" in probe.ask(in_turn(exactly("a"), bare(INTEGER)))["error"]
+    assert probe.error(choice()) == "in choice: there is nothing to choose from"

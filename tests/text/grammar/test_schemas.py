@@ -1,7 +1,7 @@
 """What the masks allow under a schema is what jsonschema takes for valid."""
 
+import itertools
 import json
-import os
 from typing import Any
 
 import hypothesis
@@ -9,10 +9,10 @@ import jsonschema
 import pytest
 from hypothesis_jsonschema import from_schema
 
-from tests.text.grammar.probe import Probe, json_rule
-from tests.text.grammar.schemas import ABC, INTEGER, SCHEMAS, check_reply, closed, text
+from tests.text.grammar.probe import SCALE, Probe, json_rule
+from tests.text.grammar.schemas import ABC, INTEGER, SCHEMAS, check_reply, closed, text, unique
 
-SCALE = int(os.environ.get("ORIEL_GRAMMAR_SCALE", "1"))
+OPEN = ABC | {"additionalProperties": True}
 
 
 def test_random_replies_validate_and_masks_equal_a_trial_of_every_token(probe: Probe) -> None:
@@ -42,14 +42,6 @@ def test_a_damaged_reply_is_accepted_only_if_it_is_still_valid(probe: Probe) -> 
     assert refused > 3 * SCALE * len(SCHEMAS)
 
 
-def in_schema_order(value: Any) -> Any:
-    """Every schema below declares its properties in the order a, b, c."""
-    if isinstance(value, dict):
-        keys = sorted(value, key=lambda key: (key not in ABC["properties"], key))
-        return {key: in_schema_order(value[key]) for key in keys}
-    return [in_schema_order(item) for item in value] if isinstance(value, list) else value
-
-
 @pytest.mark.parametrize(
     "schema",
     [
@@ -64,8 +56,10 @@ def in_schema_order(value: Any) -> Any:
         text(format="ipv4"),
         text(format="ipv6"),
         ABC | {"required": ["b"], "additionalProperties": text()},
-        ABC | {"minProperties": 1, "maxProperties": 2},
-        {"type": "array", "items": closed("a c", a=text(), b={"enum": [1, "x", None]}, c=ABC)},
+        ABC | {"minProperties": 1, "maxProperties": 2, "additionalProperties": True},
+        unique(text(maxLength=2)),
+        unique(closed("a", a={"type": "boolean"}, b={"type": "number"})),
+        {"type": "array", "items": closed("a c", a=text(), b={"enum": [1, "x", None]}, c=OPEN)},
         {"type": "array", "items": [INTEGER, text()], "minItems": 1, "maxItems": 4},
         {"anyOf": [closed(a=INTEGER), closed(a=text(), b=INTEGER), {"type": "boolean"}]},
         {"type": "object", "patternProperties": {"^x": INTEGER}, "additionalProperties": False},
@@ -84,8 +78,13 @@ def test_valid_instances_are_accepted_token_by_token(probe: Probe, schema: Any) 
     )
     @hypothesis.given(from_schema(schema))
     def collect(value: Any) -> None:
-        for layout in [{}, {"indent": 2, "ensure_ascii": False}, {"separators": (",", ":")}]:
-            texts.append(json.dumps(in_schema_order(value), **layout))
+        for layout in [
+            {},
+            {"indent": 4, "ensure_ascii": False},
+            {"indent": "\t", "sort_keys": True},
+            {"separators": (",", ":")},
+        ]:
+            texts.append(json.dumps(value, **layout))
 
     collect()
     assert probe.accepted(json_rule(schema), texts) == texts
@@ -117,12 +116,34 @@ def test_a_number_is_accepted_exactly_when_it_is_in_range(probe: Probe, kind: st
         (text(pattern=r"^\p{Lu}\p{L}+$"), ['"Éa日"'], ['"éa"', '"É1"']),
         (text(pattern=r"^[^]\][a]$"), ['"x]a"'], ['"]a"']),
         (text(nullable=True), ["null", '""'], ["1"]),
+        (ABC, ['{"b":1,"a":1}'], ['{"a":1,"a":1}', '{"a":1,"ab":1}', '{"a":1,}']),
         (
-            ABC,
-            ['{"a":1,"ab":""}'],
-            ['{"a":1,"a":1}', r'{"\u0061":""}', '{"b":1,"a":1}', '{"a":1,}'],
+            OPEN,
+            ['{"ab":"","a":1,"abc":1}', '{"x":{"x":1}}'],
+            [r'{"\u0061":""}', '{"x":1,"x":1}', r'{"é":1,"b":1,"\u00E9":1}'],
         ),
-        ({"type": "array"}, ["[" + " " * 64 + "]"], ["[" + " " * 65 + "]", " []", "[] ", "[,]"]),
+        ({"required": ["a"]}, ['{"x":1,"a":1}'], ['{"x":1}']),
+        ({"patternProperties": {"^x": True}}, ['{"xy":1}'], ['{"y":1}']),
+        (
+            {"type": "array"},
+            ["[ ]", "[ 1, 2 ]", "[\n" + " " * 8 + "1\n]", "[\n\t\t1]", '[{"a": 1}]'],
+            ["[  ]", "[\n\n]", "[\r\n]", "[\t]", "[\n \t]", "[\n" + " " * 9 + "1]", "[ \n]"],
+        ),
+        (True, ['{"a":1}'], [" []", "[] ", "[,]", "[1 ,2]", '{"a" :1}', '{"a":\n1}', '{"a":  1}']),
+        ({"const": -2.0}, ["-2", "-2.0"], ["2", "-2.5", "-20"]),
+        (INTEGER | {"enum": [1e2]}, ["100"], ["100.0"]),
+        ({"type": "number", "enum": [2, 1e-5]}, ["2", "2.0", "1e-05"], ["1"]),
+        ({"const": {"a": 1, "b": [2]}}, ['{"b": [2], "a": 1}'], ['{"a":1}', '{"a":1,"a":1}']),
+        ({"multipleOf": 0.01}, ["0.07", "19.9", "-3", "1.100"], ["0.001", "1.105"]),
+        ({"allOf": [{"multipleOf": 0.4}, {"multipleOf": 0.06}]}, ["1.2", "6"], ["0.4", "0.6", "2"]),
+        (INTEGER | {"multipleOf": 1.5}, ["3", "-6"], ["1.5", "2"]),
+        ({"multipleOf": 0.1, "enum": [0.3, 0.35]}, ["0.3"], ["0.35"]),
+        (
+            unique(True),
+            ['[1,"1",[1],true]', "[[1,2],[2,1]]", "[9007199254740992,9007199254740993]"],
+            ["[1,1.0]", "[0,-0]", "[100,1e2]", r'["a","\u0061"]', '[{"a":1,"b":2},{"b":2, "a":1}]'],
+        ),
+        (text(pattern="(?i)^é[^a]$"), ['"Éb"'], ['"éA"']),
         ({"items": {"$ref": "#"}}, ["[" * 3000 + "]" * 3000], ["[" * 3000 + "]" * 2999]),
     ],
     ids=lambda value: ascii(value)[:30],
@@ -139,17 +160,13 @@ def chain(length: int) -> dict[str, Any]:
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (closed(tags={"uniqueItems": True}), "uniqueItems at #/properties/tags cannot be enforced"),
-        ({"items": {"not": INTEGER}}, "not at #/items cannot"),
-        ({"if": INTEGER, "then": False}, "if at # cannot"),
-        ({"contains": INTEGER}, "contains at #"),
-        ({"dependentRequired": {"a": ["b"]}}, "dependentRequired at #"),
+        (closed(tags={"contains": INTEGER}), "contains at #/properties/tags cannot be enforced"),
         ({"unevaluatedProperties": False}, "unevaluatedProperties at #"),
-        ({"oneOf": [INTEGER, {"type": "number"}]}, "both branch 0 and branch 1"),
-        ({"oneOf": [ABC | {"required": ["a"]}, ABC | {"required": ["b"]}]}, "oneOf at #"),
-        ({"multipleOf": 0.01}, "multipleOf at #"),
-        ({"minProperties": 2}, "minProperties at #"),
-        (text(format="colour"), 'format at # is "colour"'),
+        (unique({"type": "boolean"}, minItems=3), "uniqueItems at # cannot be enforced"),
+        ({"multipleOf": 0.123456}, "multipleOf at #"),
+        ({"multipleOf": 0}, "multipleOf at #"),
+        ({"not": {"$ref": "#"}}, "refers to itself"),
+        ({"oneOf": [INTEGER, INTEGER]}, "no value can satisfy"),
         (text(pattern=r"(a)\1"), "pattern at # cannot be enforced: it has a back-reference"),
         (text(pattern="(?<=a)b"), "look-behind"),
         (text(pattern=r"\bb"), "word boundary"),
@@ -183,6 +200,43 @@ def test_what_cannot_be_enforced_is_refused_by_name(
     error = probe.ask(json_rule(schema, origin="the parameters of f"))["error"]
     assert error.startswith("in the parameters of f: ")
     assert message in error
+    assert probe.replies(json_rule(schema, lenient=True), 5)
+
+
+def test_a_lenient_schema_loses_only_what_cannot_be_enforced(probe: Probe) -> None:
+    odd = {
+        "a": text(pattern=r"(a)\1", maxLength=2),
+        "b": {"type": ["str"], "minimum": 3, "required": True},
+        "c": "string",
+        "d": {"$ref": "other.json"},
+        "e": {"patternProperties": {"(?<=a)": INTEGER}, "additionalProperties": False},
+    }
+    many = {f"p{i}": text(pattern=r"\b", maxLength=1) for i in range(40)}
+    optional = odd | many | {"not": INTEGER}
+    rule = json_rule(closed(" ".join(optional), n=INTEGER, **optional), lenient=True)
+    good = ['{"a":"xy","b":"","c":1,"d":[],"e":{"ab":1},"not":1,"p39":"x","n":1}']
+    bad = ["{}", '{"n":""}', '{"n":1,"a":"xyz"}', '{"n":1,"b":2}', '{"n":1,"p39":"xy"}']
+    assert probe.accepted(rule, [*good, *bad, '{"n":1,"z":1}']) == good
+
+
+def test_properties_come_in_every_order_with_the_required_ones_enforced(probe: Probe) -> None:
+    names = ["a", "ab", "abc", "b", "é"]
+    schema = closed("ab b é", **dict.fromkeys(names, INTEGER))
+    schema |= {"maxProperties": 4, "dependentRequired": {"b": ["é"]}}
+    orders = [keys for size in range(6) for keys in itertools.permutations(names, size)]
+    values = [dict.fromkeys(keys, 1) for keys in orders]
+    valid = filter(jsonschema.Draft202012Validator(schema).is_valid, values)
+    texts = [json.dumps(value, ensure_ascii=False) for value in values]
+    expected = [json.dumps(value, ensure_ascii=False) for value in valid]
+    assert probe.accepted(json_rule(schema), texts) == expected
+
+
+def test_two_thousand_properties_come_in_any_order(probe: Probe) -> None:
+    names = [f"p{i}" for i in range(2000)]
+    rule = json_rule(closed(**dict.fromkeys(names, INTEGER)))
+    probe.random.shuffle(names)
+    whole, short = (json.dumps(dict.fromkeys(keys, 1)) for keys in (names, names[1:]))
+    assert probe.accepted(rule, [whole, short]) == [whole]
 
 
 def test_an_ambiguous_schema_keeps_every_reading_open_at_any_depth(probe: Probe) -> None:

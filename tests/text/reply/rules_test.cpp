@@ -196,7 +196,7 @@ TEST_CASE("rules that cannot be kept are refused by name") {
                     "this model's XML calls");
 }
 
-TEST_CASE("Gemma's keys come in its template's order, which ignores case") {
+TEST_CASE("Gemma's keys come in any order, each once") {
   Conversation conversation = strict_question();
   conversation.tools[2].parameters = R"({"additionalProperties": false, "properties": {
       "URL": {"enum": [2, 1]}, "filePath": {"const": {"B": [2, 1], "a": {}}}, "filename": {}}})";
@@ -204,7 +204,8 @@ TEST_CASE("Gemma's keys come in its template's order, which ignores case") {
   const ChatTurn turn = prepared(format, {}, conversation);
   const std::string call = "<|tool_call>call:now";
   CHECK(lets_through(turn, call + "{filename:1,filePath:{a:{},B:[2,1]},URL:1}<tool_call|>"));
-  CHECK_FALSE(lets_through(turn, call + "{URL:1,filename"));
+  CHECK(lets_through(turn, call + "{URL:1,filename"));
+  CHECK_FALSE(lets_through(turn, call + "{URL:1,URL"));
 }
 
 TEST_CASE("a key that cannot stand without quotes is refused, wherever the schema has it") {

@@ -1,0 +1,186 @@
+#include "text/grammar/rivals.h"
+
+#include <algorithm>
+
+namespace oriel::grammar {
+
+std::vector<int> open_notes(const History& history, std::span<const Thread> threads) {
+  std::vector<int> notes;
+  std::vector<int> pending;
+  std::vector<bool> reached(history.callers.size());
+  const auto reach = [&](int caller) {
+    if (caller == kNoFrame || reached[caller]) return;
+    reached[caller] = true;
+    pending.push_back(caller);
+  };
+  const auto visit = [&](int note, int frame) {
+    if (note != kNoNote && history.notes[note].open()) notes.push_back(note);
+    reach(frame);
+  };
+  for (const Thread& thread : threads) visit(thread.note, thread.frame);
+  while (!pending.empty()) {
+    const Caller& caller = history.callers[pending.back()];
+    pending.pop_back();
+    visit(caller.note, caller.frame);
+    reach(caller.sibling);
+  }
+  std::sort(notes.begin(), notes.end());
+  notes.erase(std::unique(notes.begin(), notes.end()), notes.end());
+  return notes;
+}
+
+Rivals::Watch Rivals::watch(int note) {
+  const Note& open = history_.notes[note];
+  const Node& opener = network_.nodes[open.opener];
+  Watch watch{note, opener.b != 0, ValueReader(opener.a != 0)};
+  for (int i = open.previous; i != kNoNote; i = history_.notes[i].previous) {
+    if (history_.notes[i].value) watch.rivals.push_back(history_.notes[i].value.get());
+  }
+  for (std::size_t at = open.start; at < history_.text.size() && !watch.rivals.empty(); ++at) {
+    advance(watch, static_cast<std::uint8_t>(history_.text[at]));
+  }
+  return watch;
+}
+
+void Rivals::advance(Watch& watch, std::uint8_t byte) {
+  facts_.clear();
+  watch.reader.take(byte, facts_);
+  const std::string_view partial = watch.reader.partial();
+  stepper_.work += 1 + std::ssize(watch.rivals) / 2;
+  std::erase_if(watch.rivals, [&](const Facts* rival) {
+    const auto has = [&](const std::string& fact) {
+      return std::binary_search(rival->begin(), rival->end(), fact);
+    };
+    const auto next = std::lower_bound(rival->begin(), rival->end(), partial);
+    return next == rival->end() || !next->starts_with(partial) || !std::ranges::all_of(facts_, has);
+  });
+}
+
+// Any other byte leaves no rival.
+ByteSet Rivals::bytes_toward_rivals(const Watch& watch) {
+  if (!watch.reader.in_string() || watch.reader.in_escape()) return ~ByteSet();
+  ByteSet bytes = ByteSet().set('"').set('\\').set(':').set(kTokenByte);
+  const std::string_view partial = watch.reader.partial();
+  for (const Facts* rival : watch.rivals) {
+    auto fact = std::lower_bound(rival->begin(), rival->end(), partial);
+    for (; fact != rival->end() && fact->starts_with(partial); ++fact) {
+      if (fact->size() > partial.size())
+        bytes.set(static_cast<std::uint8_t>((*fact)[partial.size()]));
+    }
+  }
+  return bytes;
+}
+
+Rivals::Watches Rivals::watches_at(const Place& place, const Watches& before) {
+  Watches watches;
+  stepper_.work += std::ssize(history_.callers) / 4;
+  for (const int note : open_notes(history_, stepper_.threads_at(place))) {
+    if (network_.nodes[history_.notes[note].opener].b != 0) continue;
+    const auto known = std::ranges::find(before, note, &Watch::note);
+    watches.push_back(known == before.end() ? watch(note) : *known);
+    if (known != before.end() && !known->rivals.empty()) {
+      advance(watches.back(), static_cast<std::uint8_t>(history_.text.back()));
+    }
+  }
+  return watches;
+}
+
+Rivals::Outlook Rivals::outlook(const Place& place) {
+  if (place.empty()) return Outlook::kDeadEnd;
+  const Watches watches = watches_at(place, {});
+  last_work_ = stepper_.work + kRivalSteps;
+  return search(place, watches, 0, false);
+}
+
+// Depth first, after a look at whether one byte is enough. It takes no white space and no needless
+// escape, since the plainer spelling leads to the same values.
+Rivals::Outlook Rivals::search(const Place& place, const Watches& watches, int depth,
+                               bool chose_escape) {
+  const auto has_rivals = [](const Watch& watch) { return !watch.rivals.empty(); };
+  const auto contested = std::ranges::find_if(watches, has_rivals);
+  if (contested == watches.end()) return Outlook::kOpen;
+  const ValueReader& reader = contested->reader;
+  if (chose_escape && !reader.in_escape() && reader.escape_was_needless()) return Outlook::kDeadEnd;
+  if (depth == kRivalDepth) return Outlook::kUnknown;
+
+  Place next;
+  const auto step = [&](int byte) {
+    if (byte == kTokenByte) {
+      stepper_.step_over_token(place, next);
+    } else {
+      stepper_.step(place, static_cast<std::uint8_t>(byte), next);
+    }
+    return !next.empty();
+  };
+  ByteSet bytes = ByteSet(place.bytes).set(kTokenByte);
+  if (!reader.in_string()) bytes.reset(' ').reset('\n').reset('\t');
+  std::vector<std::uint8_t> onward;
+  for (int byte = 0; byte < 256; ++byte) {
+    if (!bytes[byte] || !step(byte)) continue;
+    if (std::ranges::none_of(watches_at(next, watches), has_rivals)) return Outlook::kOpen;
+    if (stepper_.work > last_work_) return Outlook::kUnknown;
+    onward.push_back(static_cast<std::uint8_t>(byte));
+  }
+  // A number can go on in very many ways without changing, so those are tried last.
+  std::ranges::stable_sort(onward, {}, [](std::uint8_t byte) {
+    if (byte == ',' || byte == ']' || byte == '}') return 0;
+    return byte >= '1' && byte <= '9' ? 1 : (byte == '0' ? 3 : 2);
+  });
+  Outlook best = Outlook::kDeadEnd;
+  for (const std::uint8_t byte : onward) {
+    if (stepper_.work > last_work_) return Outlook::kUnknown;
+    step(byte);
+    const Watches after = watches_at(next, watches);
+    const auto escaping = [](const Watch& watch) {
+      return !watch.rivals.empty() && watch.reader.in_escape();
+    };
+    const bool chosen = reader.in_escape() ? chose_escape : std::ranges::any_of(after, escaping);
+    best = std::max(best, search(next, after, depth + 1, chosen));
+    if (best == Outlook::kOpen) break;
+  }
+  return best;
+}
+
+void Rivals::find_doubtful(std::span<const Thread> threads, std::span<const std::uint32_t> mask,
+                           std::vector<Token>& doubtful) {
+  const std::vector<int> notes = open_notes(history_, threads);
+  for (const int note : notes) {
+    const Watch now = watch(note);
+    if (!now.rivals.empty())
+      follow_rivals(now, 0, network_.vocabulary->all().size(), mask, doubtful);
+  }
+  for (const Thread& thread : notes.empty() ? std::span<const Thread>() : threads) {
+    const Node& node = network_.nodes[thread.node];
+    if (node.kind == Node::Kind::kToken) doubtful.push_back(Token{node.a});
+  }
+}
+
+// Walks the subtrees of the vocabulary's trie from `first` to `end`, as long as a rival is left.
+void Rivals::follow_rivals(const Watch& watch, std::uint32_t first, std::uint32_t end,
+                           std::span<const std::uint32_t> mask, std::vector<Token>& doubtful) {
+  const TokenTrie& trie = network_.vocabulary->all();
+  const ByteSet bytes = bytes_toward_rivals(watch);
+  const auto doubt = [&](std::uint32_t from, std::uint32_t to) {
+    for (std::uint32_t i = trie.nodes[from].first_token; i < trie.nodes[to].first_token; ++i) {
+      if (allows(mask, trie.tokens[i])) doubtful.push_back(trie.tokens[i]);
+    }
+  };
+  for (std::uint32_t index = first; index < end; index = trie.nodes[index].past) {
+    const TokenTrie::Node node = trie.nodes[index];
+    if (!bytes[node.byte]) continue;
+    // A mask that lacks a token lacks every token that begins with it.
+    if (!trie.tokens_at(index).empty() && !allows(mask, trie.tokens_at(index)[0])) continue;
+    Watch after = watch;
+    advance(after, node.byte);
+    if (after.rivals.empty()) continue;
+    const auto whole = [&](const Facts* rival) { return after.reader.may_be_all_of(*rival); };
+    if (std::ranges::any_of(after.rivals, whole)) {
+      doubt(index, node.past);
+      continue;
+    }
+    if (!watch.endless) doubt(index, index + 1);
+    follow_rivals(after, index + 1, node.past, mask, doubtful);
+  }
+}
+
+}  // namespace oriel::grammar

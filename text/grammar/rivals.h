@@ -1,0 +1,56 @@
+// Keeps a reply out of the dead ends that distinct values make. A rival is an earlier key or item
+// that the one being read may still turn out to equal. While there are rivals, the network alone
+// cannot tell whether a token leads anywhere: after ["ab", "a under ^(ab|cd)$ nothing does.
+#pragma once
+
+#include "text/grammar/stepper.h"
+
+namespace oriel::grammar {
+
+// The open notes that the threads and their callers have.
+std::vector<int> open_notes(const History& history, std::span<const Thread> threads);
+
+class Rivals {
+ public:
+  enum class Outlook { kDeadEnd, kUnknown, kOpen };
+
+  // `stepper` has begun with `history`.
+  Rivals(const Network& network, const History& history, Stepper& stepper)
+      : network_(network), history_(history), stepper_(stepper) {}
+
+  // Whether some text leads on from `place`, which is the stepper's last, until no rival is left.
+  // It is unknown if the search passes its limits.
+  Outlook outlook(const Place& place);
+
+  // Appends the tokens of `mask` that may repeat a value that `threads` are reading, or may leave
+  // it no way to differ.
+  void find_doubtful(std::span<const Thread> threads, std::span<const std::uint32_t> mask,
+                     std::vector<Token>& doubtful);
+
+ private:
+  // An open note's value so far, and its rivals.
+  struct Watch {
+    int note = kNoNote;
+    bool endless = false;
+    ValueReader reader;
+    std::vector<const Facts*> rivals;
+  };
+  using Watches = std::vector<Watch>;
+
+  Watch watch(int note);
+  void advance(Watch& watch, std::uint8_t byte);
+  static ByteSet bytes_toward_rivals(const Watch& watch);
+  // `before` is those of the place one byte earlier, if they are known. Endless values have none.
+  Watches watches_at(const Place& place, const Watches& before);
+  Outlook search(const Place& place, const Watches& watches, int depth, bool chose_escape);
+  void follow_rivals(const Watch& watch, std::uint32_t first, std::uint32_t end,
+                     std::span<const std::uint32_t> mask, std::vector<Token>& doubtful);
+
+  const Network& network_;
+  const History& history_;
+  Stepper& stepper_;
+  std::int64_t last_work_ = 0;  // The search gives up when the stepper's work passes this.
+  Facts facts_;
+};
+
+}  // namespace oriel::grammar
