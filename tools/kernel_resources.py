@@ -10,10 +10,12 @@ starts early has no non-coherent load.
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -169,8 +171,11 @@ def main() -> int:
     parser.add_argument("--build", type=Path, default=REPOSITORY / "build", metavar="FOLDER")
     parser.add_argument("--all", action="store_true", help="list every kernel")
     arguments = parser.parse_args()
+    # NVIDIA's Python packages have both tools, and cuobjdump looks for nvdisasm on PATH.
+    packaged = map(str, Path(sysconfig.get_path("purelib")).glob("nvidia/cu*/bin"))
+    os.environ["PATH"] = os.pathsep.join([*packaged, os.environ["PATH"]])
     if not shutil.which("cuobjdump") or not shutil.which("nvdisasm"):
-        sys.exit("cuobjdump and nvdisasm, from the CUDA toolkit, must be on PATH")
+        sys.exit("cuobjdump and nvdisasm were not found; run this with .venv/bin/python")
     files = arguments.files or sorted(arguments.build.glob("*/cuda/liboriel_*_cuda.a"))
     kernels = read_code(files)
     if not kernels:

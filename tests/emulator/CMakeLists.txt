@@ -37,6 +37,8 @@ if(NOT ORIEL_SANITIZE)
     set_tests_properties(experts_${order} attention_${order}
                          PROPERTIES ENVIRONMENT ORIEL_EMULATOR_ORDER=${order})
   endforeach()
+  add_test(NAME kernels_emulated_h100 COMMAND kernel-checks-emulated --bf16)
+  set_tests_properties(kernels_emulated_h100 PROPERTIES ENVIRONMENT ORIEL_EMULATOR_PROFILE=h100)
 endif()
 
 if(TARGET oriel_cli)

@@ -78,12 +78,47 @@ void check_overlapped_steps(Trial& trial) {
   trial.compare(Numbers(tokens.begin(), tokens.end()), Numbers{3, 1, 2, 0}, {}, "awaited tokens");
 }
 
+// There are more copies than one launch takes, and the last is too ragged for the kernel.
+void check_block_copies(Trial& trial) {
+  constexpr std::size_t kCopies = 170;
+  constexpr int kCols = 4200;
+  DeviceMemory& memory = *trial.backend().memory;
+  const Numbers values = random_numbers(1, kCopies * kCols, DType::kF32);
+  Numbers expected(values.size());
+  const Tensor source = trial.tensor(DType::kF32, kCopies, kCols, values);
+  const Tensor target = trial.tensor(DType::kF32, kCopies, kCols, expected);
+  const Buffer host = memory.pin(values.size() * sizeof(float));
+  std::vector<ByteCopy> out;
+  std::vector<ByteCopy> back;
+  for (std::size_t i = 0; i < kCopies; ++i) {
+    const std::size_t count = i + 1 == kCopies ? 3 : kCols - i * 52 % kCols;
+    const std::size_t from = i * kCols;
+    const std::size_t to = (kCopies - 1 - i) * kCols;
+    std::byte* const staged = host.data() + from * sizeof(float);
+    const auto on_card = [](Tensor tensor, std::size_t index) {
+      return static_cast<std::byte*>(tensor.data) + index * sizeof(float);
+    };
+    out.push_back({staged, on_card(source, from), count * sizeof(float)});
+    back.push_back({on_card(target, to), staged, count * sizeof(float)});
+    std::copy_n(&values[from], count, &expected[to]);
+  }
+  const auto copy = [&](CopyDirection direction, std::span<const ByteCopy> batch) {
+    const std::unique_ptr<CopyQueue> queue = memory.make_queue(direction);
+    queue->start(batch);
+    queue->wait();
+  };
+  copy(CopyDirection::kToHost, out);
+  copy(CopyDirection::kToDevice, back);
+  trial.compare(trial.read(target), expected, {}, "the copied blocks");
+}
+
 }  // namespace
 
 void add_step_checks(std::vector<Check>& checks) {
   checks.push_back({"a step's uploads as one", check_bundled_uploads});
   checks.push_back({"a step as a graph", check_graph});
   checks.push_back({"a step on the tokens of one not yet collected", check_overlapped_steps});
+  checks.push_back({"copies of blocks to the host and back", check_block_copies});
 }
 
 }  // namespace oriel::checks

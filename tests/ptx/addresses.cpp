@@ -96,13 +96,14 @@ Lanes<std::byte*> locate(const Warp& warp, const Access& access, LaneMask lanes)
   if (lanes != 0) {
     const Region region = region_at(warp, access, addresses[std::countr_zero(lanes)], lanes);
     const std::uint64_t last = region.memory.size() - access.bytes;
+    const auto host_start = reinterpret_cast<std::uintptr_t>(region.memory.data());
     const std::uint64_t odd_bits = access.bytes - 1;
     std::uint64_t strays = 0;
     for (int lane = 0; lane < kLanes; ++lane) {
       const std::uint64_t offset = addresses[lane] - region.start;
       const std::uint64_t wrong = (offset | (last - offset)) >> 63 | (addresses[lane] & odd_bits);
       strays |= wrong != 0 ? std::uint64_t{kLaneBits[lane]} : 0;
-      pointers[lane] = region.memory.data() + offset;
+      pointers[lane] = std::bit_cast<std::byte*>(host_start + offset);
     }
     if (!region.is_private) unsettled &= strays;
   }

@@ -42,9 +42,9 @@ void add_arithmetic(FormTable& table) {
   add_in_each_rounding<T>(table, "div", [](T a, T b) { return a / b; });
   add_in_each_rounding<T>(table, "rcp", [](T a) { return 1 / a; });
   add_in_each_rounding<T>(table, "sqrt", [](T a) { return std::sqrt(a); });
-  for (const std::string name : {"add", "sub", "mul"}) {
-    table.alias(name + type, "vvv", name + ".rn" + type);
-  }
+  table.alias("add" + type, "vvv", "add.rn" + type);
+  table.alias("sub" + type, "vvv", "sub.rn" + type);
+  table.alias("mul" + type, "vvv", "mul.rn" + type);
   table.lanewise("neg" + type, [](T a) { return -a; });
   table.lanewise("abs" + type, [](T a) { return std::fabs(a); });
   table.lanewise("copysign" + type, [](T sign, T size) { return std::copysign(size, sign); });

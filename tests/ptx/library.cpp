@@ -72,11 +72,11 @@ const Kernel& kernel_named(const std::string& name) {
   throw Error("the PTX has no kernel " + name);
 }
 
-void note_launch_of(const Kernel& kernel) {
+void note_launch_of(const Kernel& kernel, std::size_t shared_bytes) {
   static const char* const path = std::getenv("ORIEL_PTX_LAUNCHES");
-  static std::set<const Kernel*> noted;
-  if (path == nullptr || !noted.insert(&kernel).second) return;
-  std::ofstream(path, std::ios::app) << kernel.name + "\n";
+  static std::set<std::pair<const Kernel*, std::size_t>> noted;
+  if (path == nullptr || !noted.emplace(&kernel, shared_bytes).second) return;
+  std::ofstream(path, std::ios::app) << shared_bytes << ' ' << kernel.name << '\n';
 }
 
 }  // namespace oriel::ptx

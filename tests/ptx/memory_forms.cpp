@@ -84,8 +84,9 @@ constexpr SpaceName kSpaceNames[] = {
 template <typename T, int kCount>
 void add_transfers_of_count(FormTable& table, const std::string& type) {
   const std::string values = kCount == 1 ? "v" : std::to_string(kCount);
+  const std::string ending = kCount == 1 ? type : ".v" + values + type;
   for (const auto& [modifiers, space, is_writable] : kSpaceNames) {
-    const std::string rest = modifiers + (kCount == 1 ? "" : ".v" + values) + type;
+    const std::string rest = modifiers + ending;
     table.add("ld" + rest, values + "a", {.run = load_values<T, kCount>, .space = space});
     if (!is_writable) continue;
     table.add("st" + rest, "a" + values,
@@ -99,6 +100,15 @@ void add_transfers(FormTable& table, std::initializer_list<const char*> types) {
     add_transfers_of_count<T, 1>(table, type);
     add_transfers_of_count<T, 2>(table, type);
     if constexpr (sizeof(T) < 8) add_transfers_of_count<T, 4>(table, type);
+  }
+}
+
+// Some versions of nvcc spell out the default ordering and scope.
+void add_atomics(FormTable& table, const char* modifier, Space space) {
+  for (const std::string name : {"atom", "atom.relaxed.gpu"}) {
+    const std::string opcode = name + modifier + ".add";
+    table.add(opcode + ".u32", "vav", {.run = add_atomically<std::uint32_t>, .space = space});
+    table.add(opcode + ".u64", "vav", {.run = add_atomically<std::uint64_t>, .space = space});
   }
 }
 
@@ -118,13 +128,9 @@ void add_memory_forms(FormTable& table) {
   add_transfers<std::int8_t>(table, {".s8"});
   add_transfers<std::int16_t>(table, {".s16"});
   add_transfers<std::int32_t>(table, {".s32"});
-  for (const auto& [name, space] : {std::pair{"atom", Space::kGeneric},
-                                    {"atom.global", Space::kGlobal},
-                                    {"atom.shared", Space::kShared}}) {
-    const std::string opcode = std::string(name) + ".add";
-    table.add(opcode + ".u32", "vav", {.run = add_atomically<std::uint32_t>, .space = space});
-    table.add(opcode + ".u64", "vav", {.run = add_atomically<std::uint64_t>, .space = space});
-  }
+  add_atomics(table, "", Space::kGeneric);
+  add_atomics(table, ".global", Space::kGlobal);
+  add_atomics(table, ".shared", Space::kShared);
   add_address_conversions<0>(table, ".global");
   add_address_conversions<kSharedWindow>(table, ".shared");
   add_address_conversions<kLocalWindow>(table, ".local");

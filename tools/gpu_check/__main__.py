@@ -33,7 +33,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", type=Path, metavar="PATH", help="check this checkpoint, not random ones")
     add("--only", default="", metavar="WORDS", help="run the checks whose names contain these")
     add("--out", type=Path, default=Path("build-gpu-check"), help="default: %(default)s")
-    add("--emulated", action="store_true", help="use the emulator and tiny sizes, not a GPU")
+    group = parser.add_mutually_exclusive_group()
+    for name, what in (("emulated", "the emulator"), ("interpreted", "the PTX interpreter")):
+        text = f"use {what} and tiny sizes, not a GPU"
+        group.add_argument(
+            f"--{name}", dest="stand_in", action="store_const", const=name, help=text
+        )
     add("--bundle", type=Path, metavar="FOLDER", help="pack all that a bare GPU box needs, and end")
     arguments = parser.parse_args()
     if not set(arguments.stages) <= set(STAGES):
@@ -56,13 +61,13 @@ def has_gpu() -> bool:
 
 def main() -> int:
     arguments = parse_arguments()
-    settings = Settings(arguments.emulated, arguments.model, arguments.only)
+    settings = Settings(arguments.stand_in, arguments.model, arguments.only)
     try:
         if arguments.bundle:
             bundle.pack(arguments.bundle, settings)
             return 0
         if not settings.emulated and not has_gpu():
-            raise CannotRun("no NVIDIA GPU was found; check nvidia-smi, or try --emulated")
+            raise CannotRun("no NVIDIA GPU was found; check nvidia-smi, or try --interpreted")
         numbers = arguments.stages or ([2, 3, 5] if arguments.model else list(STAGES))
         passed = [run_stage(n, STAGES[n], settings, arguments.out) for n in numbers]
     except (CannotRun, OSError) as error:

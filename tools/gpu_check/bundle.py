@@ -26,6 +26,8 @@ def _libraries(program: Path) -> list[Path]:
 
 def pack(folder: Path, settings: Settings) -> None:
     programs = [settings.program(name) for name in ("oriel", "kernel-checks", "kernel-timings")]
+    if settings.stand_in == "interpreted":
+        raise CannotRun("the interpreter reads its PTX from the build, so it cannot be bundled")
     if folder.exists() and any(folder.iterdir()):
         raise CannotRun(f"{folder} is not empty; remove it, or name another folder")
     # The programs look here first: see tests/kernels/CMakeLists.txt.

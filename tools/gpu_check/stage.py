@@ -1,6 +1,7 @@
 """Runs a stage's checks, and keeps its report on disk as they end."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from typing import Any
 from tests.e2e.support.server import Server, build_dir
 
 Figures = dict[str, Any]
+
+# Those of the caller's variables that reach a server.
+STAND_IN_VARIABLES = ("ORIEL_EMULATOR_PROFILE", "ORIEL_EMULATOR_ORDER", "ORIEL_PTX")
 
 
 class CannotRun(Exception):
@@ -28,18 +32,24 @@ class Check:
 
 @dataclass(frozen=True)
 class Settings:
-    emulated: bool
+    stand_in: str | None  # What runs in place of a GPU: "emulated", "interpreted" or nothing.
     model: Path | None
     only: str
 
+    @property
+    def emulated(self) -> bool:
+        """The interpreter also runs on the emulator's runtime, and at its sizes."""
+        return self.stand_in is not None
+
     def program(self, name: str) -> Path:
-        path = build_dir() / (f"{name}-emulated" if self.emulated else name)
+        path = build_dir() / (f"{name}-{self.stand_in}" if self.stand_in else name)
         if not path.is_file():
             raise CannotRun(f"{path} is missing; scripts/test builds it, and a bundle carries it")
         return path
 
     def launch(self, model: Path, *flags: object) -> Server:
-        return Server(model, "--device", "cuda", *flags, binary=self.program("oriel"))
+        env = {name: os.environ[name] for name in STAND_IN_VARIABLES if name in os.environ}
+        return Server(model, "--device", "cuda", *flags, binary=self.program("oriel"), env=env)
 
 
 def _outcome(check: Check) -> Figures:
@@ -63,6 +73,7 @@ def run_stage(
 
     def save(passed: bool) -> None:
         report = {"stage": number, "emulated": settings.emulated, "passed": passed}
+        report |= {"interpreted": settings.stand_in == "interpreted"}
         file.write_text(json.dumps(report | {"checks": results}, indent=2) + "\n")
 
     save(False)
@@ -78,6 +89,6 @@ def run_stage(
     passed = "passed" in statuses and "failed" not in statuses
     save(passed)
     verdict = "passed" if passed else "FAILED" if results else "has no check with such a name"
-    where = " on the emulator, not on a GPU" if settings.emulated else ""
+    where = f" with its kernels {settings.stand_in}, not on a GPU" if settings.stand_in else ""
     print(f"Stage {number} {verdict}{where}; see {file}", flush=True)
     return passed
