@@ -12,6 +12,7 @@
 #include "compute/collectives.h"
 #include "compute/device.h"
 #include "compute/device_memory.h"
+#include "compute/diagnostics.h"
 #include "compute/experts.h"
 #include "compute/gpu_options.h"
 
@@ -42,6 +43,8 @@ struct Backend {
 
   // Names all that the hardware and its driver contribute to a result's bits.
   std::string arithmetic;
+
+  std::unique_ptr<Diagnostics> diagnostics;
 
   std::unique_ptr<Collectives> collectives;  // Null unless it shares the model with others.
 };

@@ -87,6 +87,10 @@ class Experts {
   // `in` and `out` are T, and may be one tensor. `router_logits` is fp32, one column an expert. A
   // row's experts are summed in a fixed order. A row with NaN in it spoils no other.
   virtual void apply(int layer, Tensor in, Tensor router_logits, Tensor out) = 0;
+
+  // For the self-test: the activations that the last `apply`, of at most 2,048 rows on the CPU,
+  // made for a row in one of its experts. Choice 0 is the expert with the largest logit.
+  [[nodiscard]] virtual Tensor activations(int row, int choice) const = 0;
 };
 
 }  // namespace oriel

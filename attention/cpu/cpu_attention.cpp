@@ -7,6 +7,7 @@
 #include "attention/cpu/flash_kernel.h"
 #include "attention/cpu/page_store.h"
 #include "compute/cpu/cpu_device.h"
+#include "compute/cpu/cpu_diagnostics.h"
 #include "compute/cpu/cpu_experts.h"
 #include "compute/cpu/host_memory.h"
 #include "compute/cpu/memory.h"
@@ -242,6 +243,7 @@ Backend open_backend(Isa isa, int threads) {
   };
   backend.memory = make_host_memory();
   backend.arithmetic = "CPU, " + std::string(display_name(isa));
+  backend.diagnostics = make_diagnostics(isa, pool);
   return backend;
 }
 

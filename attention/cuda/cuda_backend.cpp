@@ -4,6 +4,7 @@
 #include "attention/cuda/cuda_attention.h"
 #include "attention/cuda/cuda_recurrence.h"
 #include "compute/cuda/build_fit.h"
+#include "compute/cuda/card_diagnostics.h"
 #include "compute/cuda/card_memory.h"
 #include "compute/cuda/cuda_experts.h"
 #include "compute/cuda/nccl_collectives.h"
@@ -36,8 +37,10 @@ Backend make_backend(cuda::Card card, DType weight_type, const GpuOptions& optio
   };
   auto memory = cuda::make_card_memory(device->stream());
   std::string arithmetic = describe_arithmetic(*device);
-  return Backend{std::move(device),    make_attention, kGpuPrefillLength, make_recurrence,
-                 cuda::experts_memory, make_experts,   std::move(memory), std::move(arithmetic)};
+  auto diagnostics = cuda::make_diagnostics(*device);
+  return Backend{std::move(device), make_attention,        kGpuPrefillLength,
+                 make_recurrence,   cuda::experts_memory,  make_experts,
+                 std::move(memory), std::move(arithmetic), std::move(diagnostics)};
 }
 
 }  // namespace

@@ -144,6 +144,10 @@ class CpuExperts final : public Experts {
     }
   }
 
+  [[nodiscard]] Tensor activations(int row, int choice) const override {
+    return inner().slice_rows(routes_.of_row(row)[choice].place, 1);
+  }
+
  private:
   std::unique_ptr<Matrix> load(const ExpertsSource& layer, const ExpertMatrix& source, int outputs,
                                int inputs, std::span<const float> input_sizes = {}) {

@@ -3,7 +3,8 @@ set(sources blas.cpp card.cpp card_matrix.cpp cuda_device.cpp row_kernels.cu sam
     sampler.cpp status.cpp stream.cpp event.cpp step_kernels.cu tallies.cpp upload_bundle.cpp
     cuda_experts.cpp expert_cache.cpp expert_layout.cpp expert_offload.cpp few_rows_kernel.cu
     many_rows_kernel.cu product_plan.cpp routing_kernels.cu weight_packing.cu card_memory.cpp
-    card_range.cpp copy_kernel.cu integer_pieces.cpp meeting.cpp nccl_collectives.cpp)
+    card_range.cpp copy_kernel.cu integer_pieces.cpp meeting.cpp nccl_collectives.cpp
+    card_diagnostics.cpp)
 list(APPEND sources build_fit.cpp)
 oriel_emulate(${sources})
 

@@ -13,10 +13,6 @@ namespace {
 
 constexpr int kOldestMajor = 8;  // For cp.async and bf16 tensor cores.
 
-std::string version_name(int version) {
-  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
-}
-
 std::string mebibytes(std::size_t bytes) { return std::to_string(bytes >> 20) + " MiB"; }
 
 std::string needed_mebibytes(std::size_t bytes) { return mebibytes(bytes + (1 << 20) - 1); }
@@ -64,6 +60,10 @@ Card describe_card(int index) {
 }
 
 }  // namespace
+
+std::string version_name(int version) {
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
 
 int driver_version() {
   int version = 0;

@@ -21,6 +21,8 @@ struct Card {
 
 // The newest CUDA that the driver supports, as CUDART_VERSION counts. 0 if there is no driver.
 int driver_version();
+// For people: "13.0".
+std::string version_name(int version);
 
 // Empty if there is no driver or no GPU. Throws Error if there is a GPU that cannot be used.
 std::optional<Card> find_card();

@@ -111,6 +111,7 @@ void DenseProducts::multiply(Tensor in, const CardMatrix& matrix, Tensor out) {
     // With the bias in place first, the sum is rounded only once.
     const Tensor bias{matrix.memory() + layout.bias_at, DType::kF32, in.rows, layout.outputs, 0};
     if (layout.has_bias) convert(stream_, bias, columns);
+    stream_.note_launch("cuBLAS");
     blas_.multiply(in, matrix.weights(section), layout.has_bias, columns);
   }
 }

@@ -45,6 +45,7 @@ class StreamCopies final : public CopyQueue {
               "copy a block");
       }
     }
+    if (!small_.empty()) compute_.note_launch("copy blocks");  // Only that stream is recorded.
     copy_by_kernel(copies_, small_);
     if (running_.empty()) last_progress_ = std::chrono::steady_clock::now();
     running_.emplace_back().record(copies_.handle());

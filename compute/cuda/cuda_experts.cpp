@@ -93,6 +93,11 @@ class CudaExperts final : public Experts {
 
   void load_layer(const ExpertsSource& source) override;
   void apply(int layer, Tensor in, Tensor router_logits, Tensor out) override;
+  [[nodiscard]] Tensor activations(int row, int choice) const override {
+    return by_pair(places_.inner, row + 1, places_.inner_cols)
+        .slice_rows(row * options_.shape.per_token + choice, 1)
+        .slice_cols(0, options_.shape.inner);
+  }
 
  private:
   struct Layer {

@@ -50,6 +50,7 @@ void launch(const char* action, void (*kernel)(Parameters...), const Grid& grid,
   if (grid.shared_bytes > kSharedWithoutOptIn) {
     allow_shared_memory(action, reinterpret_cast<const void*>(kernel), grid.shared_bytes);
   }
+  stream.note_launch(action);
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
   config.blockDim = dim3(grid.threads);

@@ -220,6 +220,15 @@ bool kernels_can_start_early() {
   return CUDART_VERSION >= kFirstToCapture && attributes.ptxVersion >= 90;
 }
 
+std::string kernel_compiler() {
+#ifdef __NVCC__
+  return "nvcc " + std::to_string(__CUDACC_VER_MAJOR__) + "." +
+         std::to_string(__CUDACC_VER_MINOR__) + "." + std::to_string(__CUDACC_VER_BUILD__);
+#else
+  return "no nvcc";
+#endif
+}
+
 void embed_rows(const Stream& stream, Tensor in, const std::int32_t* rows, float scale,
                 bool accumulate, Tensor out) {
   launch("embed", embed_kernel, quad_grid(out), stream, in, rows, scale, accumulate, out);

@@ -1,6 +1,8 @@
 // The kernels that work on each row alone. Device says what most of them compute.
 #pragma once
 
+#include <string>
+
 #include "compute/cuda/stream.h"
 #include "compute/cuda/weight_layout.h"
 #include "compute/device.h"
@@ -10,6 +12,9 @@ namespace oriel::cuda {
 // Whether the code that this card runs was compiled with await_earlier_kernels(). On a new card it
 // may be PTX for an old one.
 bool kernels_can_start_early();
+
+// For people: "nvcc 13.3.33".
+std::string kernel_compiler();
 
 // out[i] = scale * in[rows[i]], added to what is there if `accumulate`.
 void embed_rows(const Stream& stream, Tensor in, const std::int32_t* rows, float scale,

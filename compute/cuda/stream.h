@@ -12,6 +12,7 @@
 
 #include "compute/cuda/event.h"
 #include "compute/device.h"
+#include "compute/diagnostics.h"
 
 namespace oriel::cuda {
 
@@ -41,6 +42,12 @@ class Stream {
   [[nodiscard]] bool allows_early_starts() const { return allows_early_starts_; }
   void allow_early_starts(bool allowed) { allows_early_starts_ = allowed; }
 
+  // As in Diagnostics. Whatever launches a kernel on this stream calls note_launch.
+  void record_launches(KernelNames* names) { launches_ = names; }
+  void note_launch(const char* name) const {
+    if (launches_ != nullptr) launches_->insert(name);
+  }
+
  private:
   // Uploads fill one of these while the card drains the other.
   struct Staging {
@@ -54,6 +61,7 @@ class Stream {
   std::array<Staging, 2> staging_;  // The first is being filled.
   std::size_t staged_ = 0;
   UploadBundle* bundle_ = nullptr;
+  KernelNames* launches_ = nullptr;
   bool capturing_ = false;
   bool allows_early_starts_ = false;
 };

@@ -1,164 +1,20 @@
-// Measures the two limits of CPU inference, and prints them as JSON: how fast this machine reads
-// memory, and how fast it does multiply-adds (fp32, or bf16 dot products). It uses the server's
-// instruction set and threads.
-//
-// A probe that reads low flatters every ratio. So memory is read in several patterns and the best
-// one counts, and the multiply-add loop must hold nothing else (docs/performance.md shows how to
-// check).
-#include <algorithm>
-#include <chrono>
+// Prints the CPU's measured limits as JSON, for the server's instruction set and threads.
 #include <cstdio>
-#include <cstring>
 #include <exception>
 #include <string>
-#include <vector>
 
-#include "compute/cpu/dispatch.h"
-#include "compute/cpu/memory.h"
+#include "compute/cpu/cpu_diagnostics.h"
 #include "compute/cpu/resources.h"
-#include "compute/cpu/thread_pool.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "tools/bench/machine_limits.cpp"
-#include <hwy/foreach_target.h>
-
-#include "compute/cpu/multiply_add-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace oriel::cpu::HWY_NAMESPACE {
-namespace {
-
-// Enough independent sums to hide the latency of every unit, and few enough to stay in registers.
-constexpr int kProbeSums = kRegisters * 3 / 4;
-
-// Returns the operations done. `seed` is read and written, so that nothing can be left out.
-template <bool Pairs>
-HWY_NOINLINE double multiply_add(int rounds, float* seed) {
-  const Vec x = splat(*seed);
-  Vec sums[kProbeSums];
-  ORIEL_UNROLL
-  for (int i = 0; i < kProbeSums; ++i) sums[i] = splat(static_cast<float>(i));
-  for (int round = 0; round < rounds; ++round) {
-    ORIEL_UNROLL
-    for (Vec& sum : sums) {
-#if HWY_TARGET == HWY_AVX3
-      sum = plus_product<Pairs>(sum, x, x);
-#else
-      sum = hn::MulAdd(x, x, sum);
-#endif
-    }
-  }
-  Vec total = splat(0);
-  ORIEL_UNROLL
-  for (const Vec& sum : sums) total = hn::Add(total, sum);
-  *seed = sum_of_lanes(total);
-  return (Pairs ? 4.0 : 2.0) * rounds * kProbeSums * kLanes;
-}
-
-using Probe = double (*)(int, float*);
-constexpr Probe kProbes[] = {multiply_add<false>, multiply_add<HWY_TARGET == HWY_AVX3>};
-
-// Reads `count` floats as Streams interleaved sequences, a cache line at a time. Cache is the
-// level to prefetch into, or 0 to leave that to the hardware.
-template <int Streams, int Cache>
-float read_streams(const float* from, std::size_t count) {
-  constexpr int kLine = 16;
-  constexpr int kAhead = 32 * kLine;
-  const std::size_t length = count / Streams;
-  Vec sums[Streams];
-  ORIEL_UNROLL
-  for (Vec& sum : sums) sum = splat(0);
-  for (const float* line = from; line != from + length; line += kLine) {
-    ORIEL_UNROLL
-    for (int s = 0; s < Streams; ++s) {
-      if constexpr (Cache > 0) __builtin_prefetch(line + s * length + kAhead, 0, 4 - Cache);
-      ORIEL_UNROLL
-      for (int i = 0; i < kLine; i += kLanes)
-        sums[s] = hn::Or(sums[s], load(line + s * length + i));
-    }
-  }
-  float total = 0;
-  ORIEL_UNROLL
-  for (const Vec& sum : sums) total += sum_of_lanes(sum);
-  return total;
-}
-
-using Reader = float (*)(const float*, std::size_t);
-constexpr Reader kReaders[] = {read_streams<1, 0>, read_streams<1, 1>, read_streams<1, 2>,
-                               read_streams<2, 0>, read_streams<2, 1>, read_streams<2, 2>,
-                               read_streams<4, 0>, read_streams<4, 1>, read_streams<4, 2>,
-                               read_streams<8, 0>, read_streams<8, 1>, read_streams<8, 2>};
-
-}  // namespace
-}  // namespace oriel::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace oriel::cpu {
-namespace {
-
-// Far larger than any cache. Pieces are not a power of two, or streams would share cache sets.
-constexpr std::size_t kPieceFloats = 8 * 16 * 4099;
-constexpr int kPieces = 512;
-
-// The most work in a second over a few runs of `job`, which returns the work that it did.
-template <typename Job>
-double best_rate(int runs, const Job& job) {
-  double best = 0;
-  for (int run = 0; run < runs; ++run) {
-    const auto start = std::chrono::steady_clock::now();
-    const double work = job();
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, work / time.count());
-  }
-  return best;
-}
-
-double read_bandwidth(Isa isa, ThreadPool& pool) {
-  const Buffer memory = allocate_host((kPieces + 1) * kPieceFloats * sizeof(float));
-  const auto piece = [&](int i) { return memory.as<float>().data + i * kPieceFloats; };
-  pool.run(kPieces, [&](int i, int /*thread*/) { std::fill_n(piece(i), kPieceFloats, 1.0F); });
-  std::vector<float> results(kPieces);
-  double best = 0;
-  for (const auto reader : *ORIEL_FOR_ISA(isa, kReaders)) {
-    const auto pass = [&] {
-      pool.run(kPieces,
-               [&](int i, int /*thread*/) { results[i] = reader(piece(i), kPieceFloats); });
-      return static_cast<double>(kPieces * kPieceFloats * sizeof(float));
-    };
-    best = std::max(best, best_rate(1, pass));
-  }
-  return best;
-}
-
-double multiply_add_peak(Isa isa, ThreadPool& pool) {
-  constexpr int kRounds = 100'000;
-  const auto probe = (*ORIEL_FOR_ISA(isa, kProbes))[isa == Isa::kAvx512Bf16 ? 1 : 0];
-  std::vector<double> operations(std::size_t{64} * pool.threads());
-  const auto tasks = static_cast<int>(operations.size());
-  return best_rate(6, [&] {
-    pool.run(tasks, [&](int task, int /*thread*/) {
-      float seed = 1.0F / static_cast<float>(task + 3);
-      operations[task] = probe(kRounds, &seed);
-    });
-    return operations.front() * tasks;
-  });
-}
-
-}  // namespace
-}  // namespace oriel::cpu
 
 int main(int argc, char** argv) try {
   using namespace oriel::cpu;
   const Isa isa = default_isa();
-  ThreadPool pool(argc > 1 ? std::stoi(argv[1]) : usable_threads());
-  const double bytes = read_bandwidth(isa, pool);
-  const double flops = multiply_add_peak(isa, pool);
+  const auto pool = std::make_shared<ThreadPool>(argc > 1 ? std::stoi(argv[1]) : usable_threads());
+  const auto [bytes, flops] = make_diagnostics(isa, pool)->measure_limits();
   std::printf(R"({"isa": "%s", "threads": %d, "bytes_per_second": %.6g, "flops": %.6g})"
               "\n",
-              std::string(display_name(isa)).c_str(), pool.threads(), bytes, flops);
+              std::string(display_name(isa)).c_str(), pool->threads(), bytes, flops);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "machine_limits [THREADS]: %s\n", error.what());
   return 1;
 }
-#endif
