@@ -1,6 +1,7 @@
 #include "models/footprint.h"
 
 #include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include "compute/integer_rows.h"
@@ -11,6 +12,17 @@
 namespace oriel {
 namespace {
 
+// The mixer's input comes first.
+std::vector<LinearWeights> matrices_of(const BlockDescription& block) {
+  std::vector<LinearWeights> all;
+  if (const auto& layer = block.attention) all.insert(all.end(), {layer->qkv, layer->output});
+  if (const auto& layer = block.recurrent) all.insert(all.end(), {layer->input, layer->output});
+  if (const auto& layer = block.mlp) all.insert(all.end(), {layer->up, layer->down});
+  if (const auto& layer = block.own_input) all.insert(all.end(), {layer->gate, layer->projection});
+  if (block.experts) all.push_back(block.experts->router);
+  return all;
+}
+
 std::vector<LinearWeights> matrices_of(const ModelDescription& model) {
   std::vector<LinearWeights> all{{.parts = {model.embedding}}};
   if (model.head) all.push_back({.parts = {*model.head}});
@@ -19,12 +31,7 @@ std::vector<LinearWeights> matrices_of(const ModelDescription& model) {
     all.insert(all.end(), {{.parts = {inputs->table}}, inputs->projection});
   }
   for (const BlockDescription& block : model.blocks) {
-    if (const auto& layer = block.attention) all.insert(all.end(), {layer->qkv, layer->output});
-    if (const auto& layer = block.recurrent) all.insert(all.end(), {layer->input, layer->output});
-    if (const auto& layer = block.mlp) all.insert(all.end(), {layer->up, layer->down});
-    if (const auto& layer = block.own_input)
-      all.insert(all.end(), {layer->gate, layer->projection});
-    if (block.experts) all.push_back(block.experts->router);
+    std::ranges::move(matrices_of(block), std::back_inserter(all));
   }
   return all;
 }
@@ -127,6 +134,30 @@ Footprint footprint_of(const ModelDescription& model, DType activation_type, int
     }
   }
   return footprint;
+}
+
+TokenCost token_cost(const ModelDescription& model, DType activation_type,
+                     std::uint64_t expert_bytes) {
+  const auto flops = [](const LinearWeights& matrix) {
+    return std::uint64_t{2} * matrix.inputs() * matrix.outputs();
+  };
+  TokenCost cost{kept_bytes({.parts = {model.head.value_or(model.embedding)}}, activation_type)};
+  for (const BlockDescription& block : model.blocks) {
+    const std::vector<LinearWeights> matrices = matrices_of(block);
+    std::uint64_t block_flops = 0;
+    for (const LinearWeights& matrix : matrices) {
+      cost.decode_bytes += kept_bytes(matrix, activation_type);
+      block_flops += flops(matrix);
+    }
+    if (block.experts) {
+      const ExpertsShape& shape = block.experts->source.shape;
+      cost.decode_bytes += shape.per_token * expert_bytes;
+      block_flops += std::uint64_t{6} * shape.per_token * shape.hidden * shape.inner;
+    }
+    // Such a token goes no further than the last block's cache.
+    cost.prefill_flops += &block == &model.blocks.back() ? flops(matrices.front()) : block_flops;
+  }
+  return cost;
 }
 
 }  // namespace oriel

@@ -19,4 +19,14 @@ struct Footprint {
 Footprint footprint_of(const ModelDescription& model, DType activation_type, int max_rows,
                        int sampled_rows = 0);
 
+// The least work that a token needs, by which a speed is judged. It leaves attention and recurrent
+// states out.
+struct TokenCost {
+  std::uint64_t decode_bytes = 0;   // Of the weights that a step of one row reads.
+  std::uint64_t prefill_flops = 0;  // Of the matmuls for a token whose logits are not wanted.
+};
+
+TokenCost token_cost(const ModelDescription& model, DType activation_type,
+                     std::uint64_t expert_bytes);
+
 }  // namespace oriel

@@ -107,7 +107,6 @@ void Mlp::apply(const Pass& pass, Tensor hidden) const {
 
 RoutedExperts::RoutedExperts(const ExpertsDescription& description, WeightStore& store)
     : router_(store.load(description.router)),
-      experts_(store.experts()),
       layer_(store.load(description.source)),
       router_norm_(store.load(description.router_norm)),
       input_norm_(store.load(description.input_norm)),
@@ -121,7 +120,7 @@ void RoutedExperts::apply(const Pass& pass, Tensor residual, Tensor in, Tensor o
   };
   const Tensor logits =
       product(pass.device, normed_by(router_norm_), router_, pass.workspace.scalars);
-  experts_.apply(layer_, normed_by(input_norm_), logits, out);
+  pass.experts->apply(layer_, normed_by(input_norm_), logits, out);
 }
 
 BlockInput::BlockInput(const BlockInputDescription& description, WeightStore& store)

@@ -17,6 +17,7 @@ struct Pass {
   const Workspace& workspace;
   PagedAttention* attention;  // Each is null for a model with no such layer.
   Recurrence* recurrence;
+  Experts* experts;
   Collectives* collectives;  // Null on a lone device.
 
   // Makes a layer's result from each rank's term of it.
@@ -81,7 +82,6 @@ class RoutedExperts {
 
  private:
   const Matrix& router_;
-  Experts& experts_;
   int layer_;
   Norm router_norm_;
   Norm input_norm_;

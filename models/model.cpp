@@ -35,11 +35,12 @@ std::unique_ptr<Experts> open_experts(const ModelDescription& description, const
 
 Model::Model(const ModelDescription& description, const Backend& backend,
              const ModelOptions& options)
-    : device_(*backend.device),
+    : route_{.device = backend.device.get()},
       collectives_(backend.collectives.get()),
       shape_(description, options.max_rows, options.sampled_rows),
-      workspace_(device_, shape_),
-      weights_(device_, open_experts(description, backend, options), options.progress),
+      workspace_(*route_.device, shape_),
+      weights_(*route_.device, open_experts(description, backend, options), options.progress,
+               options.matrix_loaded),
       embedding_(
           weights_.load(description.head ? table(description.embedding) : head_of(description))),
       head_(description.head ? weights_.load(head_of(description)) : embedding_),
@@ -51,9 +52,10 @@ Model::Model(const ModelDescription& description, const Backend& backend,
       final_norm_(weights_.load(description.final_norm)) {
   expect(position_embedding_ == nullptr || options.max_seq_len <= position_embedding_->outputs(),
          "every position has a learned embedding");
+  route_.experts = weights_.experts();
   if (description.block_inputs) block_inputs_.emplace(*description.block_inputs, weights_);
   load_blocks(description, options.max_seq_len);
-  device_.reserve(shape_.rows, shape_.logit_rows, vocab_size());
+  route_.device->reserve(shape_.rows, shape_.logit_rows, vocab_size());
 }
 
 void Model::load_blocks(const ModelDescription& description, Position max_seq_len) {
@@ -69,6 +71,7 @@ void Model::load_blocks(const ModelDescription& description, Position max_seq_le
       cache_indices.push_back(attention ? attention_layers++ : recurrent_layers++);
       last_writer_ = static_cast<int>(blocks_.size());
     }
+    route_.blocks.push_back(static_cast<int>(blocks_.size()));
     blocks_.emplace_back(block, cache_indices.back(), weights_);
     rotary_of_block_.push_back(rotary_for(attention ? attention->rope : Rope{}, max_seq_len));
   }
@@ -78,47 +81,48 @@ int Model::rotary_for(const Rope& rope, Position max_seq_len) {
   const auto index = std::ranges::find(rotaries_, rope, &Rotary::rope) - rotaries_.begin();
   if (index == std::ssize(rotaries_)) {
     rotaries_.push_back({rope, weights_.load(rope_frequencies(rope, max_seq_len)),
-                         Scratch(device_, DType::kF32, shape_.rows, rope.dimensions)});
+                         Scratch(*route_.device, DType::kF32, shape_.rows, rope.dimensions)});
   }
   return static_cast<int>(index);
 }
 
 void Model::forward(const Batch& batch, PagedAttention* attention, Recurrence* recurrence) {
-  const Pass pass{device_, workspace_, attention, recurrence, collectives_};
+  const Pass pass{*route_.device, workspace_, attention, recurrence, route_.experts, collectives_};
   const int count = static_cast<int>(blocks_.size());
   Tensor residual = embed(batch);
   const Tensor inputs =
       block_inputs_ ? block_inputs_->make(pass, batch.tokens, residual) : Tensor{};
   const Tensor hidden = workspace_.hidden.view(residual.rows, residual.cols);
-  device_.norm(residual, blocks_.front().first_norm(), hidden);
+  pass.device.norm(residual, blocks_[route_.blocks.front()].first_norm(), hidden);
 
-  for (int i = 0; i < count; ++i) {
+  for (auto next = route_.blocks.begin(); next != route_.blocks.end();) {
+    const int i = *next++;
     Tensor mixed = blocks_[i].mix(pass, hidden, rotaries_[rotary_of_block_[i]].view(hidden.rows));
     // Once the cache is written, only the rows that want logits need go on.
     if (i == last_writer_ && batch.outputs.empty()) return;
     Tensor own_input = inputs.slice_cols(inputs.cols / count * i, inputs.cols / count);
-    const bool last = i + 1 == count;
+    const bool last = next == route_.blocks.end();
     if (last && batch.outputs.size < batch.tokens.size) {
       mixed = gather(mixed, batch.outputs, workspace_.wide);
       residual = gather(residual, batch.outputs, workspace_.output_residual);
       if (block_inputs_) own_input = gather(own_input, batch.outputs, workspace_.block_embedding);
     }
     blocks_[i].finish(pass, mixed, own_input, residual,
-                      last ? final_norm_ : blocks_[i + 1].first_norm());
+                      last ? final_norm_ : blocks_[*next].first_norm());
   }
 }
 
 Tensor Model::embed(const Batch& batch) {
   const int rows = static_cast<int>(batch.tokens.size);
   const Tensor residual = workspace_.residual.view(rows, embedding_.inputs());
-  device_.embed(embedding_, batch.tokens, embedding_scale_, /*accumulate=*/false, residual);
+  route_.device->embed(embedding_, batch.tokens, embedding_scale_, /*accumulate=*/false, residual);
   if (position_embedding_ != nullptr) {
-    device_.embed(*position_embedding_, batch.positions, 1, /*accumulate=*/true, residual);
+    route_.device->embed(*position_embedding_, batch.positions, 1, /*accumulate=*/true, residual);
   }
   for (const Rotary& rotary : rotaries_) {
     if (rotary.frequencies.empty()) continue;
-    device_.rotary_table(batch.positions, rotary.frequencies, rotary.rope.amplitude,
-                         rotary.view(rows));
+    route_.device->rotary_table(batch.positions, rotary.frequencies, rotary.rope.amplitude,
+                                rotary.view(rows));
   }
   return residual;
 }
@@ -128,8 +132,8 @@ Tensor Model::gather(Tensor in, DeviceSpan<const std::int32_t> rows, const Scrat
   Tensor out = to.view(static_cast<int>(rows.size), in.cols);
   out.type = in.type;
   // Gathering copies bits, so the fp32 residual can pass as wider rows of the activation type.
-  const DType type = device_.activation_type();
-  device_.gather_rows(reinterpreted(in, type), rows, reinterpreted(out, type));
+  const DType type = route_.device->activation_type();
+  route_.device->gather_rows(reinterpreted(in, type), rows, reinterpreted(out, type));
   return out;
 }
 
@@ -140,8 +144,8 @@ Tensor Model::logits(int count) const {
 void Model::make_logits(int first, int count) {
   const Tensor out = logits(count);
   const Tensor hidden = workspace_.hidden.view(first + count, head_.inputs());
-  device_.matmul(hidden.slice_rows(first, count), head_, out);
-  if (logit_soft_cap_ > 0) device_.soft_cap(out, logit_soft_cap_);
+  route_.device->matmul(hidden.slice_rows(first, count), head_, out);
+  if (logit_soft_cap_ > 0) route_.device->soft_cap(out, logit_soft_cap_);
 }
 
 }  // namespace oriel

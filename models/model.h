@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "attention/backend.h"
@@ -25,6 +26,15 @@ struct ModelOptions {
   std::optional<int> cached_experts;  // As in ExpertsOptions.
   int sampled_rows = 0;               // As in WorkspaceShape.
   LoadProgress progress = [](std::size_t) {};
+  MatrixLoaded matrix_loaded = [](const Matrix&, const LinearWeights&) {};
+};
+
+// What a forward pass goes through. In serving, that is every block on the model's own back end.
+// The self-test runs a few blocks, through wrappers that check each operation.
+struct PassRoute {
+  Device* device = nullptr;
+  Experts* experts = nullptr;  // Null if the model has none.
+  std::vector<int> blocks;     // Ascending, and with every block whose keys and values they read.
 };
 
 class Model {
@@ -41,6 +51,9 @@ class Model {
   void make_logits(int first, int count);
   // The first rows of those.
   [[nodiscard]] Tensor logits(int count) const;
+
+  [[nodiscard]] const PassRoute& route() const { return route_; }
+  void set_route(PassRoute route) { route_ = std::move(route); }
 
   [[nodiscard]] int max_logit_rows() const { return shape_.logit_rows; }
   [[nodiscard]] int vocab_size() const { return embedding_.outputs(); }
@@ -60,7 +73,7 @@ class Model {
   Tensor embed(const Batch& batch);
   Tensor gather(Tensor in, DeviceSpan<const std::int32_t> rows, const Scratch& to);
 
-  Device& device_;
+  PassRoute route_;
   Collectives* collectives_;
   WorkspaceShape shape_;
   Workspace workspace_;

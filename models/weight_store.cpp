@@ -7,13 +7,15 @@
 
 namespace oriel {
 
-WeightStore::WeightStore(Device& device, std::unique_ptr<Experts> experts, LoadProgress progress)
+WeightStore::WeightStore(Device& device, std::unique_ptr<Experts> experts, LoadProgress progress,
+                         MatrixLoaded matrix_loaded)
     : device_(device),
       experts_(std::move(experts)),
       consumed_([progress = std::move(progress)](std::span<const std::byte> bytes) {
         drop_mapped_pages(bytes);
         progress(bytes.size());
-      }) {}
+      }),
+      matrix_loaded_(std::move(matrix_loaded)) {}
 
 std::vector<float> WeightStore::read(const HostTensor& tensor) {
   std::vector<float> values = floats_of(tensor);
@@ -27,8 +29,10 @@ const Matrix& WeightStore::load(const LinearWeights& weights) {
     const std::vector<float> values = read(part);
     bias.insert(bias.end(), values.begin(), values.end());
   }
-  return *matrices_.emplace_back(device_.load_matrix(
+  const Matrix& matrix = *matrices_.emplace_back(device_.load_matrix(
       {weights.parts, weights.transposed, bias, consumed_, weights.input_sizes}));
+  matrix_loaded_(matrix, weights);
+  return matrix;
 }
 
 Norm WeightStore::load(const NormWeights& weights) {

@@ -16,10 +16,14 @@ namespace oriel {
 // Told of each further number of the checkpoint's bytes that has been loaded.
 using LoadProgress = std::function<void(std::size_t bytes)>;
 
+// Told of each dense matrix once it is loaded, with where in the checkpoint it came from.
+using MatrixLoaded = std::function<void(const Matrix& matrix, const LinearWeights& source)>;
+
 class WeightStore {
  public:
-  // `experts` is null for a model that has none. `progress` is called only while loading.
-  WeightStore(Device& device, std::unique_ptr<Experts> experts, LoadProgress progress);
+  // `experts` is null for a model that has none. The callbacks are called only while loading.
+  WeightStore(Device& device, std::unique_ptr<Experts> experts, LoadProgress progress,
+              MatrixLoaded matrix_loaded);
 
   const Matrix& load(const LinearWeights& weights);
   Norm load(const NormWeights& weights);
@@ -28,7 +32,7 @@ class WeightStore {
   // Returns the layer's number in experts().
   int load(ExpertsSource source);
 
-  [[nodiscard]] Experts& experts() const { return *experts_; }
+  [[nodiscard]] Experts* experts() const { return experts_.get(); }
 
  private:
   std::vector<float> read(const HostTensor& tensor);
@@ -37,6 +41,7 @@ class WeightStore {
   std::unique_ptr<Experts> experts_;
   int expert_layers_ = 0;
   std::function<void(std::span<const std::byte>)> consumed_;
+  MatrixLoaded matrix_loaded_;
   std::vector<std::unique_ptr<Matrix>> matrices_;
   std::vector<Buffer> vectors_;
 };
