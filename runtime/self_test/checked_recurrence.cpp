@@ -1,0 +1,228 @@
+// The reference keeps no state matrix. It records the tokens that each state has consumed, and
+// walks back through them from a query, which costs a token's keys and values instead of their
+// product.
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "runtime/self_test/checks.h"
+
+namespace oriel::self_test {
+namespace {
+
+constexpr int kAdvancedRows = 4;
+constexpr int kRunCols = 24;
+// The walk ends where the state has decayed to this share.
+constexpr double kForgotten = 0x1p-40;
+
+struct ConsumedToken {
+  int step = 0;
+  int row = 0;
+  const ConsumedToken* previous = nullptr;
+};
+
+// Some channels of one token, after the convolution and SiLU.
+struct Channels {
+  std::vector<float> values;
+  std::vector<float> sizes;  // What each would be if no term of its convolution cancelled another.
+};
+
+double dot(std::span<const float> a, std::span<const float> b) {
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += double{a[i]} * b[i];
+  return sum;
+}
+
+class ReferenceLayer {
+ public:
+  ReferenceLayer(const Inspector& inspector, const RecurrentShape& shape,
+                 const RecurrentLayer& layer)
+      : shape_(shape),
+        conv_weight_(inspector.copy(layer.conv_weight)),
+        conv_bias_(inspector.copy(layer.conv_bias)),
+        step_bias_(inspector.copy(layer.step_bias)),
+        rate_(inspector.copy(layer.rate)),
+        skip_(inspector.copy(layer.skip)),
+        min_step_(layer.min_step),
+        max_step_(layer.max_step),
+        norm_(inspector.copy(layer.norm)) {}
+
+  void record(int step, HostRows in) { steps_.emplace(step, std::move(in)); }
+
+  // The token's output in the columns that are normed together, from `first_col`.
+  std::vector<Bounded> output(const ConsumedToken& token, int first_col) {
+    std::vector<Bounded> y;
+    for (int col = first_col; col < first_col + shape_.normed_cols(); col += shape_.value_size) {
+      const std::vector<Bounded> head = read_out(token, col / shape_.value_size);
+      y.insert(y.end(), head.begin(), head.end());
+    }
+    std::vector<Bounded> out = y;
+    for (int i = 0; i < std::ssize(y); ++i) {
+      out[i] = y[i] * activated(Activation::kSilu, {input(token, first_col + i)});
+    }
+    const Bounded scale = inverse_rms(shape_.is_delta() ? y : out, norm_.epsilon);
+    for (int i = 0; i < std::ssize(y); ++i) {
+      out[i] = out[i] * scale * Bounded{norm_.weight[first_col + i]};
+    }
+    return out;
+  }
+
+ private:
+  [[nodiscard]] double input(const ConsumedToken& token, int col) const {
+    return steps_.at(token.step).at(token.row, col);
+  }
+
+  const Channels& convolved(const ConsumedToken& token, int first_col, int count) {
+    const auto [entry, is_new] = channels_.try_emplace({&token, first_col});
+    auto& [values, sizes] = entry->second;
+    if (!is_new) return entry->second;
+    const int first = first_col - shape_.output_cols();
+    values.resize(count);
+    if (!conv_bias_.empty()) std::copy_n(&conv_bias_[first], count, values.begin());
+    for (const float bias : values) sizes.push_back(std::abs(bias));
+    const ConsumedToken* from = &token;
+    for (int tap = shape_.conv_width - 1; tap >= 0 && from != nullptr; --tap) {
+      const std::vector<float> x = steps_.at(from->step).row(from->row, first_col, count);
+      for (int i = 0; i < count; ++i) {
+        const float term = conv_weight_[tap * shape_.conv_channels() + first + i] * x[i];
+        values[i] += term;
+        sizes[i] += std::abs(term);
+      }
+      from = from->previous;
+    }
+    for (float& x : values) x /= 1 + std::exp(-x);
+    return entry->second;
+  }
+
+  // A query's or a key's factor. The delta net gives them unit length.
+  [[nodiscard]] double factor_of(const Channels& x) const {
+    return shape_.is_delta() ? 1 / std::sqrt(dot(x.values, x.values) + kUnitLengthEpsilon) : 1;
+  }
+
+  // S^T q for one head, with its skip. Going back over a token, `query` becomes the vector that
+  // reads from the earlier state what the real query reads from the later one.
+  std::vector<Bounded> read_out(const ConsumedToken& last, int head) {
+    const int key_col = head / (shape_.heads / shape_.key_heads) * shape_.key_size;
+    const int value_col = shape_.value_col() + head * shape_.value_size;
+    const Channels& given = convolved(last, shape_.query_col() + key_col, shape_.key_size);
+    std::vector<float> query = given.values;
+    double share = factor_of(given) / (shape_.is_delta() ? std::sqrt(shape_.key_size) : 1);
+    const double query_size = std::sqrt(dot(given.sizes, given.sizes));
+    const double least_share = share * kForgotten;
+
+    std::vector<Bounded> y(shape_.value_size);
+    const auto add = [&](const ConsumedToken& token, double weight, double error) {
+      const Channels& value = convolved(token, value_col, shape_.value_size);
+      for (int i = 0; i < shape_.value_size; ++i) {
+        y[i].value += weight * value.values[i];
+        y[i].error += error * value.sizes[i];
+      }
+    };
+    if (!shape_.is_delta()) add(last, skip_[head], kFunctionError * std::abs(skip_[head]));
+    // A term's query, key, value and strength each come of an approximate function. Every later
+    // token then rounds it again, and multiplies it by an approximate decay.
+    double rounding = 4 * kFunctionError + shape_.key_size * kFloatStep;
+    for (const ConsumedToken* token = &last; token != nullptr && !(share < least_share);
+         token = token->previous) {
+      const double a = input(*token, shape_.step_col() + head) + step_bias_[head];
+      const double softplus = std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a)));
+      const double step = std::clamp(softplus, min_step_, max_step_);
+      const Channels& key = convolved(*token, shape_.key_col() + key_col, shape_.key_size);
+      const double factor = factor_of(key);
+      const double strength =
+          factor *
+          (shape_.is_delta() ? sigmoid({input(*token, shape_.strength_col() + head)}).value : step);
+      const double read = strength * dot(key.values, query);
+      const double most = strength * std::sqrt(dot(key.sizes, key.sizes)) * query_size;
+      add(*token, share * read, share * most * rounding);
+      for (int i = 0; i < shape_.key_size && shape_.is_delta(); ++i) {
+        query[i] -= static_cast<float>(read * factor * key.values[i]);
+      }
+      share *= std::exp(step * rate_[head]);
+      rounding += 4 * kFloatStep + kFunctionError * std::abs(step * rate_[head]);
+    }
+    return y;
+  }
+
+  RecurrentShape shape_;
+  std::vector<float> conv_weight_;
+  std::vector<float> conv_bias_;
+  std::vector<float> step_bias_;
+  std::vector<float> rate_;
+  std::vector<float> skip_;
+  double min_step_;
+  double max_step_;
+  HostNorm norm_;
+  std::map<int, HostRows> steps_;
+  std::map<std::pair<const ConsumedToken*, int>, Channels> channels_;
+};
+
+class CheckedRecurrence final : public Recurrence {
+ public:
+  CheckedRecurrence(Inspector& inspector, std::unique_ptr<Recurrence> recurrence, PoolLayout layout)
+      : inspector_(inspector), recurrence_(std::move(recurrence)), layout_(std::move(layout)) {}
+
+  void begin_step(const StepPlan& plan, int padded_rows) override {
+    recurrence_->begin_step(plan, padded_rows);
+    if (!plan.copies.empty()) copiers_ = inspector_.launches();
+    ++step_;
+    const int group = layout_.state_group();
+    for (const PageCopy& copy : plan.copies) {
+      if (copy.group == group) states_[copy.to] = states_.at(copy.from);
+    }
+    rows_.clear();
+    for (int index = 0; index < std::ssize(plan.chunks); ++index) {
+      const Chunk& chunk = plan.chunks[index];
+      const ConsumedToken*& state = states_[chunk.rows[group].front()];
+      for (Position p = chunk.begin; p < chunk.end; ++p) {
+        tokens_.push_back({step_, static_cast<int>(rows_.size()), p == 0 ? nullptr : state});
+        state = rows_.emplace_back(&tokens_.back());
+        for (const SnapshotWrite& snapshot : plan.snapshots) {
+          if (snapshot.chunk == index && snapshot.position == p + 1) states_[snapshot.to] = state;
+        }
+      }
+    }
+  }
+
+  void advance(const RecurrentLayer& layer, Tensor in, Tensor out) override {
+    const RecurrentShape& shape = layout_.states.at(layer.index).shape;
+    inspector_.begin(shape.is_delta() ? "gated delta net" : "Mamba-2", out, copiers_);
+    ReferenceLayer& reference =
+        layers_.try_emplace(layer.index, inspector_, shape, layer).first->second;
+    reference.record(step_, HostRows(inspector_.device(), in));
+    recurrence_->advance(layer, in, out);
+
+    const int size = shape.normed_cols();
+    auto runs = remembered<std::pair<int, int>>([&](std::pair<int, int> place) {
+      const auto [row, first_col] = place;
+      if (row >= std::ssize(rows_)) return std::vector<Bounded>(size);  // Padding.
+      return reference.output(*rows_[row], first_col);
+    });
+    std::vector<int> cols = inspector_.pick(size, kRunCols);
+    for (const int col : inspector_.pick(size, kRunCols)) cols.push_back(out.cols - size + col);
+    inspector_.compare(out, inspector_.pick_rows(kAdvancedRows), cols, [&](int row, int col) {
+      return runs({row, col / size * size})[col % size];
+    });
+  }
+
+ private:
+  Inspector& inspector_;
+  std::unique_ptr<Recurrence> recurrence_;
+  PoolLayout layout_;
+  KernelNames copiers_;
+  int step_ = 0;
+  std::deque<ConsumedToken> tokens_;
+  std::vector<const ConsumedToken*> rows_;
+  std::map<PageId, const ConsumedToken*> states_;  // The last token that each has consumed.
+  std::map<int, ReferenceLayer> layers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Recurrence> checked_recurrence(Inspector& inspector,
+                                               std::unique_ptr<Recurrence> recurrence,
+                                               const PoolLayout& layout) {
+  return std::make_unique<CheckedRecurrence>(inspector, std::move(recurrence), layout);
+}
+
+}  // namespace oriel::self_test

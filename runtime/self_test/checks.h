@@ -1,0 +1,32 @@
+// A wrapper for each of a back end's interfaces. It hands every call on, and has the inspector
+// compare the result with a plain reference, which follows the interface's own header. So whatever
+// a layer does with them is checked, with no code for that layer here.
+//
+// The inspector, and all else that these take by reference, must outlive the result.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "runtime/self_test/inspector.h"
+
+namespace oriel::self_test {
+
+// It wraps the inspector's device, and captures no graphs.
+std::unique_ptr<Device> checked_device(Inspector& inspector);
+
+std::unique_ptr<Experts> checked_experts(Inspector& inspector, Experts& experts,
+                                         const ModelDescription& model);
+
+// These two keep a record of what each page holds, so they must see every step on their pool.
+std::unique_ptr<PagedAttention> checked_attention(Inspector& inspector,
+                                                  std::unique_ptr<PagedAttention> attention,
+                                                  const PoolLayout& layout);
+std::unique_ptr<Recurrence> checked_recurrence(Inspector& inspector,
+                                               std::unique_ptr<Recurrence> recurrence,
+                                               const PoolLayout& layout);
+
+// Copies bytes to the device, within it and back, as the cache's tiers and resizing do.
+void check_copies(Inspector& inspector, DeviceMemory& memory);
+
+}  // namespace oriel::self_test

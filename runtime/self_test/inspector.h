@@ -1,0 +1,111 @@
+// Checks one operation at a time. An operation's reference starts from the very inputs that the
+// device had, so no error carries from one operation to the next, and a wrong one is named.
+//
+// A check calls `begin`, copies the inputs, has the device do the work, and calls `compare`.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "attention/backend.h"
+#include "runtime/self_test/bounded.h"
+#include "runtime/self_test/self_test.h"
+
+namespace oriel::self_test {
+
+// A copy on the host of a tensor's last rows. Rows keep the numbers that they have in the tensor.
+class HostRows {
+ public:
+  HostRows(Device& device, Tensor tensor, int first_row = 0);
+
+  [[nodiscard]] int cols() const { return shape_.cols; }
+  [[nodiscard]] float at(int row, int col) const;
+  [[nodiscard]] std::vector<float> row(int row, int first_col, int count) const;
+  [[nodiscard]] std::vector<float> row(int row) const { return this->row(row, 0, cols()); }
+  // The row's first column that is infinite or NaN, or else cols().
+  [[nodiscard]] int first_not_finite(int row) const;
+
+ private:
+  [[nodiscard]] const std::byte* address_of(int row, int col) const;
+
+  Tensor shape_;
+  int first_row_;
+  std::vector<std::byte> bytes_;
+};
+
+// Works a value out at its first use, and keeps it.
+template <typename Key, typename Make>
+auto remembered(Make make) {
+  return [make, made = std::map<Key, decltype(make(Key()))>()](Key key) mutable -> const auto& {
+    const auto found = made.find(key);
+    return found != made.end() ? found->second : made.emplace(key, make(key)).first->second;
+  };
+}
+
+class Inspector {
+ public:
+  using Reference = std::function<Bounded(int row, int col)>;
+
+  // Both must outlive it.
+  Inspector(const Backend& backend, const WeightSources& sources)
+      : backend_(backend), sources_(sources), record_(*backend.diagnostics, launches_) {}
+
+  [[nodiscard]] Device& device() const { return *backend_.device; }
+  [[nodiscard]] const LinearWeights& source_of(const Matrix& matrix) const {
+    return sources_.matrices.at(&matrix);
+  }
+
+  // Of an output over 8 MiB, only the last rows are inspected. `earlier` names kernels that have
+  // run before, and whose faults would first show here.
+  void begin(std::string operation, Tensor out, KernelNames earlier = {});
+  // For an operation that reads these weights, which the kernels that packed them share in.
+  void begin(const std::string& operation, Tensor out, std::span<const HostTensor> weights);
+  // The inspected rows of a tensor that has as many rows as the output.
+  [[nodiscard]] HostRows copy(Tensor tensor) const { return {device(), tensor, first_row_}; }
+  [[nodiscard]] HostNorm copy(const Norm& norm) const;
+  template <typename T>
+  [[nodiscard]] std::vector<T> copy(DeviceSpan<const T> values) const {
+    std::vector<T> host(values.size);
+    device().download(values.data, std::as_writable_bytes(std::span(host)));
+    return host;
+  }
+
+  // Up to `wanted` numbers below `count`: the first, the last, and others that differ with each
+  // call and that fall on every place in a kernel's tile in turn.
+  [[nodiscard]] std::vector<int> pick(int count, int wanted);
+  // The same among the inspected rows.
+  [[nodiscard]] std::vector<int> pick_rows(int wanted);
+
+  // These throw Error at the first wrong value. Besides the cells that they are asked to check,
+  // they check a few that are not finite, so that a NaN cannot pass unseen into later operations.
+  void compare(Tensor out, std::span<const int> rows, std::span<const int> cols,
+               const Reference& reference);
+  void compare(Tensor out, const Reference& reference);
+  void compare(double found, Bounded expected, int row, int col);
+  void compare_bytes(const void* on_device, std::span<const std::byte> expected);
+  // For a check with no number to compare. `otherwise` says what was wrong.
+  void require(bool holds, const std::function<std::string()>& otherwise);
+
+  // The last operation begun, for an error: `norm of 8 rows (kernels: "normalize")`. Empty if
+  // there has been none.
+  [[nodiscard]] std::string context() const;
+  [[nodiscard]] const KernelNames& launches() const { return launches_; }
+  [[nodiscard]] const Findings& findings() const { return findings_; }
+
+ private:
+  const Backend& backend_;
+  const WeightSources& sources_;
+  std::string operation_;
+  int rows_ = 0;
+  int first_row_ = 0;
+  int picks_ = 0;
+  KernelNames launches_;
+  LaunchRecord record_;
+  Findings findings_;
+};
+
+}  // namespace oriel::self_test

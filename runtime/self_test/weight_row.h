@@ -1,0 +1,35 @@
+// One output's weights, decoded from the checkpoint's own bytes and never from the device's copy.
+// So a fault in packing shows as a wrong product.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compute/experts.h"
+#include "models/description.h"
+#include "runtime/self_test/bounded.h"
+
+namespace oriel::self_test {
+
+class WeightRow {
+ public:
+  // `activations` is the device's activation type, which decides what it may round.
+  WeightRow(const LinearWeights& matrix, int output, DType activations);
+  WeightRow(const ExpertMatrix& matrix, int inputs, int output, DType activations);
+
+  // The weights times `in`, plus the bias, summed in fp32 in any order.
+  [[nodiscard]] Bounded times(std::span<const float> in) const;
+
+ private:
+  void read(const MatrixSource& source, int output);
+  void read_floats(const HostTensor& part, bool transposed, int output);
+  void read_mxfp4(const ExpertMatrix& matrix, int inputs, int output);
+
+  DType activations_;
+  std::vector<float> weights_;
+  double bias_ = 0;
+  double rounding_ = 0;  // The share by which the device may round a weight, or its scale.
+  double step_ = 0;      // The CPU's integers are this far apart, as a share of a run's RMS.
+};
+
+}  // namespace oriel::self_test
