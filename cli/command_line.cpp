@@ -33,8 +33,8 @@ std::string variable_name(std::string_view name) {
   return variable;
 }
 
-CLI::App& add_serve_command(CLI::App& app) {
-  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over an OpenAI-compatible API");
+CLI::App& add_serve_command(CLI::App& app, const char* command, const char* purpose) {
+  CLI::App& serve = *app.add_subcommand(command, purpose);
   serve.set_version_flag("--version", kVersion, "Print the version and exit");
   serve.option_defaults()->take_last();
   serve.add_option("--config", "A TOML file of options")->type_name("FILE");
@@ -106,7 +106,7 @@ void refuse_leftovers(const CLI::App& command) {
 }
 
 [[noreturn]] void refuse_command(const std::string& name) {
-  constexpr std::array<std::string_view, 3> kCommands{"serve", "chat", "bench"};
+  constexpr std::array<std::string_view, 4> kCommands{"serve", "doctor", "chat", "bench"};
   if (name.empty() || name.starts_with('-'))
     throw Error("no command; try: oriel serve --model MODEL");
   throw Error("unknown command '" + name + "'; the nearest is " +
@@ -162,7 +162,7 @@ Command serve_command(const CLI::App& serve, const Environment& environment) {
   const std::vector<Setting> flags = flag_settings(serve);
   refuse_leftovers(serve);
 
-  Command command;
+  Command command{.is_doctor = serve.get_name() == "doctor"};
   ServeOptions& options = command.serve.emplace();
   for (const auto& source : {file_settings(serve, environment, command.warnings),
                              environment_settings(environment, command.warnings), flags})
@@ -178,13 +178,18 @@ Command serve_command(const CLI::App& serve, const Environment& environment) {
 
 }  // namespace
 
+std::string version_line() { return kVersion; }
+
 Command parse_command_line(const std::vector<std::string>& arguments,
                            const Environment& environment) {
   CLI::App app("Oriel, an inference server for language models.", "oriel");
   app.allow_extras();  // Reported here instead, with the nearest right name.
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", kVersion, "Print the version and exit");
-  const CLI::App& serve = add_serve_command(app);
+  const CLI::App& serve =
+      add_serve_command(app, "serve", "Serve a model over an OpenAI-compatible API");
+  const CLI::App& doctor = add_serve_command(
+      app, "doctor", "Check and time a model on this machine, with serve's flags");
   client::ChatOptions chat;
   client::BenchOptions bench;
   chat.endpoint.api_key = bench.endpoint.api_key = first_api_key(environment);
@@ -200,12 +205,13 @@ Command parse_command_line(const std::vector<std::string>& arguments,
   } catch (const CLI::CallForVersion&) {
     return {.output = std::string(kVersion) + "\n"};
   } catch (const CLI::ParseError& error) {
-    throw Error(std::string(error.what()) + " (see oriel " + (is_client ? name : "serve") +
-                " --help)");
+    throw Error(std::string(error.what()) + " (see oriel " +
+                (is_client || name == "doctor" ? name : "serve") + " --help)");
   }
   if (is_client) refuse_leftovers(*app.get_subcommand(name));
   if (name == "chat") return {.chat = chat};
   if (name == "bench") return {.bench = bench};
+  if (name == doctor.get_name()) return serve_command(doctor, environment);
   if (name != serve.get_name()) refuse_command(name);
   return serve_command(serve, environment);
 }

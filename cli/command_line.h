@@ -19,10 +19,14 @@ struct Command {
   std::optional<ServeOptions> serve;
   std::optional<client::ChatOptions> chat;
   std::optional<client::BenchOptions> bench;
+  bool is_doctor = false;  // `serve` is to be checked with those options, and not run.
 
   std::string output;  // The answer to --help or --version.
   std::vector<std::string> warnings;
 };
+
+// What --version prints: "oriel 0.1.0 (back ends: cpu)".
+std::string version_line();
 
 // `arguments` leaves out the program's name. Throws Error for anything wrong in them, in the
 // environment or in the file.

@@ -10,7 +10,6 @@
 #include "models/footprint.h"
 
 namespace oriel {
-namespace {
 
 std::vector<Backend> open_backends(const ServeOptions& options, DType weight_type) {
   const int count = options.tensor_parallel_size;
@@ -30,12 +29,6 @@ std::vector<Backend> open_backends(const ServeOptions& options, DType weight_typ
   }
   backends.push_back(open_cpu_backend(options.threads));
   return backends;
-}
-
-}  // namespace
-
-Ranks open_ranks(const ServeOptions& options, DType weight_type) {
-  return Ranks(open_backends(options, weight_type));
 }
 
 FreeMemory free_memory_of(const Ranks& ranks) {

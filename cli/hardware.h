@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "config/options.h"
 #include "models/description.h"
@@ -12,7 +13,7 @@
 namespace oriel {
 
 // Throws Error.
-Ranks open_ranks(const ServeOptions& options, DType weight_type);
+std::vector<Backend> open_backends(const ServeOptions& options, DType weight_type);
 
 // A rank's part of the host, and the card that has least.
 FreeMemory free_memory_of(const Ranks& ranks);

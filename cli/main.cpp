@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <string>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "cli/command_line.h"
+#include "cli/doctor/doctor.h"
 #include "cli/log_output.h"
 #include "cli/logging.h"
 #include "cli/serve.h"
@@ -42,9 +44,12 @@ int run(const std::vector<std::string>& arguments) {
   }
   // A reader that goes away, of a socket or of the log, must not take the server with it.
   std::signal(SIGPIPE, SIG_IGN);
-  catch_signals();
+  if (!command.is_doctor) catch_signals();
   start_logging(command.serve->log_level, command.serve->log_format);
   for (const std::string& warning : command.warnings) spdlog::warn("{}", warning);
+  // Otherwise NCCL takes buffers at each algorithm's first use, when the cache has all the memory.
+  if (command.serve->tensor_parallel_size > 1) setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  if (command.is_doctor) return doctor(*command.serve);
   serve(*command.serve);
   flush_log();
   return 0;

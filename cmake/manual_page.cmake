@@ -7,10 +7,10 @@ set(page [[
 oriel \- inference server for language models
 .SH SYNOPSIS
 .B oriel
-.BR serve | chat | bench
+.BR serve | doctor | chat | bench
 .RI [ OPTIONS ]
 ]])
-foreach(command IN ITEMS serve chat bench)
+foreach(command IN ITEMS serve doctor chat bench)
   execute_process(COMMAND ${program} ${command} --help OUTPUT_VARIABLE help
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   string(REPLACE [[\]] [[\e]] help "${help}")

@@ -52,6 +52,7 @@ struct ServeOptions {
   int tensor_parallel_size = 1;
   bool deterministic = false;  // The same bits in any batch. The CPU always gives them.
   int cuda_graph_max_bs = 256;
+  bool skip_self_test = false;
   int device_timeout = 120;  // Seconds.
   MoeBackend moe_backend = MoeBackend::kAuto;
   std::optional<std::uint64_t> moe_cache_size;  // Bytes of offloaded experts kept on the GPU.

@@ -73,6 +73,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
                               {"tensor-parallel-size", "4"},
                               {"deterministic", "true"},
                               {"cuda-graph-max-bs", "0"},
+                              {"skip-self-test", "true"},
                               {"device-timeout", "9"},
                               {"max-seq-len", "99"},
                               {"max-running-requests", "7"},
@@ -117,6 +118,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.access.allowed_origins == Arguments{"http://a.test"});
     CHECK(got.access.allowed_hosts == Arguments{"b.test"});
     CHECK(got.drain_timeout == 3);
+    CHECK(got.skip_self_test);
     CHECK(got.max_queued_requests == 0);
     CHECK(got.log_format == LogFormat::kJson);
     CHECK(got.log_prompts);

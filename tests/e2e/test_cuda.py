@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.e2e.support import cache_scenarios, gpu_scenarios
-from tests.e2e.support.emulator import TOLERANCE, Emulated
+from tests.e2e.support.emulator import FEW, TOLERANCE, Emulated
 from tests.e2e.support.oracle import Oracle, disagreement
 from tests.e2e.support.server import REPOSITORY, ServerExited, build_dir
 from tests.e2e.support.tiny import FAMILIES, WINDOW, random_tokens, tiny_checkpoint
@@ -27,7 +27,7 @@ def launch():
 )
 def test_logprobs_agree_with_transformers(family, dtype):
     model = tiny_checkpoint(family, dtype=dtype)
-    with Emulated(model, "--max-prefill-length", 50) as server:
+    with Emulated(model, "--max-prefill-length", 50, *FEW, self_test=True) as server:
         assert "Device: Emulated GPU" in server.output()
         found = disagreement(server, Oracle(model), random_tokens(3 * WINDOW), new_tokens=8)
     print(found)
@@ -46,7 +46,7 @@ def test_logprobs_agree_with_transformers(family, dtype):
 )
 def test_other_layouts_and_options_agree_with_transformers(variant):
     model = checkpoint_of(variant)
-    with Emulated(model, "--max-prefill-length", 20) as server:
+    with Emulated(model, "--max-prefill-length", 20, *FEW, self_test=True) as server:
         found = disagreement(server, Oracle(model), random_tokens(WINDOW + 6), new_tokens=4)
     print(found)
     assert found.within(TOLERANCE["bfloat16"])

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.support import gpu_scenarios
-from tests.e2e.support.emulator import TOLERANCE, Emulated
+from tests.e2e.support.emulator import FEW, TOLERANCE, Emulated
 from tests.e2e.support.fp8 import Scheme, fp8_checkpoint
 from tests.e2e.support.server import ServerExited, patience, wait_until
 from tests.e2e.support.tiny import FAMILIES, WINDOW, random_tokens, tiny_checkpoint
@@ -21,7 +21,9 @@ on_cards = functools.partial(Emulated, cards=4)
 
 
 def compare(model, sizes, *flags):
-    launch = functools.partial(on_cards, model, *flags)
+    launch = functools.partial(
+        on_cards, model, *flags, "--max-prefill-length", 30, *FEW, self_test=True
+    )
     print(gpu_scenarios.ranks_agree_with_one_card(launch, sizes, TOLERANCE["float16"], WINDOW + 3))
 
 

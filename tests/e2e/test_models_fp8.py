@@ -13,7 +13,7 @@ from tests.e2e.support.editing import (
     read_tensors,
     write_tensors,
 )
-from tests.e2e.support.emulator import TOLERANCE, Emulated
+from tests.e2e.support.emulator import FEW, TOLERANCE, Emulated
 from tests.e2e.support.fp8 import Scheme, fp8_checkpoint
 from tests.e2e.support.oracle import Oracle, disagreement
 from tests.e2e.support.server import Server
@@ -56,7 +56,7 @@ def test_logprobs_agree_with_transformers(case):
     with Server(model, "--device", "cpu") as server:
         on_cpu = distance(server, twin)
         assert "does not call for" not in server.output()
-    with Emulated(model, "--max-prefill-length", 20) as server:
+    with Emulated(model, "--max-prefill-length", 20, *FEW, self_test=True) as server:
         on_gpu = distance(server, twin)
     print(on_cpu, on_gpu)
     assert on_cpu.within(CPU_TOLERANCE)

@@ -19,7 +19,7 @@ from tests.e2e.support.editing import (
     read_tensors,
     write_tensors,
 )
-from tests.e2e.support.emulator import TOLERANCE, Emulated
+from tests.e2e.support.emulator import FEW, TOLERANCE, Emulated
 from tests.e2e.support.integers import Packing, integer_checkpoint
 from tests.e2e.support.oracle import Oracle, disagreement
 from tests.e2e.support.server import Server
@@ -74,7 +74,7 @@ def test_the_cpu_agrees_with_transformers(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_emulated_gpu_agrees_with_transformers(case):
     model, twin = checkpoints(case)
-    with Emulated(model, "--max-prefill-length", 20) as server:
+    with Emulated(model, "--max-prefill-length", 20, *FEW, self_test=True) as server:
         found = distance(server, twin)
     print(found)
     assert found.within(TOLERANCE[CASES[case][1].get("dtype", "bfloat16")])
@@ -92,7 +92,8 @@ def test_the_emulated_gpu_agrees_with_transformers(case):
 )
 def test_several_emulated_gpus_agree_with_transformers(case, cards):
     model, twin = checkpoints(case)
-    with Emulated(model, "--tensor-parallel-size", cards, cards=cards) as server:
+    flags = ("--tensor-parallel-size", cards, "--max-prefill-length", 20, *FEW)
+    with Emulated(model, *flags, cards=cards, self_test=True) as server:
         assert distance(server, twin).within(TOLERANCE["float16"])
 
 

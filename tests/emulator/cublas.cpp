@@ -79,9 +79,10 @@ void gemm(float alpha, const BlasOperand& a, const BlasOperand& b, float beta,
   const std::vector<float> rows = a.widened();
   const std::vector<float> cols = b.widened();
   const std::size_t k = a.length;
+  const int summed = a.length - (has_trouble(Trouble::kCublasSum) ? 1 : 0);
   for (int col = 0; col < b.count; ++col) {
     for (int row = 0; row < a.count; ++row) {
-      const float product = dot(rows.data() + row * k, cols.data() + col * k, a.length);
+      const float product = dot(rows.data() + row * k, cols.data() + col * k, summed);
       // With beta at 0, C is not read, and may hold NaN.
       const float before = beta != 0 ? beta * read_number(c.type, c.at(col, row)) : 0;
       write_number(c.type, alpha * product + before, c.at(col, row));

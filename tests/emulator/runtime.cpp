@@ -95,7 +95,9 @@ cudaError_t launch_grid(const cudaLaunchConfig_t& config, const void* kernel,
   if (config.dynamicSmemBytes > static_cast<std::size_t>(limit)) {
     return refuse(cudaErrorInvalidValue, "more shared memory than the kernel has opted in to");
   }
-  return enqueue(config.stream, std::move(grid));
+  const cudaError_t status = enqueue(config.stream, std::move(grid));
+  if (status == cudaSuccess && config.numAttrs > 0) start_last_launch_early(config.stream);
+  return status;
 }
 
 cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,

@@ -29,6 +29,8 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work, Call call =
                     std::size_t bytes = 0);
 // The stream's later work waits until `released` holds, which other cards' work may bring about.
 void hold_until(cudaStream_t stream, std::function<bool()> released);
+// Changes nothing, unless a test has injected a fault in early starts.
+void start_last_launch_early(cudaStream_t stream);
 bool is_capturing(cudaStream_t stream);
 // Refuses while this thread is capturing a stream, and spoils that capture.
 cudaError_t forbid_during_capture();

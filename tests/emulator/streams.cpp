@@ -133,6 +133,17 @@ void hold_until(cudaStream_t stream, std::function<bool()> released) {
   stream->queue.push_back(std::move(step));
 }
 
+void start_last_launch_early(cudaStream_t stream) {
+  const auto overtake = [](auto& steps) {
+    if (steps.size() > 1) std::swap(steps.back().work, steps[steps.size() - 2].work);
+  };
+  if (!has_trouble(Trouble::kEarlyStart) &&
+      !(stream->capturing && has_trouble(Trouble::kEarlyStartInGraph))) {
+    return;
+  }
+  stream->capturing ? overtake(stream->captured) : overtake(stream->queue);
+}
+
 bool is_capturing(cudaStream_t stream) { return stream->capturing; }
 
 cudaError_t forbid_during_capture() {
@@ -256,6 +267,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* runnable, cudaGraph_t graph,
     return emulator::refuse(cudaErrorMemoryAllocation, "out of memory");
   }
   *runnable = new CUgraphExec_st{graph->nodes};
+  if (emulator::has_trouble(emulator::Trouble::kGraph)) (*runnable)->nodes.pop_back();
   return emulator::first_fault();
 }
 

@@ -7,17 +7,24 @@ from .server import Server, build_dir
 
 # In nats, against fp32, by the checkpoint's type. Activations have 8 bits in bf16, and 11 in f16.
 TOLERANCE = {"bfloat16": 0.3, "float16": 0.04, "float32": 0.3}
+# With a short --max-prefill-length too, the self-test is quick.
+FEW = ("--max-running-requests", 9)
 
 
-def _variables(settings: dict[str, object]) -> dict[str, str]:
+def emulator_variables(settings: dict[str, object]) -> dict[str, str]:
     return {f"ORIEL_EMULATOR_{name.upper()}": str(value) for name, value in settings.items()}
 
 
 class Emulated(Server):
-    """Each setting is one of the emulator's variables: `cards=2` is ORIEL_EMULATOR_CARDS=2."""
+    """Each setting is one of the emulator's variables: `cards=2` is ORIEL_EMULATOR_CARDS=2.
 
-    def __init__(self, model: Path, *flags: object, **settings: object) -> None:
-        env = _variables(settings)
+    The self-test takes seconds on the emulator, so it runs only for a test that asks for it.
+    """
+
+    def __init__(
+        self, model: Path, *flags: object, self_test: bool = False, **settings: object
+    ) -> None:
+        env = emulator_variables(settings) | {"ORIEL_SKIP_SELF_TEST": str(not self_test)}
         super().__init__(model, *flags, binary=build_dir() / "oriel-emulated", env=env)
 
 
@@ -42,6 +49,6 @@ class Interpreted(Server):
     """The same, on nvcc's own PTX. `ptx` is ORIEL_PTX: files and folders, separated by colons."""
 
     def __init__(self, model: Path, *flags: object, ptx: object = None, **settings: object) -> None:
-        env = _variables(settings) | ({"ORIEL_PTX": str(ptx)} if ptx else {})
+        env = emulator_variables(settings) | ({"ORIEL_PTX": str(ptx)} if ptx else {})
         binary = interpreted_program("oriel")
         super().__init__(model, "--device", "cuda", *flags, binary=binary, env=env)

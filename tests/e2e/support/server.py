@@ -32,6 +32,11 @@ def sanitizer() -> str | None:
     return found and {"ON": "address", "thread": "thread"}[found[1]]
 
 
+def skip_if_unfollowable(program: str) -> None:
+    if sanitizer() == "thread" and program == "oriel-emulated":
+        raise unittest.SkipTest("ThreadSanitizer cannot follow the emulator's fibers")
+
+
 def patience(seconds: float) -> float:
     """A time limit, with room for a sanitized server's slowness."""
     return seconds * 10 if sanitizer() else seconds
@@ -71,8 +76,7 @@ class Server(Client):
         env: Mapping[str, str] | None = None,
         timeout: float = 300,
     ) -> None:
-        if sanitizer() == "thread" and Path(binary or "").name == "oriel-emulated":
-            raise unittest.SkipTest("ThreadSanitizer cannot follow the emulator's fibers")
+        skip_if_unfollowable(Path(binary or "").name)
         timeout = patience(timeout)
         environment = {k: v for k, v in os.environ.items() if not k.startswith("ORIEL_")}
         environment["ORIEL_PORT"] = "0"

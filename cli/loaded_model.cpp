@@ -1,0 +1,79 @@
+#include "cli/loaded_model.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "cli/cache_size.h"
+#include "models/hub/progress.h"
+
+namespace oriel {
+namespace {
+
+// What a GPU must have free beside the cache once the weights are loaded.
+constexpr std::uint64_t kGpuScratchBytes = 256U << 20;
+
+// It notes in `sources` what the self-test must know of each rank's weights.
+PerRank<Model> load_shares(PlannedModel& plan, std::span<self_test::WeightSources> sources) {
+  hub::Progress progress("Loading weights", plan.stored_bytes, 0);
+  return {*plan.ranks, [&](int rank) {
+            const Backend& backend = plan.ranks->select(rank);
+            const ModelOptions options{
+                plan.settings.step_limits().max_tokens,
+                plan.length,
+                plan.memory.cached_experts,
+                plan.sampled_rows,
+                [&](std::size_t bytes) { progress.advance(static_cast<std::int64_t>(bytes)); },
+                [&](const Matrix& matrix, const LinearWeights& source) {
+                  sources[rank].matrices.emplace(&matrix, source);
+                }};
+            const LaunchRecord record(*backend.diagnostics, sources[rank].packers);
+            return std::make_unique<Model>(plan.weights->shares[rank], backend, options);
+          }};
+}
+
+PerRank<PoolMemory> make_pools(PlannedModel& plan) {
+  // Another process may have taken some of the GPU meanwhile.
+  const std::uint64_t still_to_come = plan.later_bytes + kGpuScratchBytes;
+  if (const auto free = free_memory_of(*plan.ranks).gpu;
+      free && !plan.options.kv_cache_size && *free < plan.memory.cache + still_to_come) {
+    plan.memory.cache = *free - std::min(*free, still_to_come);
+    size_cache(plan.memory, plan.options, plan.layout, plan.settings);
+  }
+  const auto contents = plan.options.check_cache ? PoolContents::kPoison : PoolContents::kUntouched;
+  return {*plan.ranks, [&](int rank) {
+            return std::make_unique<PoolMemory>(plan.ranks->select(rank), plan.layout, contents);
+          }};
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(PlannedModel& plan, bool runs_self_test)
+    : models_(load_weights(plan, runs_self_test)),
+      pools_(make_pools(plan)),
+      copier_(pools_.all()),
+      runners_(*plan.ranks,
+               [&](int rank) {
+                 return std::make_unique<ModelRunner>(
+                     models_[rank], plan.ranks->select(rank), pools_[rank].largest_layout(),
+                     pools_[rank].data(), plan.settings.step_limits(), plan.graph_rows);
+               }),
+      steps_(*plan.ranks, runners_),
+      runner_(steps_, copier_) {
+  plan.settings.max_blocks = copier_.most_blocks();
+}
+
+PerRank<Model> LoadedModel::load_weights(PlannedModel& plan, bool runs_self_test) {
+  std::vector<self_test::WeightSources> sources(plan.ranks->size());
+  PerRank<Model> models = load_shares(plan, sources);
+  if (runs_self_test) {
+    report_ = self_test::run({*plan.ranks, models, plan.weights->shares, sources, plan.layout,
+                              plan.settings.step_limits(), plan.graph_rows});
+    for (const std::string& warning : report_->warnings) spdlog::warn("{}", warning);
+    if (!report_->graphs) plan.graph_rows = 0;
+  }
+  plan.weights.reset();
+  return models;
+}
+
+}  // namespace oriel

@@ -1,0 +1,38 @@
+// A model on its devices, with its cache's pool, ready to run steps. On a GPU it has passed the
+// self-test, unless the user has skipped that.
+#pragma once
+
+#include <optional>
+
+#include "cli/planned_model.h"
+#include "models/model_runner.h"
+#include "models/pool_runner.h"
+#include "models/ranks_runner.h"
+#include "runtime/self_test/self_test.h"
+
+namespace oriel {
+
+class LoadedModel {
+ public:
+  // It closes the plan's checkpoint, and may shrink the plan's cache if memory has been taken
+  // meanwhile. The plan must outlive it. Throws Error.
+  LoadedModel(PlannedModel& plan, bool runs_self_test);
+
+  [[nodiscard]] Runner& runner() { return runner_; }
+  [[nodiscard]] PoolCopier& copier() { return copier_; }
+  [[nodiscard]] int vocab_size() const { return models_[0].vocab_size(); }
+  [[nodiscard]] const std::optional<self_test::Report>& self_test() const { return report_; }
+
+ private:
+  PerRank<Model> load_weights(PlannedModel& plan, bool runs_self_test);
+
+  std::optional<self_test::Report> report_;
+  PerRank<Model> models_;
+  PerRank<PoolMemory> pools_;
+  PoolCopier copier_;
+  PerRank<ModelRunner> runners_;
+  RanksRunner steps_;
+  PoolRunner runner_;
+};
+
+}  // namespace oriel

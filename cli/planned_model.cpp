@@ -1,0 +1,150 @@
+#include "cli/planned_model.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <future>
+
+#include "cli/cache_size.h"
+#include "config/error.h"
+#include "models/decode_graphs.h"
+#include "models/families/families.h"
+#include "models/hub/hub.h"
+#include "models/precision.h"
+#include "models/shard.h"
+#include "text/utf8.h"
+
+namespace oriel {
+namespace {
+
+void warn_of_unused_weights(const Checkpoint& checkpoint) {
+  const std::vector<std::string> names = checkpoint.unused_weights();
+  if (names.empty()) return;
+  spdlog::warn(
+      "config.json does not call for {} of the checkpoint's tensors, such as {}; "
+      "answers may be wrong without them",
+      names.size(), printable(names.front()));
+}
+
+Position requested_length(const ServeOptions& options, const ModelDescription& model) {
+  const Position length = options.max_seq_len.value_or(model.context_length);
+  if (length <= model.context_length) return length;
+  if (model.position_embedding || length > kMaxContextLength) {
+    throw Error(fmt::format("--max-seq-len is {}, but this model has positions for only {} tokens",
+                            length,
+                            model.position_embedding ? model.context_length : kMaxContextLength));
+  }
+  spdlog::warn("--max-seq-len is {}, past the model's own {}; answers may be poor beyond that",
+               length, model.context_length);
+  return length;
+}
+
+// Without the cache and its tiers, which are known once memory has been planned.
+SchedulerSettings scheduler_settings(const ServeOptions& options, const Backend& backend,
+                                     Position length) {
+  return {.cache_type = options.cache_type,
+          .max_seq_len = length,
+          .max_running_requests = options.max_running_requests,
+          .max_prefill_length = options.max_prefill_length.value_or(backend.default_prefill_length),
+          .check_cache = options.check_cache,
+          .replay = options.window_replay,
+          .speculation = options.speculation,
+          .costs = backend.device->queues_work() ? kGpuCosts : kCpuCosts};
+}
+
+MemoryPlan plan_and_warn(const MemoryNeeds& needs, const Ranks& ranks,
+                         const ServeOptions& options) {
+  const FreeMemory free = free_memory_of(ranks);
+  MemoryPlan plan = plan_memory(needs, free, options);
+  const std::uint64_t model = needs.weights + needs.all_experts() + needs.activations;
+  if (!free.gpu && model + plan.cache > free.host) {
+    spdlog::warn("--kv-cache-size is {}, but only {} of memory is free beside the model",
+                 readable_bytes(plan.cache), readable_bytes(free.host - model));
+  }
+  return plan;
+}
+
+GenerationDefaults read_defaults(const std::filesystem::path& folder, const ModelConfig& config,
+                                 const ModelDescription& model, const Tokenizer& tokenizer) {
+  return read_generation_defaults(folder, config, model, [&](const std::string& spelling) {
+    const std::vector<Token> tokens = tokenizer.encode(spelling, {.add_special_tokens = false});
+    return tokens.size() == 1 ? std::optional(tokens.front()) : std::nullopt;
+  });
+}
+
+}  // namespace
+
+std::filesystem::path locate_model(const ServeOptions& options) {
+  return locate_checkpoint(
+      options.model, options.revision,
+      [](const std::filesystem::path& configs) { find_family(read_model_config(configs)); });
+}
+
+ModelWeights::ModelWeights(const std::filesystem::path& folder, const ModelConfig& config,
+                           int ranks)
+    : checkpoint(folder, read_quantization(config, folder)),
+      description(find_family(config)(config, checkpoint)) {
+  warn_of_unused_weights(checkpoint);
+  shares = shard_model(description, ranks);
+}
+
+PlannedModel::PlannedModel(const ServeOptions& serve_options, const std::filesystem::path& folder)
+    : options(serve_options) {
+  const ModelConfig config = read_model_config(folder);
+  find_family(config);
+  auto loading_tokenizer = std::async(std::launch::async, Tokenizer::load, folder);
+  weights = std::make_unique<ModelWeights>(folder, config, options.tensor_parallel_size);
+  const ModelDescription& description = weights->description;
+  family = description.family;
+  layout = plan_pool_layout(
+      weights->shares[0].attention_shapes(), weights->shares[0].recurrent_shapes(),
+      options.page_size,
+      options.kv_cache_dtype == KvCacheDtype::kFp8 ? KvFormat::kFp8 : KvFormat::k16Bit);
+  length = requested_length(options, description);
+
+  ranks.emplace(open_backends(options, description.weight_type()));
+  tokenizer.emplace(loading_tokenizer.get());
+  defaults = read_defaults(folder, config, description, *tokenizer);
+  chat.emplace(ChatFormat::load(folder, family, *tokenizer, options.chat));
+  plan_for_devices();
+}
+
+void PlannedModel::plan_for_devices() {
+  const Backend& backend = ranks->select(0);
+  settings = scheduler_settings(options, backend, length);
+  const bool gpu = backend.device->queues_work();
+  for (ModelDescription& share : weights->shares) {
+    choose_precision(share, bits_of(options.quantization), gpu);
+  }
+  sampled_rows = gpu ? options.max_running_requests : 0;
+  const ShareNeeds share_needs =
+      needs_of(weights->shares, backend, settings.step_limits().max_tokens, sampled_rows);
+  needs = share_needs.largest;
+  stored_bytes = share_needs.stored;
+  graph_rows = std::min(options.cuda_graph_max_bs, sampled_rows);
+  const std::uint64_t graph_bytes =
+      DecodeGraphs::planned_bytes(graph_rows, static_cast<int>(weights->description.blocks.size()));
+  needs.activations += graph_bytes;
+  add_cache_needs(options, settings, layout, needs);
+  // Limits far past what fits are the planner's to refuse, since it says which flag would help.
+  plan_memory(needs, free_memory_of(*ranks), options);
+  const std::uint64_t kernel_bytes =
+      try_cache_kernels(ranks->select(0), layout, settings.step_limits());
+  needs.activations += kernel_bytes;
+  later_bytes = graph_bytes + kernel_bytes;
+  memory = plan_and_warn(needs, *ranks, options);
+  size_cache(memory, options, layout, settings);
+  if (memory.cached_experts) graph_rows = 0;  // Offload waits for each layer's routing.
+}
+
+std::string PlannedModel::describe_memory() const {
+  std::string text = fmt::format("Memory: {} of weights, {} of activations\n",
+                                 readable_bytes(needs.weights + needs.all_experts()),
+                                 readable_bytes(needs.activations));
+  if (needs.experts > 0) text += fmt::format("MoE:    {}\n", memory.experts_note);
+  return text + fmt::format("Cache:  {}\n", describe_cache(layout));
+}
+
+}  // namespace oriel

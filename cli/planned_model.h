@@ -1,0 +1,62 @@
+// All that can be known of a model before its weights are loaded: its text, its devices and its
+// memory plan. Whatever can be refused quickly is refused here.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/hardware.h"
+#include "models/checkpoint.h"
+#include "models/generation_config.h"
+#include "scheduler/settings.h"
+#include "text/chat/chat_format.h"
+#include "text/tokenizer.h"
+
+namespace oriel {
+
+// The folder that --model names, downloaded if need be. Throws Error.
+std::filesystem::path locate_model(const ServeOptions& options);
+
+// A checkpoint's weights, mapped and described.
+struct ModelWeights {
+  ModelWeights(const std::filesystem::path& folder, const ModelConfig& config, int ranks);
+
+  Checkpoint checkpoint;
+  ModelDescription description;
+  std::vector<ModelDescription> shares;  // By rank.
+};
+
+struct PlannedModel {
+  // `options` must outlive it. Throws Error.
+  PlannedModel(const ServeOptions& serve_options, const std::filesystem::path& folder);
+
+  // The banner's lines on the weights, the experts and the cache.
+  [[nodiscard]] std::string describe_memory() const;
+
+  const ServeOptions& options;
+  std::unique_ptr<ModelWeights> weights;  // Null once they have been loaded.
+  std::string family;
+  std::optional<Ranks> ranks;
+  std::optional<Tokenizer> tokenizer;
+  std::optional<ChatFormat> chat;
+  GenerationDefaults defaults;
+
+  Position length = 0;  // The context that was asked for. The cache may hold a shorter one.
+  PoolLayout layout;
+  SchedulerSettings settings;  // Without the tiers.
+  int sampled_rows = 0;
+  int graph_rows = 0;
+  MemoryNeeds needs;
+  MemoryPlan memory;
+  std::uint64_t stored_bytes = 0;
+  std::uint64_t later_bytes = 0;  // What the cache's kernels and the graphs take after loading.
+
+ private:
+  void plan_for_devices();
+};
+
+}  // namespace oriel

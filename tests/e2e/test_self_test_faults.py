@@ -1,0 +1,135 @@
+"""A mistake is planted in each kernel's PTX in turn, and the server must refuse to serve."""
+
+import re
+
+import pytest
+
+from tests.e2e.support.emulator import FEW, Interpreted, built_ptx, interpreted_program
+from tests.e2e.support.fp8 import Scheme, fp8_checkpoint
+from tests.e2e.support.integers import Packing, integer_checkpoint
+from tests.e2e.support.server import Server, ServerExited
+from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
+
+# A mistake is a pattern and its replacement.
+SWAPPED_PAIR = (r"(cvt\.rn\.b?f16x2\.f32 \S+) (\S+), (\S+);", r"\1 \3, \2;")
+NO_STORE = (r"(@\S+ )?st\.(global\.)?(v\d\.)?[ubf]\d+\s[^;]*;", "")
+FLIPPED_BIT = (r"st\.global\.u32\s+\[\S+\], (\S+);", r"xor.b32 \1, \1, 0x100; \g<0>")
+
+
+def too_large(instruction):
+    """Makes each result of an instruction 5% too large."""
+    return rf"{instruction}\S*\s+{{?(%\w+),[^;]*;", r"\g<0> mul.rn.f32 \1, \1, 0f3F866666;"
+
+
+def plain(family, *flags, **config):
+    return lambda: (tiny_checkpoint(family, **config), *flags)
+
+
+def fp8():
+    return (fp8_checkpoint(tiny_checkpoint("llama"), Scheme("fp8", (32, 64)))[0],)
+
+
+def reordered():
+    packing = Packing("gptq", reordered=True, head=True, wider="o_proj")
+    return (integer_checkpoint(tiny_checkpoint("llama", dtype="float16"), packing)[0],)
+
+
+LLAMA, GPT_OSS, DELTA = plain("llama"), plain("gpt_oss"), plain("qwen3_5")
+INT4 = plain("llama", "--quantization", "int4")
+LONG = plain("llama", "--max-prefill-length", 512)
+SPLIT = plain("llama", "--quantization", "int8", intermediate_size=512)
+
+# For each kernel: a model that uses it, the mistake, and the name that the error must give.
+FAULTS = {
+    "embed": (LLAMA, too_large(r"add\.rn\.f32"), "embed"),
+    "embed_integers": (INT4, too_large(r"div\.rn\.f32"), "embed integers"),
+    "rotary": (LLAMA, too_large(r"cvt\.rn\.f32\.f64"), "fill a rotary table"),
+    "norm": (LLAMA, too_large("rsqrt"), "normalize"),
+    "few_rows": (GPT_OSS, too_large("mma"), "multiply few rows"),
+    "many_rows": (GPT_OSS, too_large("mma"), "multiply many rows"),
+    "finish_sums": (SPLIT, too_large(r"add\.rn\.f32"), "add a product's parts"),
+    "convert": (GPT_OSS, SWAPPED_PAIR, "convert a matrix"),
+    "activate": (LLAMA, too_large("ex2"), "apply an activation"),
+    "scaled_sum": (plain("granitemoehybrid"), too_large(r"add\.rn"), "sum two tensors"),
+    "sigmoid_gate": (DELTA, too_large("ex2"), "apply gates"),
+    "soft_cap": (plain("gemma2"), too_large(r"div\.rn\.f32"), "cap logits"),
+    "gather": (LLAMA, NO_STORE, "gather rows"),
+    "gather_columns": (reordered, NO_STORE, "gather columns"),
+    "choose_experts": (GPT_OSS, too_large(r"div\.approx"), "choose experts"),
+    "sort_pairs": (GPT_OSS, too_large(r"div\.approx"), "sort rows by expert"),
+    "sum_pairs": (GPT_OSS, SWAPPED_PAIR, "sum the experts' results"),
+    "rotate_and_store": (LLAMA, (r"neg\.f32", "mov.f32"), "store keys and values"),
+    "prefill": (LLAMA, too_large(r"div\.approx"), "attend in prefill"),
+    "decode": (LLAMA, too_large(r"div\.approx"), "attend in decode"),
+    "merge": (LONG, SWAPPED_PAIR, "merge attention"),
+    "copy_slabs": (LLAMA, NO_STORE, "copy a page"),
+    "convolve": (DELTA, too_large("ex2"), "convolve"),
+    "scan": (DELTA, (r"neg\.f32", "mov.f32"), "advance recurrent states"),
+    "gate": (plain("granitemoehybrid"), too_large("rsqrt"), "gate a recurrent layer"),
+    "copy_state": (DELTA, NO_STORE, "copy a state"),
+    "survey": (LLAMA, too_large("ex2"), "survey logits"),
+    "cut": (LLAMA, (r"(atom\.shared\.add\.u32\s+\S+ \S+) \S+;", r"\1 0;"), "filter logits"),
+    "draw": (LLAMA, (r"max\.u64", "min.u64"), "draw tokens"),
+    "deal_out": (LLAMA, NO_STORE, "deal out an upload"),
+    "take_tokens": (LLAMA, (r"max\.s32", "min.s32"), "take the last step's tokens"),
+    "copy_list": (LLAMA, NO_STORE, "copy blocks"),
+    "pack_plain": (plain("gpt2"), SWAPPED_PAIR, "convert weights"),
+    "pack_fp8": (fp8, too_large(r"div\.rn\.f32"), "pack FP8 weights"),
+    "pack_mxfp4": (GPT_OSS, FLIPPED_BIT, "pack MXFP4 weights"),
+    "pack_integers": (INT4, FLIPPED_BIT, "pack integer weights"),
+}
+
+# A step of over 32 rows chooses its experts in a launch of its own.
+SMALL = ("--max-prefill-length", 32, *FEW)
+
+
+def entries():
+    """Each of the PTX's files, cut before every kernel."""
+    files = sorted(built_ptx("sm_90").glob("*.ptx"))
+    return [re.split(r"(?=\.entry )", file.read_text()) for file in files]
+
+
+def is_of(kernel, entry):
+    name = f"{kernel}_kernel"
+    return entry.startswith(".entry") and f"{len(name)}{name}" in entry.partition("(")[0]
+
+
+def test_every_kernel_has_a_mistake_here():
+    kernels = [entry for file in entries() for entry in file[1:]]
+    assert kernels
+    assert [e[:200] for e in kernels if not any(is_of(kernel, e) for kernel in FAULTS)] == []
+
+
+@pytest.mark.parametrize("kernel", FAULTS)
+def test_a_wrong_kernel_is_refused_by_name(tmp_path, kernel):
+    model, (pattern, replacement), name = FAULTS[kernel]
+    (file,) = [file for file in entries() if any(is_of(kernel, entry) for entry in file)]
+    edited = [re.sub(pattern, replacement, e) if is_of(kernel, e) else e for e in file]
+    assert edited != file, "the PTX no longer has the place for this mistake"
+    (tmp_path / "edited.ptx").write_text("".join(edited))
+    folder, *flags = model()
+    ptx = f"{tmp_path}:{built_ptx('sm_90')}"
+    with pytest.raises(ServerExited) as exit_:
+        Interpreted(folder, *SMALL, *flags, ptx=ptx, profile="h100").stop()
+    output = exit_.value.output
+    assert exit_.value.status == 1
+    assert re.search(f'self-test failed in [^:]*\\(kernels: [^)]*"{name}"', output), output
+    assert re.search(r"H100 \(CUDA, sm_90, \w+\), driver for CUDA [\d.]+, nvcc \d", output)
+    assert "unknown instruction" not in output
+
+
+@pytest.mark.parametrize(
+    "model", [GPT_OSS, plain("qwen3_5_moe", "--quantization", "int4"), SPLIT, plain("gemma4")]
+)
+def test_serving_launches_no_kernel_that_the_self_test_has_not_checked(tmp_path, model):
+    launches = tmp_path / "launches"
+    # With neither graphs nor early starts, all that runs before "Ready" is compared.
+    env = {"ORIEL_PTX_LAUNCHES": str(launches), "ORIEL_EMULATOR_PROFILE": "a100"}
+    flags = ("--cuda-graph-max-bs", 0, "--max-prefill-length", 600, "--max-running-requests", 24)
+    built_ptx("sm_80")
+    with Server(*model(), *flags, binary=interpreted_program("oriel"), env=env) as server:
+        checked = launches.read_text()
+        sampled = {"temperature": 1, "top_k": 9, "top_p": 0.9, "presence_penalty": 1}
+        for length, choices in ((3, 1), (20, 3), (100, 12), (700, 24)):
+            server.complete(random_tokens(length), max_tokens=3, n=choices, **sampled)
+        assert launches.read_text() == checked != ""
