@@ -49,6 +49,25 @@ string ipv6_pattern(const string& ipv4) {
   return "(" + pattern + ")";
 }
 
+// Patterns that JavaScript and Python both take, with groups up to four deep.
+string regex_pattern() {
+  const string escape = R"(\\[dDwWsSfnrtv$()*+./?\[\\\]^{|}])";
+  const string member = R"([^-\\\[\]^]|[^\\\[\]^-]\^|a-[fz]|A-[FZ]|[01]-[1-9]|\\-|)" + escape;
+  const string set = R"(\[\^?-?()" + member + R"()+-?\])";
+  string bounds = R"([0-9]{1,3},?|[0-9],[1-9][0-9]{1,2})";
+  for (char least = '0'; least <= '9'; ++least)
+    bounds += string{'|', least, ',', '[', least} + "-9]";
+  const string quantifier = R"((([*+?]|\{()" + bounds + R"()\})\??)?)";
+  const string simple = R"([^$()*+?\[\\\]^{|}]|)" + escape + "|" + set;
+  string group;
+  string branches;
+  for (int depth = 0; depth <= 4; ++depth) {
+    branches = R"(([$^|]|\\[bB]|()" + simple + group + ")" + quantifier + ")*";
+    group = R"(|\((\?[:=!])?)" + branches + R"(\))";
+  }
+  return branches;
+}
+
 std::map<std::string_view, StringFormat> list_formats() {
   const string hex = "[0-9a-fA-F]";
   const string clock = "([01][0-9]|2[0-3]):[0-5][0-9]";
@@ -94,8 +113,8 @@ std::map<std::string_view, StringFormat> list_formats() {
   add({"date-time"}, date_pattern() + "T" + time);
   add({"duration"}, duration_pattern());
   add({"email", "idn-email", "name-email"}, email, 254);
-  add({"hostname", "idn-hostname"}, hostname, 253);
-  add({"ipv4"}, ipv4);
+  add({"hostname", "idn-hostname", "host-name"}, hostname, 253);
+  add({"ipv4", "ip-address"}, ipv4);
   add({"ipv6"}, ipv6);
   add({"ipvanyaddress"}, ipv4 + "|" + ipv6);
   add({"ipv4interface"}, cidr4);
@@ -103,6 +122,10 @@ std::map<std::string_view, StringFormat> list_formats() {
   add({"ipvanyinterface"}, cidr4 + "|" + cidr6);
   add({"uri", "iri", "url"}, uri);
   add({"uri-reference", "iri-reference"}, reference);
+  const string variable = "[a-zA-Z0-9_]+(\\.[a-zA-Z0-9_]+)*(\\*|:[1-9][0-9]{0,2})?";
+  add({"uri-template"}, "([a-zA-Z0-9!#$&()*+,./:;=?@\\[\\]_~-]|%" + hex + "{2}|\\{[+#./;?&]?" +
+                            variable + "(," + variable + ")*\\})*");
+  add({"regex"}, regex_pattern());
   add({"json-pointer"}, pointer);
   // Python's jsonschema refuses any digit after a 0 here, as in 100.
   add({"relative-json-pointer"}, "(0|[1-9]{1,4})(#|" + pointer + ")");

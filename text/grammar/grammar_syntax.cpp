@@ -7,6 +7,7 @@
 
 #include "text/grammar/grammar_scanner.h"
 #include "text/json_string.h"
+#include "text/utf8.h"
 
 namespace oriel::grammar {
 namespace {
@@ -220,6 +221,7 @@ class GrammarParser {
       scanner_.fail("expected a number, but found " + scanner_.what_is_next());
     Count count{least.value_or(0), least.value_or(0)};
     if (scanner_.take(braces ? "," : "..")) count.most = scanner_.number().value_or(kNoLimit);
+    if (braces && count.most == kNoLimit) scanner_.take("-1");  // As XGrammar prints it.
     if (braces) scanner_.need("}");
     return count;
   }
@@ -246,8 +248,11 @@ class GrammarParser {
       scanner_.fail("expected a string, a class, a name or a group, but found " +
                     scanner_.what_is_next());
     }
-    if (name == "TagDispatch")
-      scanner_.fail_at(position, "XGrammar's macro TagDispatch is not taken");
+    if (!lark_ && name == "Regex" && scanner_.at("(\"")) return regex_macro(position);
+    constexpr std::string_view kMacros[] = {"TagDispatch", "TokenTagDispatch", "ExcludeToken"};
+    if (std::ranges::find(kMacros, name) != std::end(kMacros) && scanner_.at("(")) {
+      scanner_.fail_at(position, fmt::format("XGrammar's macro {} is not taken", name));
+    }
     Regex rule = Regex::rule(entry(name, position).index);
     return is_terminal(name) ? terminal(std::move(rule)) : std::move(rule);
   }
@@ -286,8 +291,35 @@ class GrammarParser {
     const std::size_t position = scanner_.position();
     std::string flags;
     const std::string text(scanner_.pattern(flags));
+    return parse_pattern(flags.empty() ? text : "(?" + flags + ")" + text, position);
+  }
+
+  // XGrammar's Regex("..."). With json_string=true, it takes only what needs no escape in JSON.
+  Regex regex_macro(std::size_t position) {
+    scanner_.need("(");
+    std::string text;
+    for (const char32_t code : scanner_.string(nullptr)) utf8::append(code, text);
+    Regex regex = parse_pattern(utf8::mended(text), position);
+    if (scanner_.take(",")) {
+      scanner_.need("json_string");
+      scanner_.need("=");
+      if (!scanner_.take("false")) {
+        scanner_.need("true");
+        narrow(regex, ~CharSet({{0, 0x1F}, {'"', '"'}, {'\\', '\\'}}));
+      }
+    }
+    scanner_.need(")");
+    return regex;
+  }
+
+  static void narrow(Regex& regex, const CharSet& allowed) {
+    if (regex.kind == Kind::kChars) regex = Regex::chars(regex.surely & allowed);
+    for (Regex& part : regex.parts) narrow(part, allowed);
+  }
+
+  Regex parse_pattern(const std::string& text, std::size_t position) {
     try {
-      Regex regex = parse_regex(flags.empty() ? text : "(?" + flags + ")" + text, budget_);
+      Regex regex = parse_regex(text, budget_);
       regex.drop_outer_anchors();
       if (regex.looks_around()) throw Error("it has an anchor or a look-ahead");
       return regex;

@@ -11,6 +11,9 @@
 namespace oriel::grammar {
 namespace {
 
+// Past this many keys or items, masks no longer count on there being more values.
+constexpr int kEnoughVariety = 1024;
+
 Count at_least(int least) { return {.least = least}; }
 
 // The counts that leave room for `more` within `bounds`.
@@ -153,7 +156,7 @@ NodeId JsonNetwork::container(const JsonValue& constant, NodeId next) {
       };
       properties.push_back(Property{key(member->key), true, {}, value});
     }
-    return members(std::move(properties), {}, {}, false, next);
+    return members(std::move(properties), {}, {}, 0, next);
   }
   next = builder_.literal("]", next);
   for (std::size_t i = constant.items.size(); i-- > 0;) {
@@ -178,7 +181,10 @@ NodeId JsonNetwork::array(const Shape& shape, NodeId next) {
   const bool unique = shape.unique_items != nullptr;
   const auto open_item = [&](std::size_t index, NodeId item) {
     const ValueId value = shape.items[std::min(index, shape.items.size() - 1)];
-    return unique ? builder_.open_value(false, always_endless_string(value), item) : item;
+    if (!unique) return item;
+    const auto variety =
+        always_endless_string(value) ? kEndless : schema_.variety(value, kEnoughVariety);
+    return builder_.open_value(false, static_cast<int>(variety), item);
   };
   const NodeId bracket = builder_.literal("]", next);
   const NodeId close = builder_.guard(at_least(bounds.least), space(bracket));
@@ -222,12 +228,15 @@ NodeId JsonNetwork::object(const Shape& shape, NodeId next) {
     return other.keys->endless() &&
            (quoted() || (!shape.has_key_patterns && each(shape, "propertyNames").empty()));
   });
-  return members(std::move(properties), shape.property_count, other_key, endless, next);
+  int variety = endless ? kEndless : 0;
+  if (!endless && quoted())
+    variety = static_cast<int>(others[0].keys->size(kEnoughVariety, budget_));
+  return members(std::move(properties), shape.property_count, other_key, variety, next);
 }
 
 // The counter holds the number of properties so far, and the notes say which they were.
 NodeId JsonNetwork::members(std::vector<Property> properties, Count bounds,
-                            const std::function<NodeId(NodeId)>& other_key, bool endless,
+                            const std::function<NodeId(NodeId)>& other_key, int variety,
                             NodeId next) {
   std::sort(properties.begin(), properties.end(),
             [](const Property& a, const Property& b) { return a.key < b.key; });
@@ -252,7 +261,7 @@ NodeId JsonNetwork::members(std::vector<Property> properties, Count bounds,
   const NodeId declared = open_key(builder_.member_name(group, keys, values));
   const NodeId other = other_key ? open_key(other_key(counted)) : kNoNode;
   const auto if_unseen = [&](NodeId way) { return builder_.if_unseen(group, 0, keys.size(), way); };
-  const auto open_other = [&](NodeId way) { return builder_.open_value(!quoted(), endless, way); };
+  const auto open_other = [&](NodeId way) { return builder_.open_value(!quoted(), variety, way); };
   const auto if_whole = [&](NodeId way) {
     return builder_.if_complete(group, builder_.guard(at_least(bounds.least), way));
   };

@@ -33,7 +33,7 @@ class JsonNetwork {
   NodeId object(const Shape& shape, NodeId next);
   // `other_key` reads an undeclared key and its value, given what follows those, or is empty.
   NodeId members(std::vector<Property> properties, Count bounds,
-                 const std::function<NodeId(NodeId)>& other_key, bool endless, NodeId next);
+                 const std::function<NodeId(NodeId)>& other_key, int variety, NodeId next);
   NodeId text(const Language& language, Role role, NodeId next);
   // A key up to its colon, from just after the opening quote, which `open_key` reads.
   [[nodiscard]] std::string key(std::string_view name) const;

@@ -50,10 +50,11 @@ class Budget {
     if (left_ < 0) throw Error("it takes too much work to compile; simplify it");
   }
 
-  // Runs `work` with at most `steps` of what is left, and returns false if it throws Error.
+  // Runs `work` with a fifth of the steps that are left, and returns false if it throws Error.
   template <typename Work>
-  bool attempt(std::int64_t steps, Work work) {
-    const std::int64_t kept = std::max<std::int64_t>(left_ - steps, 0);
+  bool attempt(Work work) {
+    spend(0);
+    const std::int64_t kept = left_ - left_ / 5;
     left_ -= kept;
     bool done = true;
     try {

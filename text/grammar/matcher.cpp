@@ -1,6 +1,7 @@
 #include "text/grammar/matcher.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "text/grammar/mask_search.h"
@@ -174,12 +175,14 @@ void Matcher::allow_next(std::span<std::uint32_t> mask) {
   overworked_ = !search.run(threads_);
   stepper.back_to(root);
   if (!network_->has_distinct) return;
-  Rivals(*network_, history_, stepper).find_doubtful(threads_, mask, search.doubtful);
-  settle_doubts(std::move(search.doubtful), mask);
+  Rivals rivals(*network_, history_, stepper);
+  rivals.find_doubtful(threads_, mask, search.doubtful);
+  settle_doubts(rivals, std::move(search.doubtful), mask);
 }
 
 // A token whose outlook is unknown is allowed only if no other is.
-void Matcher::settle_doubts(std::vector<Token> doubtful, std::span<std::uint32_t> mask) {
+void Matcher::settle_doubts(Rivals& rivals, std::vector<Token> doubtful,
+                            std::span<std::uint32_t> mask) {
   if (doubtful.empty()) return;
   const Tokenizer& tokenizer = network_->vocabulary->tokenizer();
   if (overworked_) {  // The search may have found only tokens that repeat a value.
@@ -197,11 +200,22 @@ void Matcher::settle_doubts(std::vector<Token> doubtful, std::span<std::uint32_t
   bool found = std::ranges::any_of(mask, [](std::uint32_t word) { return word != 0; });
   Stepper& stepper = this_threads_stepper();
   const Place root = stepper.begin(*network_, history_, Stepper::Mode::kExact);
-  Rivals rivals(*network_, history_, stepper);
   std::vector<Token> unknown;
+  // Nothing that begins with a dead end leads anywhere, unless it is read as a token.
+  std::unordered_set<std::string_view> dead_ends;
+  const bool only_bytes = std::ranges::none_of(threads_, [&](const Thread& thread) {
+    return network_->nodes[thread.node].kind == Node::Kind::kToken;
+  });
+  const auto begins_with_dead_end = [&](std::string_view bytes) {
+    while (!bytes.empty() && !dead_ends.contains(bytes)) bytes.remove_suffix(1);
+    return !bytes.empty();
+  };
   for (const Token token : doubtful) {
     if (stepper.work > 2 * kMaskSteps && (found || !unknown.empty())) break;
+    if (!dead_ends.empty() && begins_with_dead_end(tokenizer.bytes(token))) continue;
     const Rivals::Outlook outlook = rivals.outlook(stepper.take(root, threads_, token));
+    if (outlook == Rivals::Outlook::kDeadEnd && only_bytes)
+      dead_ends.insert(tokenizer.bytes(token));
     if (outlook == Rivals::Outlook::kUnknown) unknown.push_back(token);
     if (outlook != Rivals::Outlook::kOpen) continue;
     allow(mask, token);

@@ -13,6 +13,8 @@
 
 namespace oriel::grammar {
 
+class Rivals;
+
 class Matcher {
  public:
   explicit Matcher(const Network& network);
@@ -30,7 +32,7 @@ class Matcher {
   std::vector<Caller> live_frames();
   void drop_dead_notes();
   void keep_few_threads(std::size_t room, bool one_caller_each);
-  void settle_doubts(std::vector<Token> doubtful, std::span<std::uint32_t> mask);
+  void settle_doubts(Rivals& rivals, std::vector<Token> doubtful, std::span<std::uint32_t> mask);
 
   const Network* network_;
   std::vector<Thread> threads_;

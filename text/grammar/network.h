@@ -15,6 +15,7 @@ namespace oriel::grammar {
 
 using NodeId = int;
 inline constexpr NodeId kNoNode = -1;
+inline constexpr int kEndless = kNoLimit;
 
 struct Node {
   enum class Kind {
@@ -35,7 +36,8 @@ struct Node {
     kRoom,      // Goes on if group `a` has room for something that is not a member.
     kComplete,  // Goes on if group `a` lacks no member that it must have.
     // A value begins, which ends at the next kDistinct of this call. `a` is 1 if it is bare text
-    // and not JSON. `b` is 1 if it is endless: whatever has been read, it can end in endless ways.
+    // and not JSON. There are at least `b` such values. If that is kEndless, the value can still
+    // end in endless ways whatever has been read of it.
     kOpen,
     kDistinct,  // Goes on if the value equals no earlier one of this call. `a` is as for kOpen.
   };

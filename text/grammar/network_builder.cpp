@@ -153,9 +153,9 @@ NodeId NetworkBuilder::if_complete(int group, NodeId next) {
   return empty ? next : before(next, Node::Kind::kComplete, group);
 }
 
-NodeId NetworkBuilder::open_value(bool bare, bool endless, NodeId next) {
+NodeId NetworkBuilder::open_value(bool bare, int variety, NodeId next) {
   network_.has_distinct = network_.has_distinct || next != kNoNode;
-  return before(next, Node::Kind::kOpen, bare ? 1 : 0, endless ? 1 : 0);
+  return before(next, Node::Kind::kOpen, bare ? 1 : 0, variety);
 }
 
 int NetworkBuilder::add_text(Text text) {

@@ -40,7 +40,7 @@ class NetworkBuilder {
   // sorted, and share what they begin with.
   NodeId member_name(int group, std::span<const std::string> names, std::span<const NodeId> next);
 
-  NodeId open_value(bool bare, bool endless, NodeId next);
+  NodeId open_value(bool bare, int variety, NodeId next);
   NodeId if_distinct(bool bare, NodeId next) {
     return before(next, Node::Kind::kDistinct, bare ? 1 : 0);
   }

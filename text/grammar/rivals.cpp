@@ -1,8 +1,26 @@
 #include "text/grammar/rivals.h"
 
 #include <algorithm>
+#include <array>
 
 namespace oriel::grammar {
+namespace {
+
+// The order in which a search tries bytes. A number can go on in very many ways without changing,
+// so it is ended first, and given a 0 last.
+constexpr std::array<std::uint8_t, 256> kSearchOrder = [] {
+  constexpr std::string_view kFirst = "],}123456789";
+  std::array<std::uint8_t, 256> order{};
+  auto* next = std::ranges::copy(kFirst, order.data()).out;
+  for (int byte = 0; byte < 256; ++byte) {
+    if (byte != '0' && kFirst.find(static_cast<char>(byte)) == std::string_view::npos)
+      *next++ = byte;
+  }
+  *next = '0';
+  return order;
+}();
+
+}  // namespace
 
 std::vector<int> open_notes(const History& history, std::span<const Thread> threads) {
   std::vector<int> notes;
@@ -32,11 +50,14 @@ std::vector<int> open_notes(const History& history, std::span<const Thread> thre
 Rivals::Watch Rivals::watch(int note) {
   const Note& open = history_.notes[note];
   const Node& opener = network_.nodes[open.opener];
-  Watch watch{note, opener.b != 0, ValueReader(opener.a != 0)};
-  for (int i = open.previous; i != kNoNote; i = history_.notes[i].previous) {
+  const auto known = std::ranges::find(known_, note, &Watch::note);
+  const bool fresh = known == known_.end();
+  Watch watch = fresh ? Watch{note, opener.b == kEndless, ValueReader(opener.a != 0)} : *known;
+  for (int i = fresh ? open.previous : kNoNote; i != kNoNote; i = history_.notes[i].previous) {
     if (history_.notes[i].value) watch.rivals.push_back(history_.notes[i].value.get());
   }
-  for (std::size_t at = open.start; at < history_.text.size() && !watch.rivals.empty(); ++at) {
+  for (std::size_t at = fresh ? open.start : known_text_;
+       at < history_.text.size() && !watch.rivals.empty(); ++at) {
     advance(watch, static_cast<std::uint8_t>(history_.text[at]));
   }
   return watch;
@@ -44,8 +65,10 @@ Rivals::Watch Rivals::watch(int note) {
 
 void Rivals::advance(Watch& watch, std::uint8_t byte) {
   facts_.clear();
+  const std::size_t known = watch.reader.partial().size();
   watch.reader.take(byte, facts_);
   const std::string_view partial = watch.reader.partial();
+  if (facts_.empty() && partial.size() == known) return;
   stepper_.work += 1 + std::ssize(watch.rivals) / 2;
   std::erase_if(watch.rivals, [&](const Facts* rival) {
     const auto has = [&](const std::string& fact) {
@@ -75,7 +98,7 @@ Rivals::Watches Rivals::watches_at(const Place& place, const Watches& before) {
   Watches watches;
   stepper_.work += std::ssize(history_.callers) / 4;
   for (const int note : open_notes(history_, stepper_.threads_at(place))) {
-    if (network_.nodes[history_.notes[note].opener].b != 0) continue;
+    if (network_.nodes[history_.notes[note].opener].b == kEndless) continue;
     const auto known = std::ranges::find(before, note, &Watch::note);
     watches.push_back(known == before.end() ? watch(note) : *known);
     if (known != before.end() && !known->rivals.empty()) {
@@ -104,28 +127,23 @@ Rivals::Outlook Rivals::search(const Place& place, const Watches& watches, int d
   if (depth == kRivalDepth) return Outlook::kUnknown;
 
   Place next;
-  const auto step = [&](int byte) {
+  const auto step = [&](std::uint8_t byte) {
     if (byte == kTokenByte) {
       stepper_.step_over_token(place, next);
     } else {
-      stepper_.step(place, static_cast<std::uint8_t>(byte), next);
+      stepper_.step(place, byte, next);
     }
     return !next.empty();
   };
   ByteSet bytes = ByteSet(place.bytes).set(kTokenByte);
   if (!reader.in_string()) bytes.reset(' ').reset('\n').reset('\t');
   std::vector<std::uint8_t> onward;
-  for (int byte = 0; byte < 256; ++byte) {
+  for (const std::uint8_t byte : kSearchOrder) {
     if (!bytes[byte] || !step(byte)) continue;
     if (std::ranges::none_of(watches_at(next, watches), has_rivals)) return Outlook::kOpen;
     if (stepper_.work > last_work_) return Outlook::kUnknown;
-    onward.push_back(static_cast<std::uint8_t>(byte));
+    onward.push_back(byte);
   }
-  // A number can go on in very many ways without changing, so those are tried last.
-  std::ranges::stable_sort(onward, {}, [](std::uint8_t byte) {
-    if (byte == ',' || byte == ']' || byte == '}') return 0;
-    return byte >= '1' && byte <= '9' ? 1 : (byte == '0' ? 3 : 2);
-  });
   Outlook best = Outlook::kDeadEnd;
   for (const std::uint8_t byte : onward) {
     if (stepper_.work > last_work_) return Outlook::kUnknown;
@@ -144,8 +162,9 @@ Rivals::Outlook Rivals::search(const Place& place, const Watches& watches, int d
 void Rivals::find_doubtful(std::span<const Thread> threads, std::span<const std::uint32_t> mask,
                            std::vector<Token>& doubtful) {
   const std::vector<int> notes = open_notes(history_, threads);
+  known_text_ = history_.text.size();
   for (const int note : notes) {
-    const Watch now = watch(note);
+    const Watch& now = known_.emplace_back(watch(note));
     if (!now.rivals.empty())
       follow_rivals(now, 0, network_.vocabulary->all().size(), mask, doubtful);
   }

@@ -23,7 +23,7 @@ class Rivals {
   Outlook outlook(const Place& place);
 
   // Appends the tokens of `mask` that may repeat a value that `threads` are reading, or may leave
-  // it no way to differ.
+  // it no way to differ. Later searches must begin from those threads.
   void find_doubtful(std::span<const Thread> threads, std::span<const std::uint32_t> mask,
                      std::vector<Token>& doubtful);
 
@@ -50,6 +50,8 @@ class Rivals {
   const History& history_;
   Stepper& stepper_;
   std::int64_t last_work_ = 0;  // The search gives up when the stepper's work passes this.
+  Watches known_;               // Of the threads that `find_doubtful` was given.
+  std::size_t known_text_ = 0;
   Facts facts_;
 };
 

@@ -176,7 +176,8 @@ class RuleCompiler {
     const int text = builder_.add_bare(language, following);
     if (!rule.distinct) return builder_.text(text, next);
     expect(language.endless(), "a distinct text can always go on");
-    return builder_.open_value(true, true, builder_.text(text, builder_.if_distinct(true, next)));
+    return builder_.open_value(true, kEndless,
+                               builder_.text(text, builder_.if_distinct(true, next)));
   }
 
   // A lenient schema is tried again, each time with less of it, until it is taken.

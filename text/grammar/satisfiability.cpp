@@ -77,14 +77,13 @@ void Schema::check_counts(const Shape& shape) const {
   const int least = shape.item_count.least;
   for (int i = 0; i < std::min<std::int64_t>(least, std::ssize(shape.items)); ++i) {
     const int enough = i + 1 == std::ssize(shape.items) ? least : i + 1;
-    if (variety(shape.items[i], enough, 0) < enough) {
+    if (variety(shape.items[i], enough) < enough) {
       refuse(*shape.unique_items,
              "cannot be enforced, as there may be fewer different items than minItems asks for");
     }
   }
 }
 
-// At most as many as there are of the different values that can be written, and at most `enough`.
 std::int64_t Schema::variety(ValueId value, std::int64_t enough, int depth) const {
   if (depth > kVarietyDepth || enough <= 1) return possible(value) ? 1 : 0;
   std::set<std::string> constants;

@@ -55,8 +55,9 @@ ValueId Schema::value_at(std::string_view pointer) {
   if (root == nullptr) throw Error("the schema has nothing at " + json_escaped(pointer));
   const ValueId value = value_of({root});
   settle(reach(value));
-  if (!possible(value)) throw Error("no value can satisfy the schema at " + root->place());
-  return value;
+  if (possible(value)) return value;
+  throw Error("no value can satisfy the schema at " + root->place() +
+              (exclusions_.empty() ? "" : ", as far as not, if and oneOf can be enforced"));
 }
 
 ValueId Schema::value_of(const Subschemas& all) {

@@ -35,6 +35,8 @@ class Schema {
   [[nodiscard]] bool possible(const Shape& shape, const Shape::Property& property) const;
   // The shape's bounds, cut short before the first item that nothing satisfies.
   [[nodiscard]] Count possible_items(const Shape& shape) const;
+  // At most as many as there are of the different values that can be written, and at most `enough`.
+  [[nodiscard]] std::int64_t variety(ValueId value, std::int64_t enough, int depth = 0) const;
 
  private:
   using Alternatives = std::vector<Subschemas>;
@@ -82,7 +84,6 @@ class Schema {
   bool empty(const Language& language);
   [[nodiscard]] bool object_possible(const Shape& shape) const;
   void check_counts(const Shape& shape) const;
-  [[nodiscard]] std::int64_t variety(ValueId value, std::int64_t enough, int depth) const;
   [[nodiscard]] std::int64_t variety(const Shape& shape, std::int64_t enough, int depth) const;
   bool holds(ValueId value, const JsonValue& instance);
   bool holds(const Shape& shape, const JsonValue& instance);

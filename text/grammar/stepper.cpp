@@ -36,6 +36,7 @@ void Stepper::open(const Place& from, Place& to) {
   back_to(from);
   old_notes_ = from.notes;
   to.opened = from.opened;
+  to.opened_finite = from.opened_finite;
   to.doubtful = from.doubtful;
   if (++stamp_ == 0) {
     std::ranges::fill(marks_, Marks{});
@@ -88,6 +89,7 @@ void Stepper::call(const Thread& thread, const Node& node) {
 // Threads that make the same note at one place share it, so that they can still merge.
 void Stepper::go_with_note(Thread thread, Note note) {
   std::vector<Note>& notes = history_->notes;
+  note.values = (note.previous == kNoNote ? 0 : notes[note.previous].values) + (note.value ? 1 : 0);
   const auto same = [&](const Note& other) {
     ++work;
     return other.previous == note.previous && other.member == note.member &&
@@ -107,7 +109,12 @@ void Stepper::open_value(const Thread& thread, Place& place) {
     return;
   }
   place.opened = true;
-  place.doubtful = place.doubtful || node.b == 0;
+  if (node.b != kEndless) {
+    // The notes lack the value that has just ended.
+    const int used = 1 + (thread.note == kNoNote ? 0 : history_->notes[thread.note].values);
+    place.opened_finite = true;
+    place.doubtful = place.doubtful || used >= node.b;
+  }
   go(node.next, thread);
 }
 
@@ -210,6 +217,7 @@ void Stepper::settle(Place& place) {
 void Stepper::step(const Place& from, std::uint8_t byte, Place& to) {
   open(from, to);
   if (exact_) history_->text += static_cast<char>(byte);
+  to.doubtful = to.doubtful || (to.opened_finite && !kSpaceBytes[byte]);
   work += static_cast<std::int64_t>(from.end - from.first);
   for (std::size_t i = from.first; i < from.end; ++i) {
     Thread thread = threads_[i];

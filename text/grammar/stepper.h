@@ -16,8 +16,9 @@ struct Place {
   std::size_t text = 0;
   ByteSet bytes;  // No thread takes any other.
   // These say what a hopeful stepper has passed on the way here: the beginning of a distinct value,
-  // and anything that an exact one might have stopped at because of such a value.
+  // of one that is not endless, and anything that an exact one might have found to be a dead end.
   bool opened = false;
+  bool opened_finite = false;
   bool doubtful = false;
 
   [[nodiscard]] bool empty() const { return first == end; }

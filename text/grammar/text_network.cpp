@@ -14,10 +14,9 @@
 namespace oriel::grammar {
 namespace {
 
-// The heaviest expression that is tried as one automaton, and the work that the try may take. Each
-// try that fails lowers the weight, so that failures cannot use up the budget.
+// The heaviest expression that is tried as one automaton. Each try that fails lowers the weight, so
+// that failures do not use up the budget.
 constexpr std::int64_t kHeaviest = 60'000;
-constexpr std::int64_t kStepsForAutomaton = kCompileSteps / 5;
 // Tokens are not worth classing for an automaton whose states each take fewer characters than this.
 constexpr char32_t kWideState = 20;
 // Each set of following bytes costs a trie. Past this many, one trie serves for all the rest.
@@ -128,9 +127,8 @@ class TextNetwork {
     const std::int64_t weight = rules_.weight_of(regex);
     if (weight > heaviest_) return std::nullopt;
     std::optional<NodeId> start;
-    const bool done = budget_.attempt(kStepsForAutomaton, [&] {
-      start = text({match_automaton(regex, rules_.bodies(), budget_)}, next, following);
-    });
+    const bool done = budget_.attempt(
+        [&] { start = text({match_automaton(regex, rules_.bodies(), budget_)}, next, following); });
     if (!done) heaviest_ = ++failures_ == 1 ? weight - 1 : weight / 4;
     return start;
   }

@@ -43,6 +43,7 @@ struct Note {
   NodeId opener = kNoNode;  // The kOpen node, whose value begins at `start` in the history's text.
   std::size_t start = 0;
   std::shared_ptr<const Facts> value;
+  int values = 0;  // How many have been read, in this note and those before it.
 
   [[nodiscard]] bool open() const { return opener != kNoNode; }
 };

@@ -11,11 +11,18 @@ import tempfile
 from pathlib import Path
 
 from tests.text.grammar.probe import Json, Probe, json_rule
-from tests.text.grammar.schemas import SCHEMAS, closed, text
+from tests.text.grammar.schemas import INTEGER, SCHEMAS, closed, text, unique
+from tests.text.grammar.test_grammars import JSON_GRAMMAR, grammar_rule, pattern_rule
 from tests.text.grammar.test_rules import CALL, exactly, free, in_turn, repeat
 
 PROSE = 'The quick brown fox, "naïve" as ever, jumps over 13 lazy dogs.\n日本語も少し。 ' * 8
 WORDS = "the quick brown fox jumps over the lazy dog and runs far away " * 8
+STATEMENTS = r"""
+root ::= (("if" gap sum gap "then" gap root "end" | "print" gap sum ";") gap)+
+sum  ::= sum gap? [-+*] gap? term | term
+term ::= [a-zA-Z_] [a-zA-Z0-9_]* | [0-9]+ | "(" sum ")"
+gap  ::= [ \n]+
+"""
 
 
 def report(name: str, replies: list[Json]) -> None:
@@ -49,6 +56,23 @@ def measure(probe: Probe) -> None:
         follow(name, json_rule(schema), json.dumps(value, ensure_ascii=False))
     rule = in_turn(repeat(exactly(" "), 0, 2), free("<call>"), repeat(CALL, 0))
     follow("free text, then a call", rule, PROSE + "<call>1</call>")
+    tags = [f"tag {i}" for i in range(50)]
+    rows = [{"name": tag, "size": i} for i, tag in enumerate(tags)]
+    for name, schema, value in [
+        ("50 undeclared keys", {"type": "object"}, dict.fromkeys(tags, WORDS[:30])),
+        ("50 unique strings", unique(text()), tags),
+        ("the same, with maxLength", unique(text(maxLength=20)), tags),
+        ("50 unique integers", unique(INTEGER), list(range(100, 150))),
+        ("50 unique objects", unique(closed(name=text(), size=INTEGER)), rows),
+    ]:
+        follow(name, json_rule(schema), json.dumps(value))
+    follow("regex", pattern_rule(r"([a-z]+ ){1,200}"), WORDS)
+    follow("JSON in GBNF", grammar_rule(JSON_GRAMMAR), json.dumps([tags, [WORDS, 12]]))
+    follow(
+        "statements in GBNF",
+        grammar_rule(STATEMENTS),
+        "if size then print the_sum + (b * 2); end " * 9,
+    )
     patterns = [text(pattern=f"^[^{chr(0x100 + i)}]*$") for i in range(60)]
     report("anyOf of 60 patterns", [probe.walk(json_rule({"anyOf": patterns}), 3)])
 

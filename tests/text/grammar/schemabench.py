@@ -21,23 +21,33 @@ from tests.text.grammar.schemas import check_reply
 
 # The ten sets of the benchmark's paper. The others were made up to be hard, or were added later.
 REAL_WORLD = ("Github", "Glaiveai2K", "JsonSchemaStore", "Kubernetes", "Snowplow", "WashingtonPost")
+LISTS_OF_NAMES = ("properties", "patternProperties", "definitions", "$defs", "dependencies")
 
 
 def cause(error: str) -> str:
     return re.sub(r'^\S+ at #\S* (?=must be an object, t)| at #\S*|"[^"]*"|\d+', "", error)[:90]
 
 
-def has_undeclared_key(value: Any, schema_text: str) -> bool:
-    """Whether the value has a key that is nowhere in the schema."""
-    if isinstance(value, dict):
-        if any(f"{json.dumps(key)}: " not in schema_text for key in value):
-            return True
-        value = list(value.values())
-    return isinstance(value, list) and any(has_undeclared_key(v, schema_text) for v in value)
+def opened(schema: Any, holds_names: bool = False) -> Any:
+    """The same schema, but that it asks for the undeclared keys that it allows."""
+    if isinstance(schema, list):
+        return [opened(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if holds_names:
+        return {name: opened(part) for name, part in schema.items()}
+    declares = "properties" in schema or "patternProperties" in schema
+    return ({"additionalProperties": True} if declares else {}) | {
+        key: part if key in ("const", "enum") else opened(part, key in LISTS_OF_NAMES)
+        for key, part in schema.items()
+    }
 
 
-def judge(probe: Probe, case: Json, walks: int) -> list[str]:
-    """An outcome for the schema, and one for each instance and each random reply."""
+def judge(probe: Probe, case: Json, walks: int, times: list[float]) -> list[str]:
+    """An outcome for the schema, and one for each instance and each random reply.
+
+    `times` receives the microseconds of each mask.
+    """
     rule = json_rule(case["schema"])
     tests = case.get("tests", [])
     texts = [json.dumps(test["data"], ensure_ascii=False) for test in tests]
@@ -48,6 +58,7 @@ def judge(probe: Probe, case: Json, walks: int) -> list[str]:
         return ["schema refused: " + cause(reply["error"])] + ["LENIENT REFUSED"] * (
             "error" in lenient
         )
+    times += reply["masks"]
     outcomes = ["schema accepted"]
     for test, tokens, taken in zip(tests, feed, reply.get("feed", []), strict=True):
         passed = taken > len(tokens)
@@ -55,8 +66,10 @@ def judge(probe: Probe, case: Json, walks: int) -> list[str]:
             outcomes.append("INVALID INSTANCE LET THROUGH" if passed else "invalid instance barred")
         elif passed:
             outcomes.append("valid instance allowed")
-        elif has_undeclared_key(test["data"], rule["text"]):
-            outcomes.append("valid instance barred, with an undeclared key")
+        elif probe.ask(json_rule(opened(case["schema"])), feed=[tokens]).get("feed") == [
+            len(tokens) + 1
+        ]:
+            outcomes.append("valid instance barred for an undeclared key")
         else:
             outcomes.append("valid instance barred")
     for text in probe.replies(rule, walks) if walks else []:
@@ -83,13 +96,17 @@ def main() -> None:
         files = random.Random(0).sample(files, options.sample)
     pieces = read_tekken(options.tekken) if options.tekken else awkward_pieces()
     outcomes = {}
+    times: list[float] = []
     with tempfile.TemporaryDirectory() as folder:
         probe = Probe(pieces, Path(folder))
         for file in files:
-            outcomes[file.name] = judge(probe, json.loads(file.read_text()), options.walks)
+            outcomes[file.name] = judge(probe, json.loads(file.read_text()), options.walks, times)
         probe.close()
     if options.log:
         options.log.write_text(json.dumps(outcomes))
+    times.sort()
+    median, p99, p999 = (times[int(len(times) * share)] for share in (0.5, 0.99, 0.999))
+    print(f"{len(times)} masks: median {median:.0f} us, p99 {p99:.0f}, p99.9 {p999:.0f}")
     for title, real in [("Real-world schemas", True), ("Other schemas", False)]:
         lists = [found for name, found in outcomes.items() if name.startswith(REAL_WORLD) == real]
         counts = Counter(outcome for found in lists for outcome in found)

@@ -139,7 +139,7 @@ SAFE_INTEGER = INTEGER | {"minimum": 1 - 2**53, "maximum": 2**53 - 1}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 ABC = {"type": "object", "properties": dict.fromkeys("abc", INTEGER)}
-FORMATS = "email hostname uri uri-reference json-pointer relative-json-pointer idn-hostname"
+FORMATS = "email hostname uri uri-reference json-pointer relative-json-pointer idn-hostname regex"
 
 # In the manner of zod and of zod-to-json-schema.
 ZOD = [

@@ -79,6 +79,12 @@ GRAMMARS = [
         ['"the end"'],
         ['"a'],
     ),
+    (
+        'root ::= Regex("^a.\\\\d$", json_string=true) "b"{1, -1}',
+        r'a[^"\\\0-\x1f]\db+',
+        ["aé1bb"],
+        ['a"1b', "aa1"],
+    ),
     # As vLLM takes Lark: the first rule is the start, and brackets may be a class.
     (
         '?query: \'get \' column (", " column)*  // A comment.\ncolumn: "id"\n  | "#" [0-9]+',
