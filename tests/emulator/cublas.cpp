@@ -1,5 +1,7 @@
 // Stands in for cuBLAS: a column-major GEMM that checks its arguments as the manual states them.
 // Like the real one, it sums in an order that depends on the shape.
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -40,11 +42,12 @@ struct BlasOperand {
             lies_in(Space::kCard, data, at(count - 1, length - 1) - data + size_of(type)));
   }
 
-  [[nodiscard]] std::vector<float> widened() const {
-    std::vector<float> values;
-    values.reserve(static_cast<std::size_t>(count) * length);
+  // `padding` vectors of zeros follow the matrix's own.
+  [[nodiscard]] std::vector<float> widened(int padding) const {
+    std::vector<float> values(static_cast<std::size_t>(count + padding) * length);
+    float* next = values.data();
     for (int i = 0; i < count; ++i) {
-      for (int j = 0; j < length; ++j) values.push_back(read_number(type, at(i, j)));
+      for (int j = 0; j < length; ++j) *next++ = read_number(type, at(i, j));
     }
     return values;
   }
@@ -58,34 +61,48 @@ struct BlasOperand {
   bool has_room;
 };
 
+// Several rows' sums are made side by side, since each addition must wait for the one before it.
+constexpr int kRowsAtOnce = 4;
+
+// Each sum is made in kWays interleaved parts.
 template <int kWays>
-float interleaved_dot(const float* a, const float* b, int length) {
-  float sums[kWays] = {};
-  int i = 0;
-  for (; i + kWays <= length; i += kWays) {
-    for (int way = 0; way < kWays; ++way) sums[way] += a[i + way] * b[i + way];
+std::array<float, kRowsAtOnce> interleaved_dots(const float* rows, std::size_t stride,
+                                                const float* col, int length) {
+  float sums[kRowsAtOnce][kWays] = {};
+  const int whole = length - length % kWays;
+  for (int i = 0; i < whole; i += kWays) {
+#pragma GCC unroll 4
+    for (int row = 0; row < kRowsAtOnce; ++row) {
+      for (int way = 0; way < kWays; ++way) {
+        sums[row][way] += rows[row * stride + i + way] * col[i + way];
+      }
+    }
   }
-  float total = 0;
-  for (; i < length; ++i) total += a[i] * b[i];
-  for (const float sum : sums) total += sum;
-  return total;
+  std::array<float, kRowsAtOnce> totals{};
+  for (int row = 0; row < kRowsAtOnce; ++row) {
+    for (int i = whole; i < length; ++i) totals[row] += rows[row * stride + i] * col[i];
+    for (const float sum : sums[row]) totals[row] += sum;
+  }
+  return totals;
 }
 
 void gemm(float alpha, const BlasOperand& a, const BlasOperand& b, float beta,
           const BlasOperand& c) {
-  const auto dot = b.count == 1       ? interleaved_dot<16>
-                   : b.count % 2 == 0 ? interleaved_dot<8>
-                                      : interleaved_dot<4>;
-  const std::vector<float> rows = a.widened();
-  const std::vector<float> cols = b.widened();
+  const auto dots = b.count == 1       ? interleaved_dots<16>
+                    : b.count % 2 == 0 ? interleaved_dots<8>
+                                       : interleaved_dots<4>;
   const std::size_t k = a.length;
+  const std::vector<float> rows = a.widened(kRowsAtOnce - 1);
+  const std::vector<float> cols = b.widened(0);
   const int summed = a.length - (has_trouble(Trouble::kCublasSum) ? 1 : 0);
-  for (int col = 0; col < b.count; ++col) {
-    for (int row = 0; row < a.count; ++row) {
-      const float product = dot(rows.data() + row * k, cols.data() + col * k, summed);
-      // With beta at 0, C is not read, and may hold NaN.
-      const float before = beta != 0 ? beta * read_number(c.type, c.at(col, row)) : 0;
-      write_number(c.type, alpha * product + before, c.at(col, row));
+  for (int first = 0; first < a.count; first += kRowsAtOnce) {
+    for (int col = 0; col < b.count; ++col) {
+      const auto products = dots(rows.data() + first * k, k, cols.data() + col * k, summed);
+      for (int row = first; row < std::min(first + kRowsAtOnce, a.count); ++row) {
+        // With beta at 0, C is not read, and may hold NaN.
+        const float before = beta != 0 ? beta * read_number(c.type, c.at(col, row)) : 0;
+        write_number(c.type, alpha * products[row - first] + before, c.at(col, row));
+      }
     }
   }
 }

@@ -44,7 +44,7 @@ template <typename Function, typename Result, typename... Inputs>
 struct Lanewise<Function, Result (Function::*)(Inputs...) const> {
   static constexpr std::size_t kInputs = sizeof...(Inputs);
 
-  static void run(Warp& warp, const Instruction& step) {
+  [[gnu::flatten]] static void run(Warp& warp, const Instruction& step) {
     run_with(warp, step, std::index_sequence_for<Inputs...>());
   }
 
