@@ -95,17 +95,17 @@ void WeightRow::read_floats(const HostTensor& part, bool transposed, int output)
 }
 
 void WeightRow::read_mxfp4(const ExpertMatrix& matrix, int inputs, int output) {
-  constexpr std::array kSizes{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
+  constexpr std::array<float, 16> kValues{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6};
   constexpr int kScaleBias = 127;
   const std::size_t first =
       std::size_t{1} * output * (matrix.mxfp4_stride > 0 ? matrix.mxfp4_stride : inputs);
-  weights_.resize(inputs);
-  for (int input = 0; input < inputs; ++input) {
-    const std::size_t at = first + input;
-    const int code = std::to_integer<int>(matrix.mxfp4_blocks[at / 2]) >> at % 2 * 4;
-    const int exponent = std::to_integer<int>(matrix.mxfp4_scales[at / kMxfp4Run]) - kScaleBias;
-    const float size = std::ldexp(kSizes[code & 7], exponent);
-    weights_[input] = (code & 8) != 0 ? -size : size;
+  weights_.reserve(inputs);
+  for (std::size_t run = first / kMxfp4Run; run < (first + inputs) / kMxfp4Run; ++run) {
+    const float scale = std::ldexp(1.0F, std::to_integer<int>(matrix.mxfp4_scales[run]) - kScaleBias);
+    for (const std::byte pair : matrix.mxfp4_blocks.subspan(run * kMxfp4Run / 2, kMxfp4Run / 2)) {
+      weights_.push_back(scale * kValues[std::to_integer<int>(pair) % 16]);
+      weights_.push_back(scale * kValues[std::to_integer<int>(pair) / 16]);
+    }
   }
 }
 
