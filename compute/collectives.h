@@ -15,6 +15,10 @@ class Collectives {
   // Replaces every rank's `values` with the sum over all ranks, in the same bits on each. They are
   // whole rows of the activation type, a multiple of 4 long. It is queued, and may be captured.
   virtual void sum(Tensor values) = 0;
+  // While this is set, the same terms always give the same sum, as they do on a deterministic
+  // device. Otherwise a switch that adds them may take another order at each call. The device must
+  // be idle.
+  virtual void order_sums(bool ordered) = 0;
 
   // Runs `launch`, which queues work with sums in it, while the other ranks do nothing but that.
   virtual void launch_together(const std::function<void()>& launch) = 0;

@@ -35,8 +35,7 @@ std::unique_ptr<Experts> open_experts(const ModelDescription& description, const
 
 Model::Model(const ModelDescription& description, const Backend& backend,
              const ModelOptions& options)
-    : route_{.device = backend.device.get()},
-      collectives_(backend.collectives.get()),
+    : route_{.device = backend.device.get(), .collectives = backend.collectives.get()},
       shape_(description, options.max_rows, options.sampled_rows),
       workspace_(*route_.device, shape_),
       weights_(*route_.device, open_experts(description, backend, options), options.progress,
@@ -87,7 +86,8 @@ int Model::rotary_for(const Rope& rope, Position max_seq_len) {
 }
 
 void Model::forward(const Batch& batch, PagedAttention* attention, Recurrence* recurrence) {
-  const Pass pass{*route_.device, workspace_, attention, recurrence, route_.experts, collectives_};
+  const Pass pass{*route_.device, workspace_,     attention,
+                  recurrence,     route_.experts, route_.collectives};
   const int count = static_cast<int>(blocks_.size());
   Tensor residual = embed(batch);
   const Tensor inputs =

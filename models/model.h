@@ -33,8 +33,9 @@ struct ModelOptions {
 // The self-test runs a few blocks, through wrappers that check each operation.
 struct PassRoute {
   Device* device = nullptr;
-  Experts* experts = nullptr;  // Null if the model has none.
-  std::vector<int> blocks;     // Ascending, and with every block whose keys and values they read.
+  Experts* experts = nullptr;          // Null if the model has none.
+  Collectives* collectives = nullptr;  // Null on a lone device.
+  std::vector<int> blocks;  // Ascending, and with every block whose keys and values they read.
 };
 
 class Model {
@@ -74,7 +75,6 @@ class Model {
   Tensor gather(Tensor in, DeviceSpan<const std::int32_t> rows, const Scratch& to);
 
   PassRoute route_;
-  Collectives* collectives_;
   WorkspaceShape shape_;
   Workspace workspace_;
   WeightStore weights_;

@@ -107,6 +107,8 @@ void report_self_test(const self_test::Report& test) {
   for (const auto& [operation, finding] : test.findings) {
     report("", trimmed(fmt::format("{:<30}{:>6}{:>5.0f}%  {}", operation, finding.comparisons,
                                    100 * finding.worst_share, fmt::join(finding.kernels, ", "))));
+    if (finding.skipped > 0)
+      report("", fmt::format("  and {} not compared, having overflowed", finding.skipped));
   }
   for (const std::string& warning : test.warnings) report("Fault:", warning);
 }

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <vector>
 
 #include "compute/cuda/blas.h"
 #include "compute/cuda/row_kernels.h"
 #include "compute/cuda/status.h"
+#include "compute/noise.h"
 
 namespace oriel::cuda {
 namespace {
@@ -33,6 +35,22 @@ double best_rate(Stream& stream, int largest_side, const Work& work) {
   }
 }
 
+void copy_on_card(const Stream& stream, const std::byte* from, std::byte* to, std::size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream.handle()), "copy memory");
+}
+
+// Constant numbers draw less power than a model's do, so a card would run faster on them.
+void fill_with_noise(Stream& stream, const Buffer& buffer) {
+  std::vector<std::uint16_t> noise(std::min<std::size_t>(buffer.bytes() / 2, 1 << 16));
+  // Either sign and any fraction, with an exponent that is small in bf16 and in f16.
+  for (std::size_t i = 0; i < noise.size(); ++i) noise[i] = (mix_bits(i) & 0x83ff) | 0x2c00;
+  stream.upload(std::as_bytes(std::span(noise)), buffer.data());
+  for (std::size_t done = 2 * noise.size(); done < buffer.bytes(); done *= 2) {
+    copy_on_card(stream, buffer.data(), buffer.data() + done,
+                 std::min(done, buffer.bytes() - done));
+  }
+}
+
 class CardDiagnostics final : public Diagnostics {
  public:
   explicit CardDiagnostics(CudaDevice& device) : device_(device), stream_(device.stream()) {}
@@ -52,7 +70,7 @@ class CardDiagnostics final : public Diagnostics {
     while (largest > 1 && 3 * bytes_of(largest) > device_.free_memory()) largest /= 2;
     const Buffer from = device_.allocate(bytes_of(largest));
     const Buffer to = device_.allocate(bytes_of(largest));
-    stream_.fill(from.data(), from.bytes(), std::byte{0x2c});
+    fill_with_noise(stream_, from);
     Blas blas(device_.card(), stream_);
     const auto multiply = [&](int rows, int side) {
       const Tensor square{from.data(), type, side, side, side};
@@ -61,9 +79,7 @@ class CardDiagnostics final : public Diagnostics {
       return 2.0 * rows * side * side;
     };
     const auto copy = [&](int side) {
-      check(cudaMemcpyAsync(to.data(), from.data(), bytes_of(side), cudaMemcpyDeviceToDevice,
-                            stream_.handle()),
-            "copy memory");
+      copy_on_card(stream_, from.data(), to.data(), bytes_of(side));
       return 2.0 * static_cast<double>(bytes_of(side));
     };
     // With one row, a matmul does an operation for each byte that it reads.

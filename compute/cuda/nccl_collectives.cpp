@@ -30,9 +30,7 @@ class NcclRank final : public Collectives {
  public:
   NcclRank(const NcclLibrary& nccl, CudaDevice& device, int ranks, std::shared_ptr<Meeting> meeting)
       : nccl_(nccl), device_(device), ranks_(ranks), meeting_(std::move(meeting)) {
-    if (!device.options().deterministic) return;
-    device.make_current();
-    gathered_ = device.allocate(size_of(device.activation_type()) * ranks * kGatheredValues);
+    NcclRank::order_sums(false);
   }
   NcclRank(const NcclRank&) = delete;
   NcclRank& operator=(const NcclRank&) = delete;
@@ -51,11 +49,20 @@ class NcclRank final : public Collectives {
            "ranks sum whole rows of the activation type");
     const std::size_t count = std::size_t{1} * values.rows * values.cols;
     const NcclType type = values.type == DType::kF16 ? NcclType::kF16 : NcclType::kBF16;
-    if (device_.options().deterministic) return sum_in_order(values, count, type);
+    if (gathered_.data() != nullptr) return sum_in_order(values, count, type);
     queue("sum across the GPUs", [&](cudaStream_t stream) {
       return nccl_.all_reduce(values.data, values.data, count, type, NcclOperation::kSum,
                               communicator_, stream);
     });
+  }
+
+  void order_sums(bool ordered) override {
+    device_.make_current();
+    if (!ordered && !device_.options().deterministic) {
+      gathered_ = {};
+    } else if (gathered_.data() == nullptr) {
+      gathered_ = device_.allocate(size_of(device_.activation_type()) * ranks_ * kGatheredValues);
+    }
   }
 
   // A sum's kernel spins until all ranks have launched theirs. Meanwhile a call that waits for
@@ -126,7 +133,7 @@ class NcclRank final : public Collectives {
   CudaDevice& device_;
   int ranks_;
   std::shared_ptr<Meeting> meeting_;
-  Buffer gathered_;
+  Buffer gathered_;   // Empty unless sums are ordered.
   std::mutex mutex_;  // One thread at a time may use a communicator.
   ncclComm* communicator_ = nullptr;
   std::once_flag aborted_;

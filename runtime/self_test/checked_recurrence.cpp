@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kAdvancedRows = 4;
 constexpr int kRunCols = 24;
-// The walk ends where the state has decayed to this share.
-constexpr double kForgotten = 0x1p-40;
+// The walk ends where every state has decayed to e^this of what it was.
+constexpr double kForgotten = -30;
 
 struct ConsumedToken {
   int step = 0;
@@ -51,11 +51,7 @@ class ReferenceLayer {
 
   // The token's output in the columns that are normed together, from `first_col`.
   std::vector<Bounded> output(const ConsumedToken& token, int first_col) {
-    std::vector<Bounded> y;
-    for (int col = first_col; col < first_col + shape_.normed_cols(); col += shape_.value_size) {
-      const std::vector<Bounded> head = read_out(token, col / shape_.value_size);
-      y.insert(y.end(), head.begin(), head.end());
-    }
+    const std::vector<Bounded> y = read_out(token, first_col);
     std::vector<Bounded> out = y;
     for (int i = 0; i < std::ssize(y); ++i) {
       out[i] = y[i] * activated(Activation::kSilu, {input(token, first_col + i)});
@@ -99,47 +95,58 @@ class ReferenceLayer {
     return shape_.is_delta() ? 1 / std::sqrt(dot(x.values, x.values) + kUnitLengthEpsilon) : 1;
   }
 
-  // S^T q for one head, with its skip. Going back over a token, `query` becomes the vector that
-  // reads from the earlier state what the real query reads from the later one.
-  std::vector<Bounded> read_out(const ConsumedToken& last, int head) {
-    const int key_col = head / (shape_.heads / shape_.key_heads) * shape_.key_size;
-    const int value_col = shape_.value_col() + head * shape_.value_size;
+  [[nodiscard]] double step_of(const ConsumedToken& token, int head) const {
+    const double a = input(token, shape_.step_col() + head) + step_bias_[head];
+    const double softplus = std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a)));
+    return std::clamp(softplus, min_step_, max_step_);
+  }
+
+  // S^T q, with the skip, for the heads that are normed together. They share their queries and
+  // keys. The delta net has only one such head, and going back over a token makes `query` the
+  // vector that reads from the earlier state what the real query reads from the later one.
+  std::vector<Bounded> read_out(const ConsumedToken& last, int first_col) {
+    const int size = shape_.value_size;
+    const int first_head = first_col / size;
+    const int key_col = first_head / (shape_.heads / shape_.key_heads) * shape_.key_size;
     const Channels& given = convolved(last, shape_.query_col() + key_col, shape_.key_size);
     std::vector<float> query = given.values;
-    double share = factor_of(given) / (shape_.is_delta() ? std::sqrt(shape_.key_size) : 1);
+    const double query_factor =
+        factor_of(given) / (shape_.is_delta() ? std::sqrt(shape_.key_size) : 1);
     const double query_size = std::sqrt(dot(given.sizes, given.sizes));
-    const double least_share = share * kForgotten;
 
-    std::vector<Bounded> y(shape_.value_size);
-    const auto add = [&](const ConsumedToken& token, double weight, double error) {
-      const Channels& value = convolved(token, value_col, shape_.value_size);
-      for (int i = 0; i < shape_.value_size; ++i) {
-        y[i].value += weight * value.values[i];
-        y[i].error += error * value.sizes[i];
-      }
-    };
-    if (!shape_.is_delta()) add(last, skip_[head], kFunctionError * std::abs(skip_[head]));
+    std::vector<Bounded> y(shape_.normed_cols());
+    std::vector<double> log_decays(y.size() / size);
     // A term's query, key, value and strength each come of an approximate function. Every later
     // token then rounds it again, and multiplies it by an approximate decay.
     double rounding = 4 * kFunctionError + shape_.key_size * kFloatStep;
-    for (const ConsumedToken* token = &last; token != nullptr && !(share < least_share);
+    for (const ConsumedToken* token = &last;
+         token != nullptr && !(std::ranges::max(log_decays) < kForgotten);
          token = token->previous) {
-      const double a = input(*token, shape_.step_col() + head) + step_bias_[head];
-      const double softplus = std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a)));
-      const double step = std::clamp(softplus, min_step_, max_step_);
       const Channels& key = convolved(*token, shape_.key_col() + key_col, shape_.key_size);
+      const Channels& value =
+          convolved(*token, shape_.value_col() + first_col, shape_.normed_cols());
       const double factor = factor_of(key);
-      const double strength =
-          factor *
-          (shape_.is_delta() ? sigmoid({input(*token, shape_.strength_col() + head)}).value : step);
-      const double read = strength * dot(key.values, query);
-      const double most = strength * std::sqrt(dot(key.sizes, key.sizes)) * query_size;
-      add(*token, share * read, share * most * rounding);
-      for (int i = 0; i < shape_.key_size && shape_.is_delta(); ++i) {
-        query[i] -= static_cast<float>(read * factor * key.values[i]);
+      const double match = factor * dot(key.values, query);
+      const double most = factor * std::sqrt(dot(key.sizes, key.sizes)) * query_size;
+      for (int h = 0; h < std::ssize(log_decays); ++h) {
+        const int head = first_head + h;
+        const double step = step_of(*token, head);
+        const double strength =
+            shape_.is_delta() ? sigmoid({input(*token, shape_.strength_col() + head)}).value : step;
+        const double share = query_factor * std::exp(log_decays[h]) * strength;
+        const double skip = token == &last && !shape_.is_delta() ? skip_[head] : 0;
+        const double error = share * most * (rounding - kFunctionError * log_decays[h]) +
+                             kFunctionError * std::abs(skip);
+        for (int i = h * size; i < (h + 1) * size; ++i) {
+          y[i].value += (share * match + skip) * value.values[i];
+          y[i].error += error * value.sizes[i];
+        }
+        for (int i = 0; i < shape_.key_size && shape_.is_delta(); ++i) {
+          query[i] -= static_cast<float>(strength * match * factor * key.values[i]);
+        }
+        log_decays[h] += step * rate_[head];
       }
-      share *= std::exp(step * rate_[head]);
-      rounding += 4 * kFloatStep + kFunctionError * std::abs(step * rate_[head]);
+      rounding += 4 * kFloatStep;
     }
     return y;
   }

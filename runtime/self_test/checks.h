@@ -6,7 +6,8 @@
 #pragma once
 
 #include <memory>
-#include <span>
+#include <optional>
+#include <vector>
 
 #include "runtime/self_test/inspector.h"
 
@@ -25,6 +26,11 @@ std::unique_ptr<PagedAttention> checked_attention(Inspector& inspector,
 std::unique_ptr<Recurrence> checked_recurrence(Inspector& inspector,
                                                std::unique_ptr<Recurrence> recurrence,
                                                const PoolLayout& layout);
+
+// Each rank's term of the last sum, which the ranks' wrappers share.
+using RankTerms = std::vector<std::optional<HostRows>>;
+std::unique_ptr<Collectives> checked_collectives(Inspector& inspector, Collectives& collectives,
+                                                 RankTerms& terms, int rank);
 
 // Copies bytes to the device, within it and back, as the cache's tiers and resizing do.
 void check_copies(Inspector& inspector, DeviceMemory& memory);

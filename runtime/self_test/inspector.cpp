@@ -16,9 +16,16 @@ namespace oriel::self_test {
 namespace {
 
 constexpr std::size_t kInspectedBytes = 8 << 20;
+constexpr int kBands = 8;
 constexpr int kComparedRows = 8;
 constexpr int kComparedCols = 48;
 constexpr int kSuspectRows = 4;
+
+std::vector<int> numbers_below(int count) {
+  std::vector<int> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
 
 template <typename Bits>
 int first_with_bits(const std::byte* values, int count, Bits mask) {
@@ -40,18 +47,28 @@ std::string format_name(std::span<const HostTensor> parts) {
 
 }  // namespace
 
-HostRows::HostRows(Device& device, Tensor tensor, int first_row)
-    : shape_(tensor), first_row_(first_row) {
-  const int rows = tensor.rows - first_row;
-  if (rows <= 0 || tensor.cols == 0) return;
-  bytes_.resize(size_of(tensor.type) * (std::size_t{1} * (rows - 1) * tensor.stride + tensor.cols));
-  device.download(tensor.slice_rows(first_row, rows).data, bytes_);
+HostRows::HostRows(Device& device, Tensor tensor)
+    : HostRows(device, tensor, numbers_below(tensor.rows)) {}
+
+HostRows::HostRows(Device& device, Tensor tensor, std::vector<int> rows)
+    : shape_(tensor), rows_(std::move(rows)) {
+  std::erase_if(rows_, [&](int row) { return row >= tensor.rows || tensor.cols == 0; });
+  const std::size_t size = size_of(tensor.type);
+  bytes_.resize(size * tensor.stride * rows_.size());
+  // Each run of neighbouring rows is one download.
+  for (std::size_t first = 0, last = 0; first < rows_.size(); first = ++last) {
+    while (last + 1 < rows_.size() && rows_[last + 1] == rows_[last] + 1) ++last;
+    device.download(
+        tensor.slice_rows(rows_[first], 1).data,
+        std::span(bytes_).subspan(size * first * tensor.stride,
+                                  size * ((last - first) * tensor.stride + tensor.cols)));
+  }
 }
 
 const std::byte* HostRows::address_of(int row, int col) const {
-  expect(row >= first_row_ && row < shape_.rows && col < cols(), "a value was copied to the host");
-  return &bytes_[size_of(shape_.type) *
-                 (std::size_t{1} * (row - first_row_) * shape_.stride + col)];
+  const auto found = std::ranges::lower_bound(rows_, row);
+  expect(found != rows_.end() && *found == row && col < cols(), "a value was copied to the host");
+  return &bytes_[size_of(shape_.type) * ((found - rows_.begin()) * shape_.stride + col)];
 }
 
 float HostRows::at(int row, int col) const { return read_float(address_of(row, col), shape_.type); }
@@ -73,8 +90,12 @@ void Inspector::begin(std::string operation, Tensor out, KernelNames earlier) {
   operation_ = std::move(operation);
   launches_ = std::move(earlier);
   rows_ = out.rows;
-  const std::size_t fitting = kInspectedBytes / (size_of(out.type) * std::max(out.stride, 1));
-  first_row_ = rows_ - static_cast<int>(std::min<std::size_t>(rows_, fitting + kComparedRows));
+  const std::size_t row_bytes = size_of(out.type) * std::max(out.stride, 1);
+  const auto band = static_cast<int>(kInspectedBytes / kBands / row_bytes) + 1;
+  inspected_ =
+      numbers_below(static_cast<int>(std::min<std::int64_t>(rows_, std::int64_t{kBands} * band)));
+  const int left_out = rows_ - static_cast<int>(inspected_.size());
+  for (int& row : inspected_) row += row / band * left_out / (kBands - 1);
 }
 
 void Inspector::begin(const std::string& operation, Tensor out,
@@ -87,8 +108,7 @@ HostNorm Inspector::copy(const Norm& norm) const {
 }
 
 std::vector<int> Inspector::pick(int count, int wanted) {
-  std::vector<int> picked(std::min(count, wanted));
-  std::iota(picked.begin(), picked.end(), 0);
+  std::vector<int> picked = numbers_below(std::min(count, wanted));
   if (count <= wanted) return picked;
   // Tiles are powers of two, so an odd step visits each place in one.
   const int step = (count / wanted - 1) | 1;
@@ -100,8 +120,8 @@ std::vector<int> Inspector::pick(int count, int wanted) {
 }
 
 std::vector<int> Inspector::pick_rows(int wanted) {
-  std::vector<int> rows = pick(rows_ - first_row_, wanted);
-  for (int& row : rows) row += first_row_;
+  std::vector<int> rows = pick(static_cast<int>(inspected_.size()), wanted);
+  for (int& row : rows) row = inspected_[row];
   return rows;
 }
 
@@ -114,11 +134,10 @@ void Inspector::compare(Tensor out, std::span<const int> rows, std::span<const i
   for (const int row : rows) {
     for (const int col : cols) check(row, col);
   }
-  for (int row = first_row_, suspects = 0; row < rows_ && suspects < kSuspectRows; ++row) {
+  int suspects = 0;
+  for (const int row : inspected_) {
     const int col = found.first_not_finite(row);
-    if (col == out.cols) continue;
-    check(row, col);
-    ++suspects;
+    if (col < out.cols && suspects++ < kSuspectRows) check(row, col);
   }
 }
 
@@ -128,7 +147,7 @@ void Inspector::compare(Tensor out, const Reference& reference) {
 }
 
 void Inspector::compare(double found, Bounded expected, int row, int col) {
-  if (!expected.is_known()) return;
+  if (!expected.is_known()) return skip();
   const double difference = std::abs(found - expected.value);
   require(difference <= expected.error, [&] {
     return fmt::format("row {}, column {} is {:.6g}, but must be within {:.2g} of {:.6g}", row, col,

@@ -17,10 +17,14 @@
 
 namespace oriel::self_test {
 
-// A copy on the host of a tensor's last rows. Rows keep the numbers that they have in the tensor.
+// A copy on the host of some of a tensor's rows. Rows keep the numbers that they have in the
+// tensor.
 class HostRows {
  public:
-  HostRows(Device& device, Tensor tensor, int first_row = 0);
+  // `rows` are ascending. Those past the tensor's end are left out.
+  HostRows(Device& device, Tensor tensor, std::vector<int> rows);
+  // All of them.
+  HostRows(Device& device, Tensor tensor);
 
   [[nodiscard]] int cols() const { return shape_.cols; }
   [[nodiscard]] float at(int row, int col) const;
@@ -33,7 +37,7 @@ class HostRows {
   [[nodiscard]] const std::byte* address_of(int row, int col) const;
 
   Tensor shape_;
-  int first_row_;
+  std::vector<int> rows_;
   std::vector<std::byte> bytes_;
 };
 
@@ -59,13 +63,13 @@ class Inspector {
     return sources_.matrices.at(&matrix);
   }
 
-  // Of an output over 8 MiB, only the last rows are inspected. `earlier` names kernels that have
-  // run before, and whose faults would first show here.
+  // Of an output over 8 MiB, only eight bands of rows are inspected. `earlier` names kernels that
+  // have run before, and whose faults would first show here.
   void begin(std::string operation, Tensor out, KernelNames earlier = {});
   // For an operation that reads these weights, which the kernels that packed them share in.
   void begin(const std::string& operation, Tensor out, std::span<const HostTensor> weights);
   // The inspected rows of a tensor that has as many rows as the output.
-  [[nodiscard]] HostRows copy(Tensor tensor) const { return {device(), tensor, first_row_}; }
+  [[nodiscard]] HostRows copy(Tensor tensor) const { return {device(), tensor, inspected_}; }
   [[nodiscard]] HostNorm copy(const Norm& norm) const;
   template <typename T>
   [[nodiscard]] std::vector<T> copy(DeviceSpan<const T> values) const {
@@ -87,6 +91,8 @@ class Inspector {
   void compare(Tensor out, const Reference& reference);
   void compare(double found, Bounded expected, int row, int col);
   void compare_bytes(const void* on_device, std::span<const std::byte> expected);
+  // Counts a value that cannot be checked.
+  void skip() { ++findings_[operation_].skipped; }
   // For a check with no number to compare. `otherwise` says what was wrong.
   void require(bool holds, const std::function<std::string()>& otherwise);
 
@@ -101,7 +107,7 @@ class Inspector {
   const WeightSources& sources_;
   std::string operation_;
   int rows_ = 0;
-  int first_row_ = 0;
+  std::vector<int> inspected_;
   int picks_ = 0;
   KernelNames launches_;
   LaunchRecord record_;

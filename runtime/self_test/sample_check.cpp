@@ -70,7 +70,9 @@ SampleCheck::SampleCheck(std::vector<float> logits, const SampleRow& row, int in
 
 void SampleCheck::run(Inspector& inspector, const ScoredToken& result) const {
   // The head's own check has already judged logits that are not finite.
-  if (!std::ranges::all_of(logits_, [](float logit) { return std::isfinite(logit); })) return;
+  if (!std::ranges::all_of(logits_, [](float logit) { return std::isfinite(logit); })) {
+    return inspector.skip();
+  }
   const int token = raw(result.token);
   const bool is_given = row_.given != kNoToken;
   inspector.require(

@@ -88,7 +88,8 @@ struct TrialRunner {
 // One rank with every operation checked. It pads decodes as graphs do, but captures none.
 class CheckedRank {
  public:
-  CheckedRank(const Subject& subject, int rank, const Trial& trial, const std::vector<int>& blocks)
+  CheckedRank(const Subject& subject, int rank, const Trial& trial, const std::vector<int>& blocks,
+              RankTerms& terms)
       : real_(subject.ranks.select(rank)),
         inspector_(real_, subject.sources[rank]),
         checked_{.device = checked_device(inspector_)} {
@@ -101,13 +102,24 @@ class CheckedRank {
     if (Experts* const experts = subject.models[rank].route().experts) {
       experts_ = checked_experts(inspector_, *experts, subject.shares[rank]);
     }
-    runner_.emplace(subject, rank, trial, checked_,
-                    PassRoute{checked_.device.get(), experts_.get(), blocks}, subject.graph_rows);
+    if (real_.collectives) {
+      checked_.collectives = checked_collectives(inspector_, *real_.collectives, terms, rank);
+    }
+    runner_.emplace(
+        subject, rank, trial, checked_,
+        PassRoute{checked_.device.get(), experts_.get(), checked_.collectives.get(), blocks},
+        subject.graph_rows);
   }
 
   void run(const Trial& trial) {
     attempt([&] { check_copies(inspector_, *real_.memory); });
     attempt([&] { trial.run(runner_->runner, /*overlapped=*/false); });
+    for (const auto& [operation, finding] : findings()) {
+      if (finding.comparisons > 0) continue;
+      throw Error("the self-test could check no " + operation +
+                  ", since the model's values had all become infinite or NaN; its weights may be "
+                  "damaged, so download them again");
+    }
   }
 
   [[nodiscard]] const Findings& findings() const { return inspector_.findings(); }
@@ -132,8 +144,9 @@ class CheckedRank {
 
 Findings check_kernels(const Subject& subject, const std::vector<int>& blocks) {
   const Trial trial = fitted(Trial::of_every_kernel, subject);
+  RankTerms terms(subject.ranks.size());
   const PerRank<CheckedRank> checked(subject.ranks, [&](int rank) {
-    return std::make_unique<CheckedRank>(subject, rank, trial, blocks);
+    return std::make_unique<CheckedRank>(subject, rank, trial, blocks, terms);
   });
   subject.ranks.run([&](int rank) { checked[rank].run(trial); });
   return checked[0].findings();
@@ -142,6 +155,12 @@ Findings check_kernels(const Subject& subject, const std::vector<int>& blocks) {
 void set_early_starts(const Ranks& ranks, bool allowed) {
   for (int rank = 0; rank < ranks.size(); ++rank) {
     ranks.select(rank).diagnostics->set_early_starts(allowed);
+  }
+}
+
+void order_sums(const Ranks& ranks, bool ordered) {
+  for (int rank = 0; rank < ranks.size() && ranks.size() > 1; ++rank) {
+    ranks.select(rank).collectives->order_sums(ordered);
   }
 }
 
@@ -236,7 +255,11 @@ Report run(const Subject& subject) {
   Report report{.blocks = one_block_of_each_kind(subject.shares.front())};
   set_early_starts(subject.ranks, false);
   report.findings = check_kernels(subject, report.blocks);
-  if (wanted.early_starts || wanted.graphs) choose_launching(subject, wanted, report);
+  if (wanted.early_starts || wanted.graphs) {
+    order_sums(subject.ranks, true);
+    choose_launching(subject, wanted, report);
+    order_sums(subject.ranks, false);
+  }
   set_early_starts(subject.ranks, report.early_starts);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;

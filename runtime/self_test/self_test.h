@@ -35,7 +35,8 @@ struct Subject {
 
 struct Finding {
   std::int64_t comparisons = 0;
-  double worst_share = 0;  // The largest error, as a share of its tolerance.
+  std::int64_t skipped = 0;  // Values that had overflowed, or came of some that had.
+  double worst_share = 0;    // The largest error, as a share of its tolerance.
   KernelNames kernels;
 };
 using Findings = std::map<std::string, Finding>;  // By operation.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compute/noise.h"
+#include "config/error.h"
 
 namespace oriel::self_test {
 namespace {
@@ -201,21 +202,30 @@ PageId Trial::new_page(int group, StepPlan& plan) {
 
 std::vector<ScoredToken> Trial::run(Runner& runner, bool overlapped) const {
   std::vector<ScoredToken> all;
+  bool is_outstanding = false;
   const auto collect = [&] {
+    if (!std::exchange(is_outstanding, false)) return;
     StepResult result;
     runner.collect(result);
     all.insert(all.end(), result.tokens.begin(), result.tokens.end());
   };
-  for (std::size_t step = 0; step < steps_.size(); ++step) {
-    StepPlan plan = steps_[step];
+  for (StepPlan plan : steps_) {
     for (Chunk& chunk : plan.chunks) {
       if (!runner.overlaps()) chunk.awaited_token.reset();
     }
-    runner.forward(plan);
-    if (overlapped && step > 0) collect();
+    try {
+      runner.forward(plan);
+    } catch (const Error&) {
+      // The device may be used again, and must not keep a place in this runner for results.
+      collect();
+      throw;
+    }
+    collect();
     runner.sample(plan);
-    if (!overlapped || step + 1 == steps_.size()) collect();
+    is_outstanding = true;
+    if (!overlapped) collect();
   }
+  collect();
   return all;
 }
 

@@ -95,13 +95,15 @@ void WeightRow::read_floats(const HostTensor& part, bool transposed, int output)
 }
 
 void WeightRow::read_mxfp4(const ExpertMatrix& matrix, int inputs, int output) {
-  constexpr std::array<float, 16> kValues{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6};
+  constexpr std::array<float, 16> kValues{0, 0.5,  1,  1.5,  2,  3,  4,  6,
+                                          0, -0.5, -1, -1.5, -2, -3, -4, -6};
   constexpr int kScaleBias = 127;
   const std::size_t first =
       std::size_t{1} * output * (matrix.mxfp4_stride > 0 ? matrix.mxfp4_stride : inputs);
   weights_.reserve(inputs);
   for (std::size_t run = first / kMxfp4Run; run < (first + inputs) / kMxfp4Run; ++run) {
-    const float scale = std::ldexp(1.0F, std::to_integer<int>(matrix.mxfp4_scales[run]) - kScaleBias);
+    const float scale =
+        std::ldexp(1.0F, std::to_integer<int>(matrix.mxfp4_scales[run]) - kScaleBias);
     for (const std::byte pair : matrix.mxfp4_blocks.subspan(run * kMxfp4Run / 2, kMxfp4Run / 2)) {
       weights_.push_back(scale * kValues[std::to_integer<int>(pair) % 16]);
       weights_.push_back(scale * kValues[std::to_integer<int>(pair) / 16]);

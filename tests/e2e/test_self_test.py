@@ -90,10 +90,12 @@ def test_a_model_that_overflows_f16_is_not_blamed_on_the_gpu(tmp_path):
     def huge(name, tensor):
         if not name.endswith("0.mlp.up_proj.weight"):
             return tensor
-        return tensor._replace(data=struct.pack("<e", 60000) * 64 + tensor.data[128:])
+        return tensor._replace(data=struct.pack("<e", 4000) * 64 + tensor.data[128:])
 
-    with checked(edited(tiny_checkpoint("llama", dtype="float16"), tmp_path, huge)) as server:
-        assert verdict(server) == "graphs are on, and early starts are on"
+    model = edited(tiny_checkpoint("llama", dtype="float16"), tmp_path, huge)
+    report = doctor(model, *QUICK, program="oriel-emulated").stdout
+    assert re.search("self-test passed .* graphs are on, and early starts are on", report)
+    assert "not compared, having overflowed" in report
 
 
 def test_its_work_does_not_grow_with_the_models_depth():
@@ -144,3 +146,50 @@ def test_a_way_of_launching_that_changes_bits_is_turned_off(tmp_path, cards, tro
         assert verdict(server) == left
         assert re.findall(r"warning (.*) are off, since", server.output()) == [blamed]
         assert server.fingerprint([1, 2, 3], max_tokens=6) == right
+
+
+def test_graphs_that_the_driver_refuses_are_turned_off(tmp_path):
+    flags = (tiny_checkpoint("llama"), "--deterministic")
+    with Emulated(*flags) as server:
+        right = server.fingerprint([1, 2, 3], max_tokens=6)
+    (tmp_path / "capture").touch()
+    with checked(*flags, troubles=tmp_path) as server:
+        assert verdict(server) == "graphs are off, and early starts are on"
+        assert "CUDA failed to make a graph" in server.output()
+        assert server.fingerprint([1, 2, 3], max_tokens=6) == right
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cards", "message"),
+    [
+        ("early-start-fault", 1, "early starts: .*illegal memory.* Set ORIEL_CUDA_EARLY_START=0"),
+        ("capture", 2, "CUDA graphs: .*make a graph.* Pass --cuda-graph-max-bs 0"),
+    ],
+)
+def test_a_launch_that_leaves_the_gpus_unusable_names_its_setting(
+    tmp_path, trouble, cards, message
+):
+    (tmp_path / trouble).touch()
+    flags = (tiny_checkpoint("llama"), "--tensor-parallel-size", cards)
+    with pytest.raises(ServerExited, match=message) as exit_:
+        checked(*flags, cards=cards, troubles=tmp_path)
+    assert exit_.value.status == 1
+
+
+def test_a_wrong_sum_across_cards_is_refused_and_one_in_another_order_is_not(tmp_path):
+    flags = (tiny_checkpoint("llama"), "--tensor-parallel-size", 4)
+    with checked(*flags, cards=4, machine="nvswitch") as server:
+        assert verdict(server) == "graphs are on, and early starts are on"
+    (tmp_path / "nccl-sum").touch()
+    with pytest.raises(ServerExited, match="self-test failed in sum across the GPUs"):
+        checked(*flags, cards=4, troubles=tmp_path)
+
+
+def test_it_does_not_pass_a_model_whose_values_are_all_nan(tmp_path):
+    def damaged(name, tensor):
+        if not name.endswith("0.input_layernorm.weight"):
+            return tensor
+        return tensor._replace(data=b"\xff" * len(tensor.data))
+
+    with pytest.raises(ServerExited, match=r"could check no .* weights may be damaged"):
+        checked(edited(tiny_checkpoint("llama"), tmp_path, damaged))

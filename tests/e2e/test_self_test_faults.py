@@ -123,13 +123,18 @@ def test_a_wrong_kernel_is_refused_by_name(tmp_path, kernel):
 )
 def test_serving_launches_no_kernel_that_the_self_test_has_not_checked(tmp_path, model):
     launches = tmp_path / "launches"
+
+    def launched():
+        """Each line is a launch's shared memory, and then its kernel."""
+        return {line.partition(" ")[2] for line in launches.read_text().splitlines()}
+
     # With neither graphs nor early starts, all that runs before "Ready" is compared.
     env = {"ORIEL_PTX_LAUNCHES": str(launches), "ORIEL_EMULATOR_PROFILE": "a100"}
     flags = ("--cuda-graph-max-bs", 0, "--max-prefill-length", 600, "--max-running-requests", 24)
     built_ptx("sm_80")
     with Server(*model(), *flags, binary=interpreted_program("oriel"), env=env) as server:
-        checked = launches.read_text()
+        checked = launched()
         sampled = {"temperature": 1, "top_k": 9, "top_p": 0.9, "presence_penalty": 1}
         for length, choices in ((3, 1), (20, 3), (100, 12), (700, 24)):
             server.complete(random_tokens(length), max_tokens=3, n=choices, **sampled)
-        assert launches.read_text() == checked != ""
+        assert launched() == checked != set()

@@ -1,6 +1,7 @@
 // Stands in for NCCL. A collective holds its stream until every rank's has reached one, for ever if
 // need be, and they must agree in kind, count, type and whether they were captured. Like a ring, a
 // sum rounds at each rank and starts from one that depends on the count and the value's place.
+// On the machine "nvswitch" it depends on the call too, as a sum in the switch does.
 #include <algorithm>
 #include <cstring>
 #include <memory>
@@ -32,6 +33,7 @@ struct Clique {
     const std::byte* from = nullptr;
     std::byte* to = nullptr;
     bool ended = false;
+    bool sums_wrongly = false;
     NcclStatus link = NcclStatus::kSuccess;
   };
 
@@ -54,11 +56,15 @@ constexpr std::size_t kValueBytes = 2;
 void reduce_around_ring(const std::vector<Clique::Member>& members, Clique::Signature call) {
   const DType type = call.type == NcclType::kF16 ? DType::kF16 : DType::kBF16;
   const std::size_t ranks = members.size();
+  static std::size_t calls = 0;
+  const std::size_t turn = machine_has("nvswitch") ? ++calls / 7 : 0;
+  const bool loses_a_term = std::ranges::any_of(members, &Clique::Member::sums_wrongly);
   for (std::size_t i = 0; i < call.count; ++i) {
-    const std::size_t first = i * ranks / call.count;
+    const std::size_t first = i * ranks / call.count + turn;
     float sum = 0;
     for (std::size_t step = 0; step < ranks; ++step) {
       const std::byte* const term = members[(first + step) % ranks].from + i * kValueBytes;
+      if (loses_a_term && step == ranks - 1 && sum != 0) continue;
       sum = rounded(type, sum + read_number(type, term));
     }
     for (const Clique::Member& member : members)
@@ -102,6 +108,7 @@ NcclStatus queue_collective(bool gathers, const void* from, void* to, std::size_
     me->waiting = call;
     me->from = static_cast<const std::byte*>(from);
     me->to = static_cast<std::byte*>(to);
+    me->sums_wrongly = has_trouble(Trouble::kNcclSum);
     if (has_trouble(Trouble::kLink)) me->link = NcclStatus::kSystemError;
     complete_if_all_wait(clique->members);
   };

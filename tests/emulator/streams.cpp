@@ -137,6 +137,8 @@ void start_last_launch_early(cudaStream_t stream) {
   const auto overtake = [](auto& steps) {
     if (steps.size() > 1) std::swap(steps.back().work, steps[steps.size() - 2].work);
   };
+  if (has_trouble(Trouble::kEarlyStartFault))
+    fault(cudaErrorIllegalAddress, "an illegal memory access");
   if (!has_trouble(Trouble::kEarlyStart) &&
       !(stream->capturing && has_trouble(Trouble::kEarlyStartInGraph))) {
     return;
@@ -265,6 +267,9 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* runnable, cudaGraph_t graph,
   const emulator::Turn turn;
   if (emulator::has_trouble(emulator::Trouble::kGraphMemory)) {
     return emulator::refuse(cudaErrorMemoryAllocation, "out of memory");
+  }
+  if (emulator::has_trouble(emulator::Trouble::kCapture)) {
+    return emulator::refuse(cudaErrorInvalidValue, "the graph cannot be made");
   }
   *runnable = new CUgraphExec_st{graph->nodes};
   if (emulator::has_trouble(emulator::Trouble::kGraph)) (*runnable)->nodes.pop_back();

@@ -17,10 +17,14 @@ bool machine_has(std::string_view trouble) {
 }
 
 bool has_trouble(Trouble trouble) {
-  constexpr std::array kNames = {
-      "/kernel",       "/launch",    "/cublas", "/silence",     "/full-queue",
-      "/graph-memory", "/nccl",      "/link",   "/early-start", "/early-start-in-graph",
-      "/graph",        "/cublas-sum"};
+  constexpr std::array kNames = {"/kernel",      "/launch",
+                                 "/cublas",      "/silence",
+                                 "/full-queue",  "/graph-memory",
+                                 "/nccl",        "/link",
+                                 "/capture",     "/early-start-fault",
+                                 "/early-start", "/early-start-in-graph",
+                                 "/graph",       "/cublas-sum",
+                                 "/nccl-sum"};
   static const char* const folder = std::getenv("ORIEL_EMULATOR_TROUBLES");
   static const char* const card = std::getenv("ORIEL_EMULATOR_TROUBLED_CARD");
   return folder != nullptr && active_card == (card != nullptr ? std::atoi(card) : 0) &&

@@ -19,12 +19,15 @@ enum class Trouble {
   kGraphMemory,  // "graph-memory": there is none for another graph.
   kNccl,         // "nccl": its calls fail.
   kLink,         // "link": collectives never end, and only a query of the communicator says why.
+  kCapture,      // "capture": the driver refuses to make a graph.
+  kEarlyStartFault,  // "early-start-fault": a kernel that starts early makes an illegal access.
 
   // These give wrong values and no error.
   kEarlyStart,         // "early-start": a kernel that starts early overtakes the one before it.
   kEarlyStartInGraph,  // "early-start-in-graph": the same, but only if both were captured.
   kGraph,              // "graph": a graph loses its last launch.
   kCublasSum,          // "cublas-sum": a product leaves out its last input.
+  kNcclSum,            // "nccl-sum": a sum leaves out a rank's term, unless that is the only one.
 };
 
 bool has_trouble(Trouble trouble);
