@@ -43,7 +43,7 @@ class HostRows {
 
 // Works a value out at its first use, and keeps it.
 template <typename Key, typename Make>
-auto remembered(Make make) {
+auto remembered(const Make& make) {
   return [make, made = std::map<Key, decltype(make(Key()))>()](Key key) mutable -> const auto& {
     const auto found = made.find(key);
     return found != made.end() ? found->second : made.emplace(key, make(key)).first->second;
