@@ -147,8 +147,9 @@ def row(name: str, cards: list[str], by_card: dict[str, Code], launch: Launch | 
     for card in cards:
         registers = by_card[card].registers
         known = launch and card in CARDS
-        blocks = f", {resident_blocks(CARDS[card], registers, launch)}" if launch and known else ""
-        cells.append(f"{registers}{blocks}")
+        blocks = resident_blocks(CARDS[card], registers, launch) if launch and known else 0
+        # The launch is an H100's. A card that it does not fit has another plan.
+        cells.append(f"{registers}, {blocks}" if blocks else str(registers))
     loop = by_card["90a" if "90a" in cards else cards[0]].main_loop
     return [*cells, f"{loop.instructions}, {loop.tensor}, {loop.wide_loads}" if loop else ""]
 
