@@ -1,6 +1,7 @@
 oriel_library(command_line
-  SOURCES access_values.cpp client_commands.cpp command_line.cpp config_file.cpp log_output.cpp
-          logging.cpp nearest_name.cpp option_table.cpp option_values.cpp
+  SOURCES access_values.cpp client_commands.cpp command_line.cpp config_file.cpp
+          foreign_flags.cpp log_output.cpp logging.cpp nearest_name.cpp option_table.cpp
+          option_values.cpp serve_flags.cpp
   USES oriel_client oriel_config
   PRIVATE_USES oriel_text CLI11::CLI11 tomlplusplus::tomlplusplus spdlog::spdlog)
 # These run once, and the two parsers take far longer to optimise than to run.

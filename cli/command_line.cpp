@@ -1,5 +1,8 @@
 #include "cli/command_line.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -13,8 +16,10 @@
 #include "cli/access_values.h"
 #include "cli/client_commands.h"
 #include "cli/config_file.h"
+#include "cli/nearest_name.h"
 #include "cli/option_table.h"
 #include "cli/option_values.h"
+#include "cli/serve_flags.h"
 #include "config/error.h"
 #include "config/trimmed.h"
 
@@ -33,10 +38,10 @@ std::string variable_name(std::string_view name) {
   return variable;
 }
 
+// This is only for --help, since read_serve_flags reads the flags.
 CLI::App& add_serve_command(CLI::App& app, const char* command, const char* purpose) {
   CLI::App& serve = *app.add_subcommand(command, purpose);
   serve.set_version_flag("--version", kVersion, "Print the version and exit");
-  serve.option_defaults()->take_last();
   serve.add_option("--config", "A TOML file of options")->type_name("FILE");
   for (const OptionSpec& option : option_table()) {
     std::string names;
@@ -45,53 +50,23 @@ CLI::App& add_serve_command(CLI::App& app, const char* command, const char* purp
     const std::string help(option.help);
     if (option.value_name.empty())
       serve.add_flag(names, help);
-    else if (option.clear != nullptr)
-      serve.add_option(names, help)
-          ->type_name(std::string(option.value_name))
-          ->take_all()
-          ->allow_extra_args();
     else
       serve.add_option(names, help)->type_name(std::string(option.value_name));
   }
   serve.footer(
       "Each option is also a key in the file (page-size = 16) and an environment variable\n"
-      "(ORIEL_PAGE_SIZE=16). A flag overrides the environment, which overrides the file.");
+      "(ORIEL_PAGE_SIZE=16). A flag overrides the environment, which overrides the file.\n"
+      "The model may also come first, with no flag. The usual flags of vLLM, SGLang, llama.cpp\n"
+      "and FreeToken work too, or are answered with their equivalents.");
   return serve;
-}
-
-std::optional<std::string> flag_value(const CLI::App& serve, const std::string& flag) {
-  const std::vector<std::string>& values = serve.get_option(flag)->results();
-  if (values.empty()) return std::nullopt;
-  if (values.back().starts_with("--"))
-    throw Error(flag + " needs a value, but " + values.back().substr(0, values.back().find('=')) +
-                " follows it");
-  return values.back();
-}
-
-std::vector<Setting> flag_settings(const CLI::App& serve) {
-  std::vector<Setting> settings;
-  for (const OptionSpec& option : option_table()) {
-    const std::string flag = flag_name(option.names.front());
-    const std::optional<std::string> last = flag_value(serve, flag);
-    if (!last) continue;
-    for (const std::string& text :
-         option.clear ? serve.get_option(flag)->results() : std::vector{*last}) {
-      if (text.starts_with("--")) throw Error(flag + " needs a value, but a flag follows it");
-      settings.push_back({&option, text, flag});
-    }
-  }
-  return settings;
 }
 
 void refuse_leftovers(const CLI::App& command) {
   const std::vector<std::string> leftovers = command.get_parent()->remaining(true);
   if (leftovers.empty()) return;
   const std::string& argument = leftovers.front();
-  for (const char* const secret : {"--api-key", "--admin-key"}) {
-    const CLI::Option* const option = command.get_option_no_throw(secret);
-    if (option != nullptr && option->count() > 0 && !argument.starts_with("--"))
-      throw Error("an argument was not expected, and is not shown since it may be a key");
-  }
+  if (command.count("--api-key") > 0 && !argument.starts_with("--"))
+    throw Error("an argument was not expected, and is not shown since it may be a key");
   if (!argument.starts_with('-'))
     throw Error("unexpected argument '" + argument +
                 "'; a value follows its flag, as in --model MODEL");
@@ -100,17 +75,17 @@ void refuse_leftovers(const CLI::App& command) {
   std::vector<std::string_view> names;
   for (const CLI::Option* option : command.get_options())
     names.insert(names.end(), option->get_lnames().begin(), option->get_lnames().end());
-  throw Error("unknown flag " + flag + "; the nearest is " +
-              flag_name(nearest_name(folded(name), names).name) + " (see oriel " +
-              command.get_name() + " --help)");
+  const auto meant = likely_name(folded(name), names);
+  throw Error("unknown flag " + flag +
+              (meant ? "; did you mean " + flag_name(*meant) + "?"
+                     : " (see oriel " + command.get_name() + " --help)"));
 }
 
 [[noreturn]] void refuse_command(const std::string& name) {
   constexpr std::array<std::string_view, 4> kCommands{"serve", "doctor", "chat", "bench"};
   if (name.empty() || name.starts_with('-'))
     throw Error("no command; try: oriel serve --model MODEL");
-  throw Error("unknown command '" + name + "'; the nearest is " +
-              std::string(nearest_name(folded(name), kCommands).name) + " (see oriel --help)");
+  throw Error(fmt::format("unknown command '{}'; use {}", name, fmt::join(kCommands, ", ")));
 }
 
 // For a Service named oriel, Kubernetes gives every pod ORIEL_PORT=tcp://10.0.0.1:1919.
@@ -122,7 +97,6 @@ bool is_service_link(std::string_view name, std::string_view value) {
 // nearly ours gets a warning.
 std::vector<Setting> environment_settings(const Environment& environment,
                                           std::vector<std::string>& warnings) {
-  constexpr std::size_t kTypoEdits = 2;
   std::vector<Setting> settings;
   for (const auto& [variable, value] : environment) {
     // A secret that went missing on its way must not leave the server open.
@@ -135,16 +109,15 @@ std::vector<Setting> environment_settings(const Environment& environment,
     const std::string_view name = std::string_view(variable).substr(kPrefix.size());
     if (const OptionSpec* option = find_option(name))
       add_unordered(settings, {option, value, variable});
-    else if (const NearestName nearest = nearest_option(name); nearest.edits <= kTypoEdits)
-      warnings.push_back(variable + " is ignored; did you mean " + variable_name(nearest.name) +
-                         "?");
+    else if (const auto meant = likely_option(name))
+      warnings.push_back(variable + " is ignored; did you mean " + variable_name(*meant) + "?");
   }
   return settings;
 }
 
-std::vector<Setting> file_settings(const CLI::App& serve, const Environment& environment,
+std::vector<Setting> file_settings(const ServeFlags& flags, const Environment& environment,
                                    std::vector<std::string>& warnings) {
-  if (const auto path = flag_value(serve, "--config")) return read_config_file(*path, warnings);
+  if (flags.config) return read_config_file(*flags.config, warnings);
   const auto variable = environment.find(kConfigVariable);
   if (variable == environment.end() || variable->second.empty()) return {};
   return read_config_file(variable->second, warnings);
@@ -158,14 +131,12 @@ std::string first_api_key(const Environment& environment) {
   return std::string(trimmed(keys.substr(0, keys.find(','))));
 }
 
-Command serve_command(const CLI::App& serve, const Environment& environment) {
-  const std::vector<Setting> flags = flag_settings(serve);
-  refuse_leftovers(serve);
-
-  Command command{.is_doctor = serve.get_name() == "doctor"};
+Command serve_command(const std::vector<std::string>& arguments, const Environment& environment) {
+  const ServeFlags flags = read_serve_flags(std::span(arguments).subspan(1));
+  Command command{.is_doctor = arguments.front() == "doctor", .warnings = flags.warnings};
   ServeOptions& options = command.serve.emplace();
-  for (const auto& source : {file_settings(serve, environment, command.warnings),
-                             environment_settings(environment, command.warnings), flags})
+  for (const auto& source : {file_settings(flags, environment, command.warnings),
+                             environment_settings(environment, command.warnings), flags.settings})
     oriel::apply(source, options);
   if (const auto& file = options.access.api_key_file)
     std::ranges::move(read_key_file(*file), std::back_inserter(options.access.api_keys));
@@ -183,7 +154,7 @@ std::string version_line() { return kVersion; }
 Command parse_command_line(const std::vector<std::string>& arguments,
                            const Environment& environment) {
   CLI::App app("Oriel, an inference server for language models.", "oriel");
-  app.allow_extras();  // Reported here instead, with the nearest right name.
+  app.allow_extras();  // Reported here instead, with the name that was meant.
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", kVersion, "Print the version and exit");
   const CLI::App& serve =
@@ -198,8 +169,16 @@ Command parse_command_line(const std::vector<std::string>& arguments,
   app.require_subcommand(0, 1);
   const std::string name = arguments.empty() ? "" : arguments.front();
   const bool is_client = name == "chat" || name == "bench";
+  std::vector<std::string> reversed(arguments.rbegin(), arguments.rend());
+  if (name == serve.get_name() || name == doctor.get_name()) {
+    const auto question = std::ranges::find_if(arguments, [](const std::string& word) {
+      return word == "--help" || word == "-h" || word == "--version";
+    });
+    if (question == arguments.end()) return serve_command(arguments, environment);
+    reversed = {*question, name};
+  }
   try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
     return {.output = app.help()};
   } catch (const CLI::CallForVersion&) {
@@ -211,9 +190,7 @@ Command parse_command_line(const std::vector<std::string>& arguments,
   if (is_client) refuse_leftovers(*app.get_subcommand(name));
   if (name == "chat") return {.chat = chat};
   if (name == "bench") return {.bench = bench};
-  if (name == doctor.get_name()) return serve_command(doctor, environment);
-  if (name != serve.get_name()) refuse_command(name);
-  return serve_command(serve, environment);
+  refuse_command(name);
 }
 
 }  // namespace oriel

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <utility>
 
+#include "cli/serve_flags.h"
 #include "config/error.h"
 
 namespace oriel {
@@ -75,9 +76,7 @@ std::vector<Setting> read_config_file(const std::string& path, std::vector<std::
     if (value.is_table())
       throw Error(origin + " is a table; write the options at the top level, with no [section]");
     const OptionSpec* option = find_option(key.str());
-    if (option == nullptr)
-      throw Error(origin + " is not an option; the nearest is " +
-                  std::string(nearest_option(key.str()).name));
+    if (option == nullptr) throw Error(origin + " is not an option" + hint_for_key(key.str()));
     if (const toml::array* list = value.as_array(); list != nullptr && option->clear != nullptr) {
       // Unlike an empty variable, this may be meant, with the keys in another source.
       if (list->empty() && option->is_secret())

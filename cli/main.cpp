@@ -1,4 +1,5 @@
-// The entry point. Whatever goes wrong ends here, in one line and a non-zero status.
+// The entry point. Whatever goes wrong ends here, in a line for each fault and a non-zero
+// status.
 
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 #include "cli/log_output.h"
 #include "cli/logging.h"
 #include "cli/serve.h"
+#include "cli/serve_flags.h"
 #include "cli/signals.h"
 #include "client/bench/bench.h"
 #include "client/chat.h"
@@ -68,6 +70,9 @@ int main(int argc, char** argv) {
     return oriel::run({argv + 1, argv + argc});
   } catch (const std::bad_alloc&) {
     return oriel::fail("out of memory; try a smaller --kv-cache-size or a smaller model");
+  } catch (const oriel::BadFlags& flags) {
+    for (const std::string& problem : flags.problems) oriel::fail(problem);
+    return 1;
   } catch (const std::exception& error) {
     return oriel::fail(error.what());
   }

@@ -1,43 +1,47 @@
 #include "cli/nearest_name.h"
 
 #include <algorithm>
-#include <limits>
-#include <numeric>
-#include <tuple>
-#include <utility>
 #include <vector>
 
 namespace oriel {
 namespace {
 
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
-    }
+// Whether the two differ by no more than one added, lost or changed letter, or one swapped pair.
+bool is_one_slip_apart(std::string_view a, std::string_view b) {
+  const auto common = std::ranges::mismatch(a, b).in1 - a.begin();
+  a.remove_prefix(common);
+  b.remove_prefix(common);
+  while (!a.empty() && !b.empty() && a.back() == b.back()) {
+    a.remove_suffix(1);
+    b.remove_suffix(1);
   }
-  return row.back();
+  return (a.size() <= 1 && b.size() <= 1) ||
+         (a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[1] == b[0]);
+}
+
+// In a name such as top-k, a word of one letter is its whole meaning, and no slip of another.
+bool differs_in_a_letter_word(std::string_view given, std::string_view known) {
+  return given != known && given.size() == known.size() && known.size() > 2 &&
+         known[known.size() - 2] == '-' && given.back() != known.back() && given.back() != '-';
 }
 
 }  // namespace
 
-NearestName nearest_name(std::string_view given, std::span<const std::string_view> names) {
-  NearestName nearest{{}, std::numeric_limits<std::size_t>::max()};
-  bool nearest_overlaps = false;
+std::optional<std::string_view> likely_name(std::string_view given,
+                                            std::span<const std::string_view> names) {
+  constexpr std::size_t kShortest = 3;  // Shorter ones are other programs' abbreviations.
+  if (given.size() < kShortest) return std::nullopt;
+  if (const auto same = std::ranges::find(names, given); same != names.end()) return *same;
+  std::vector<std::string_view> slips;
+  std::vector<std::string_view> begun;
   for (const std::string_view known : names) {
-    // A shortened or lengthened name ("kv-cache", "model-path") is many edits from the right one.
-    const bool overlaps = known.starts_with(given) || given.starts_with(known);
-    const std::size_t edits = edit_distance(given, known);
-    if (std::tuple(!overlaps, edits) < std::tuple(!nearest_overlaps, nearest.edits)) {
-      nearest = {known, edits};
-      nearest_overlaps = overlaps;
+    if (is_one_slip_apart(given, known) && !differs_in_a_letter_word(given, known)) {
+      slips.push_back(known);
     }
+    if (known.starts_with(given)) begun.push_back(known);
   }
-  return nearest;
+  const std::vector<std::string_view>& found = slips.empty() ? begun : slips;
+  return found.size() == 1 ? std::optional(found.front()) : std::nullopt;
 }
 
 }  // namespace oriel

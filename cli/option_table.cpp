@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cli/access_values.h"
+#include "cli/nearest_name.h"
 #include "cli/option_values.h"
 #include "config/error.h"
 
@@ -146,7 +147,7 @@ std::span<const OptionSpec> option_table() {
       {{"max-seq-len", "max-seq-len-override", "max-model-len"},
        "N",
        "Most tokens of prompt and output together (default: the model's)",
-       [](ServeOptions& o, Text text) { o.max_seq_len = parse_integer(text, 1, kMostTokens); }},
+       [](ServeOptions& o, Text text) { o.max_seq_len = parse_tokens(text, kMostTokens); }},
       {{"max-running-requests"},
        "N",
        "Most sequences in one batch; the rest wait (default: 256)",
@@ -158,7 +159,7 @@ std::span<const OptionSpec> option_table() {
       {{"max-prefill-length"},
        "N",
        "Most prompt tokens in one step (default: set by the device)",
-       [](ServeOptions& o, Text text) { o.max_prefill_length = parse_integer(text, 1, 1 << 20); }},
+       [](ServeOptions& o, Text text) { o.max_prefill_length = parse_tokens(text, 1 << 20); }},
       {{"speculation"},
        "auto|on|off",
        "Verify guessed tokens while decoding; auto measures what they cost (default: auto)",
@@ -259,11 +260,11 @@ const OptionSpec* find_option(std::string_view name) {
   return nullptr;
 }
 
-NearestName nearest_option(std::string_view name) {
+std::optional<std::string_view> likely_option(std::string_view name) {
   std::vector<std::string_view> names;
   for (const OptionSpec& option : option_table())
     names.insert(names.end(), option.names.begin(), option.names.end());
-  return nearest_name(canonical(name), names);
+  return likely_name(canonical(name), names);
 }
 
 void apply(const std::vector<Setting>& settings, ServeOptions& options) {

@@ -2,12 +2,12 @@
 // --help all come from it, so a new option is one row here and one field in ServeOptions.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "cli/nearest_name.h"
 #include "config/options.h"
 
 namespace oriel {
@@ -36,8 +36,8 @@ std::span<const OptionSpec> option_table();
 // Ignores case, and takes underscores for dashes. Null if there is no such option.
 const OptionSpec* find_option(std::string_view name);
 
-// The option's name or alias that `name` was most likely meant to be.
-NearestName nearest_option(std::string_view name);
+// The option's name or alias that `name` was meant to be, if that is clear.
+std::optional<std::string_view> likely_option(std::string_view name);
 
 // Applies one source's settings. Throws Error, naming the origin and any value but a key, if a
 // value is not valid for its option.

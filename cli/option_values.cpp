@@ -1,6 +1,7 @@
 #include "cli/option_values.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -56,6 +57,19 @@ bool parse_switch(std::string_view text) {
                                    {"no", false},
                                    {"on", true},
                                    {"off", false}});
+}
+
+int parse_tokens(std::string_view text, int highest) {
+  text = trimmed(text);
+  constexpr std::array<double, 4> kUnits{1e3, 0x1p10, 1e6, 0x1p20};
+  const std::size_t unit = std::string_view("kKmM").find(text.empty() ? ' ' : text.back());
+  if (unit == std::string_view::npos) return parse_integer(text, 1, highest);
+  double count = 0;
+  const char* end = &text.back();
+  const auto [stop, failure] = std::from_chars(text.data(), end, count, std::chars_format::fixed);
+  count = failure == std::errc() && stop == end ? std::round(count * kUnits[unit]) : 0;
+  if (count >= 1 && count <= highest) return static_cast<int>(count);
+  throw Error("must be a whole number from 1 to " + std::to_string(highest));
 }
 
 std::uint64_t parse_size(std::string_view text) {

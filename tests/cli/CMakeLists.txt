@@ -3,5 +3,6 @@ if(ORIEL_SANITIZE)
   return()
 endif()
 
-oriel_test(command_line SOURCES command_line_test.cpp USES oriel_command_line)
+oriel_test(command_line SOURCES command_line_test.cpp foreign_flags_test.cpp
+           USES oriel_command_line)
 set_tests_properties(command_line PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -184,20 +184,20 @@ TEST_CASE("the variables that Kubernetes injects for a service named oriel are i
   CHECK(command.warnings.empty());
 }
 
-TEST_CASE("an unknown name is reported with the nearest right one") {
-  CHECK_THROWS_WITH(serve_with({"--prot", "1"}),
-                    ContainsSubstring("--prot; the nearest is --port"));
-  CHECK_THROWS_WITH(serve_with({"--page_size=1"}), ContainsSubstring("nearest is --page-size"));
-  CHECK_THROWS_WITH(serve_with({"--model-path", "m"}), ContainsSubstring("nearest is --model "));
-  CHECK_THROWS_WITH(serve_with({"--kv", "1"}), ContainsSubstring("nearest is --kv-cache-size"));
-  CHECK_THROWS_WITH(serve_with({"--confg", "x"}), ContainsSubstring("nearest is --config"));
+TEST_CASE("a mistyped name is reported with the right one") {
+  CHECK_THROWS_WITH(serve_with({"--prot", "1"}), "unknown flag --prot; did you mean --port?");
+  CHECK_THROWS_WITH(serve_with({"--Page-Size=1"}), ContainsSubstring("mean --page-size?"));
+  CHECK_THROWS_WITH(serve_with({"--tensor", "2"}), ContainsSubstring("--tensor-parallel-size?"));
+  CHECK_THROWS_WITH(serve_with({"--confg", "x"}), ContainsSubstring("mean --config?"));
   CHECK_THROWS_WITH(parse_command_line({"chat", "--sytem", "x"}, {}),
-                    "unknown flag --sytem; the nearest is --system (see oriel chat --help)");
+                    "unknown flag --sytem; did you mean --system?");
   CHECK_THROWS_WITH(parse_command_line({"bench", "--Concurency=4"}, {}),
-                    ContainsSubstring("nearest is --concurrency (see oriel bench"));
-  CHECK_THROWS_WITH(parse_command_line({"benchmark"}, {}), ContainsSubstring("nearest is bench"));
+                    ContainsSubstring("mean --concurrency?"));
+  CHECK_THROWS_WITH(parse_command_line({"benchmark"}, {}), ContainsSubstring("chat, bench"));
   CHECK_THROWS_WITH(from_file("\nthraeds = 1"),
-                    ContainsSubstring(":2: thraeds is not an option; the nearest is threads"));
+                    ContainsSubstring(":2: thraeds is not an option; did you mean threads?"));
+  CHECK_THROWS_WITH(from_file("max_num_seqs = 1"),
+                    ContainsSubstring("its equivalent is max-running-requests"));
   CHECK(parse_command_line({"serve", "--model", "m"}, {{"ORIEL_PAGESIZE", "1"}}).warnings ==
         Arguments{"ORIEL_PAGESIZE is ignored; did you mean ORIEL_PAGE_SIZE?"});
 }

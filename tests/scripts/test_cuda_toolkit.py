@@ -144,6 +144,7 @@ def test_two_scripts_at_once_install_one_toolkit(machine):
     ("flags", "env"),
     [
         (["--tensor-parallel-size", "2"], {}),
+        (["--tp", "2"], {}),
         ([], {"ORIEL_TENSOR_PARALLEL_SIZE": "2"}),
         (["--config=two.toml"], {}),
     ],

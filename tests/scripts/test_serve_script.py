@@ -32,6 +32,7 @@ def test_a_card_that_cannot_be_used_stops_the_script_unless_the_cpu_was_asked_fo
     assert (run.returncode, run.stdout) == (1, "")
     assert "pass --device cpu" in run.stderr
     assert machine.serve("--device", "cpu").returncode == 0
+    assert machine.serve("-ngl", "0").returncode == 0
     assert machine.serve(ORIEL_DEVICE="CPU").returncode == 0
     assert machine.serve("--device=auto", ORIEL_DEVICE="cpu").returncode == 1
 
