@@ -110,7 +110,7 @@ struct FlashWarp {
   __device__ __forceinline__ void squash(float scale) {
     for_each_row([&](int band, int half) {
       for_each_in(scores[band], half, [&](float& s, int) {
-        s = fmaf(-2.0F, __fdividef(1, exp2_approx(s * (2 * kLog2E * scale)) + 1), 1.0F);
+        s = fmaf(-2.0F, reciprocal_approx(exp2_approx(s * (2 * kLog2E * scale)) + 1), 1.0F);
       });
     });
   }

@@ -72,6 +72,13 @@ __device__ __forceinline__ float exp2_approx(float x) {
   return power;
 }
 
+// 1 / x, within an ulp. A subnormal counts as 0, which saves __fdividef's check of the range.
+__device__ __forceinline__ float reciprocal_approx(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
 __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }

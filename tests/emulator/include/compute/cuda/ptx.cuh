@@ -45,6 +45,7 @@ std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t plu
 }
 
 inline float exp2_approx(float x) { return x < -126 ? 0 : std::exp2(x); }
+inline float reciprocal_approx(float x) { return 1 / x; }
 
 using emulator::commit_copies;
 using emulator::copy_async;
