@@ -129,12 +129,23 @@ ChatTurn ChatFormat::prepare(Conversation conversation, const ReplyRules& rules)
 
 bool ChatFormat::may_compile(const Conversation& conversation, const ReplyRules& rules) const {
   using enum ReplyRules::ToolChoice;
-  if (rules.content_schema) return true;
+  if (rules.content_schema || rules.content_pattern) return true;
   if (conversation.tools.empty() || rules.tool_choice == kNone) return false;
   return rules.tool_choice != kAuto || !rules.parallel_calls ||
          parts_->tool_format->always_guided ||
          std::ranges::any_of(conversation.tools, &Tool::strict);
 }
+
+ReasoningMarkers ChatFormat::reasoning_markers() const {
+  const reply::ReasoningFormat& format = *parts_->reasoning_format;
+  if (format.names[0] == "harmony") {
+    return {"<|channel|>analysis<|message|>", "<|end|>", "<|end|><|start|>assistant", true};
+  }
+  const std::string close(format.close);
+  return {std::string(format.open), close, close, format.reopens};
+}
+
+const GrammarCompiler& ChatFormat::compiler() const { return parts_->compiler; }
 
 std::string ChatFormat::description() const {
   if (!parts_->renderer) return parts_->why_no_renderer;

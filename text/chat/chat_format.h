@@ -15,9 +15,12 @@
 #include "text/chat/conversation.h"
 #include "text/chat/prompt_renderer.h"
 #include "text/chat/reply_parser.h"
+#include "text/grammar/rule.h"
 #include "text/tokenizer.h"
 
 namespace oriel {
+
+class GrammarCompiler;
 
 // What a reply may be.
 struct ReplyRules {
@@ -26,6 +29,7 @@ struct ReplyRules {
   std::string tool_name;  // For kNamed.
   bool parallel_calls = true;
   std::optional<std::string> content_schema;  // A JSON schema.
+  std::optional<Rule> content_pattern;        // In its place: a regex, a choice or a grammar.
 
   std::vector<std::string> stop_strings;  // They apply to the content alone.
   bool keep_stop = false;
@@ -41,6 +45,14 @@ struct ChatTurn {
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
   // The grammar and the stop strings, for the engine. It returns null if there are neither.
   std::function<std::unique_ptr<TokenConstraint>()> make_constraint;
+};
+
+// What a thinking budget needs to know. All are empty if the model's reasoning is not parsed.
+struct ReasoningMarkers {
+  std::string open;
+  std::string close;
+  std::string exit;      // What a model writes to leave its reasoning. It begins with `close`.
+  bool reopens = false;  // Whether reasoning may begin anywhere, and not only at the reply's start.
 };
 
 class ChatFormat {
@@ -60,6 +72,10 @@ class ChatFormat {
   [[nodiscard]] ChatTurn prepare(Conversation conversation, const ReplyRules& rules) const;
   // Whether `prepare` may compile one.
   [[nodiscard]] bool may_compile(const Conversation& conversation, const ReplyRules& rules) const;
+
+  [[nodiscard]] ReasoningMarkers reasoning_markers() const;
+  // For constraints outside a chat, so that they share the chats' compiled grammars.
+  [[nodiscard]] const GrammarCompiler& compiler() const;
 
   // For people: "the checkpoint's template, hermes tool calls, think reasoning".
   [[nodiscard]] std::string description() const;

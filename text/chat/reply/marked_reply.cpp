@@ -198,8 +198,8 @@ Rule marked_reply_rule(const Plan& plan) {
   Rule answer = answer_rule(plan, thinking.reopens || plan.start == Plan::Start::kFresh);
   if (plan.start == Plan::Start::kInAnswer) return answer;
 
-  Rule reasoning = all_of(
-      {free_text({std::string(thinking.close)}), marker(plan, thinking.close), some_space()});
+  Rule reasoning = all_of({free_text({std::string(thinking.close)}), marker(plan, thinking.close),
+                           plan.has_pattern() ? Rule{} : some_space()});
   if (plan.start == Plan::Start::kFresh) {
     reasoning = maybe(all_of({marker(plan, thinking.open), reasoning}));
   }

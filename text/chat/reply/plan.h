@@ -8,6 +8,7 @@
 #include <string>
 
 #include "text/chat/reply/tool_schema.h"
+#include "text/grammar/rule.h"
 #include "text/tokenizer.h"
 
 namespace oriel::reply {
@@ -37,11 +38,16 @@ struct Plan {
   std::map<std::string, OfferedTool, std::less<>> tools;
   bool must_call = false;
   bool many_calls = true;
-  std::optional<std::string> content_schema;
+  std::optional<Rule> content_schema;  // The client's JSON schema or pattern, as a rule.
 
   Start start = Start::kFresh;
   bool continues_text = false;  // Whether the prompt ends inside the text of that part.
   bool skip_special_tokens = true;
+
+  // A pattern must match the content exactly, so no white space is added to it or trimmed off it.
+  [[nodiscard]] bool has_pattern() const {
+    return content_schema && content_schema->kind != Rule::Kind::kJson;
+  }
 };
 
 }  // namespace oriel::reply

@@ -49,9 +49,7 @@ Rule marker(const Plan& plan, std::string_view spelling) {
   return {.kind = Rule::Kind::kToken, .token = token};
 }
 
-Rule content_rule(const Plan& plan) {
-  return {.kind = Rule::Kind::kJson, .text = *plan.content_schema, .origin = "the response format"};
-}
+Rule content_rule(const Plan& plan) { return *plan.content_schema; }
 
 Rule arguments_rule(const std::string& name, const OfferedTool& tool) {
   const std::string origin = "the parameters of " + name;

@@ -10,7 +10,8 @@ namespace {
 
 Output::Field field_at_start(const Plan& plan, Plan::Start own, const Markers& markers) {
   const bool open = plan.start == own;
-  return {.trims = markers.may_be_spelled && !markers.spellings.empty(),
+  const bool exact = own == Plan::Start::kInAnswer && plan.has_pattern();
+  return {.trims = !exact && markers.may_be_spelled && !markers.spellings.empty(),
           .has_text = open && plan.continues_text,
           .after_marker = open && !plan.continues_text};
 }

@@ -138,7 +138,11 @@ ChatTurn plan_turn(Plan plan, std::span<const Tool> tools, const ReplyRules& rul
                    const GrammarCompiler& compiler) {
   offer_tools(tools, rules, plan);
   plan.skip_special_tokens = rules.skip_special_tokens;
-  if (!plan.must_call) plan.content_schema = rules.content_schema;
+  if (!plan.must_call) plan.content_schema = rules.content_pattern;
+  if (!plan.must_call && rules.content_schema) {
+    plan.content_schema = {
+        .kind = Rule::Kind::kJson, .text = *rules.content_schema, .origin = "the response format"};
+  }
   if (plan.content_schema && plan.start == Plan::Start::kInAnswer && plan.continues_text) {
     throw Error("a response format cannot be enforced on an answer that is already begun");
   }
@@ -154,7 +158,7 @@ ChatTurn plan_turn(Plan plan, std::span<const Tool> tools, const ReplyRules& rul
       needs_grammar(plan) ? compile_grammar(plan, compiler) : nullptr;
 
   // All of a formatted reply's content is its JSON, which a stop string could only cut short.
-  const bool has_stops = !rules.stop_strings.empty() && !plan.content_schema;
+  const bool has_stops = !rules.stop_strings.empty() && !rules.content_schema;
   const Stopping stopping{
       .strings = StopMatcher(has_stops ? rules.stop_strings : std::vector<std::string>(),
                              rules.keep_stop ? StopMatcher::Hit::kKept : StopMatcher::Hit::kCut),
