@@ -152,8 +152,12 @@ int Sequence::accept(const StepResult& result, std::vector<Event>& events) {
 // With no token, the request has asked for none.
 void Sequence::emit(const ScoredToken* token, std::vector<Event>& events) {
   if (token && token->token == kNoToken) {
-    events.push_back(last_event(FinishReason::kFailed,
-                                "the model's logits held NaN, or left no token to choose"));
+    events.push_back(
+        !masks_.empty() && allows_no_token()
+            ? last_event(FinishReason::kRejected,
+                         "The request's constraints together allow no next token. Loosen one.")
+            : last_event(FinishReason::kFailed,
+                         "the model's logits held NaN, or left no token to choose"));
     return settle(events);
   }
   // Made in place: an event is large, and every stream has one in every step.
@@ -177,6 +181,12 @@ void Sequence::settle(std::vector<Event>& events) {
   } else {
     ended = events.back().finish.has_value();
   }
+}
+
+// The constraint has made this mask already, for the sample that failed.
+bool Sequence::allows_no_token() const {
+  const TokenMask mask = request_.constraint ? request_.constraint->mask() : TokenMask();
+  return !mask.empty() && std::ranges::count(mask, 0U) == std::ssize(mask);
 }
 
 bool Sequence::is_stop(Token token) const {

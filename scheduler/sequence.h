@@ -81,6 +81,7 @@ class Sequence {
     return length() + (due && due->sampled > 0 && length() + 1 < final_length_ ? 1 : 0);
   }
   [[nodiscard]] bool is_stop(Token token) const;
+  [[nodiscard]] bool allows_no_token() const;
   void emit(const ScoredToken* token, std::vector<Event>& events);
   void sign(Event& event) const;
   std::optional<FinishReason> append(Token token);
