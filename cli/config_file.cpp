@@ -1,5 +1,6 @@
 #include "cli/config_file.h"
 
+#include <fmt/format.h>
 #include <iconv.h>
 #include <toml++/toml.h>
 
@@ -83,6 +84,8 @@ std::vector<Setting> read_config_file(const std::string& path, std::vector<std::
         warnings.push_back(origin + " is empty, so the server is open unless it has other keys");
       for (const toml::node& item : *list)
         add_unordered(settings, {option, value_text(item, origin), origin});
+    } else if (const auto* number = value.as_floating_point(); number && option->takes_fraction()) {
+      add_unordered(settings, {option, fmt::to_string(number->get()), origin});
     } else {
       add_unordered(settings, {option, value_text(value, origin), origin});
     }

@@ -227,6 +227,42 @@ std::span<const OptionSpec> option_table() {
        "NAME",
        "The format of reasoning (default: found from the template)",
        [](ServeOptions& o, Text text) { o.chat.reasoning_parser = parse_text(text); }},
+      {{"chat-template-kwargs", "default-chat-template-kwargs"},
+       "JSON",
+       "Template variables for every chat, unless it sets them (default: none)",
+       [](ServeOptions& o, Text text) {
+         o.generation.template_arguments = parse_json_object(text);
+       }},
+      {{"temperature"},
+       "X",
+       "For a request that sets none (default: the checkpoint's)",
+       [](ServeOptions& o, Text text) { o.generation.temperature = parse_number(text, 0, 100); }},
+      {{"top-p"},
+       "X",
+       "For a request that sets none (default: the checkpoint's)",
+       [](ServeOptions& o, Text text) { o.generation.top_p = parse_number(text, 0, 1); }},
+      {{"top-k"},
+       "N",
+       "For a request that sets none; 0 keeps all (default: the checkpoint's)",
+       [](ServeOptions& o, Text text) {
+         o.generation.top_k = parse_integer(text, -1, kMostTokens);
+       }},
+      {{"min-p"},
+       "X",
+       "For a request that sets none (default: the checkpoint's)",
+       [](ServeOptions& o, Text text) { o.generation.min_p = parse_number(text, 0, 1); }},
+      {{"repetition-penalty"},
+       "X",
+       "For a request that sets none (default: the checkpoint's)",
+       [](ServeOptions& o, Text text) {
+         o.generation.repetition_penalty = parse_number(text, 0.01F, 100);
+       }},
+      {{"max-output-tokens"},
+       "N",
+       "Most tokens of output, whatever a request asks (default: no cap)",
+       [](ServeOptions& o, Text text) {
+         o.generation.max_output_tokens = parse_integer(text, 1, kMostTokens);
+       }},
       {{"log-level"},
        "LEVEL",
        "debug, info, warning or error (default: info)",

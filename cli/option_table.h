@@ -21,6 +21,7 @@ struct OptionSpec {
   // An option that takes a list has this. `set` adds one item, and each source replaces the list.
   void (*clear)(ServeOptions&) = nullptr;
 
+  [[nodiscard]] bool takes_fraction() const { return value_name == "X"; }
   [[nodiscard]] bool is_secret() const { return value_name == "KEY"; }
 };
 

@@ -1,5 +1,7 @@
 #include "cli/option_values.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -8,6 +10,7 @@
 #include <optional>
 
 #include "config/lower_case.h"
+#include "config/model_config.h"
 #include "config/trimmed.h"
 
 namespace oriel {
@@ -46,6 +49,24 @@ int parse_integer(std::string_view text, int lowest, int highest) {
     throw Error("must be a whole number from " + std::to_string(lowest) + " to " +
                 std::to_string(highest));
   return value;
+}
+
+float parse_number(std::string_view text, float lowest, float highest) {
+  text = trimmed(text);
+  float value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, failure] = std::from_chars(text.data(), end, value);
+  if (failure == std::errc() && stop == end && value >= lowest && value <= highest) return value;
+  throw Error(fmt::format("must be a number from {} to {}", lowest, highest));
+}
+
+std::string parse_json_object(std::string_view text) {
+  try {
+    ModelConfig::parse(text, "");
+    return standard_json(text);
+  } catch (const Error&) {
+    throw Error(R"(must be a JSON object, such as {"enable_thinking": false})");
+  }
 }
 
 bool parse_switch(std::string_view text) {

@@ -17,10 +17,14 @@ std::string folded(std::string_view text);
 
 std::string parse_text(std::string_view text);
 int parse_integer(std::string_view text, int lowest, int highest);
+float parse_number(std::string_view text, float lowest, float highest);
 bool parse_switch(std::string_view text);
 
 // A count from 1 to `highest`. As in vLLM, 32k is 32,000 and 32K is 32,768; m and M go likewise.
 int parse_tokens(std::string_view text, int highest);
+
+// The text of a JSON object, as standard JSON.
+std::string parse_json_object(std::string_view text);
 
 // Bytes. As in GNU coreutils, KiB and K are powers of 1024, and KB is a power of 1000.
 std::uint64_t parse_size(std::string_view text);

@@ -67,11 +67,13 @@ MemoryPlan plan_and_warn(const MemoryNeeds& needs, const Ranks& ranks,
 }
 
 GenerationDefaults read_defaults(const std::filesystem::path& folder, const ModelConfig& config,
-                                 const ModelDescription& model, const Tokenizer& tokenizer) {
-  return read_generation_defaults(folder, config, model, [&](const std::string& spelling) {
+                                 const ModelDescription& model, const Tokenizer& tokenizer,
+                                 const GenerationOptions& options) {
+  const auto find_token = [&](const std::string& spelling) {
     const std::vector<Token> tokens = tokenizer.encode(spelling, {.add_special_tokens = false});
     return tokens.size() == 1 ? std::optional(tokens.front()) : std::nullopt;
-  });
+  };
+  return read_generation_defaults(folder, config, model, find_token, options);
 }
 
 }  // namespace
@@ -106,7 +108,7 @@ PlannedModel::PlannedModel(const ServeOptions& serve_options, const std::filesys
 
   ranks.emplace(open_backends(options, description.weight_type()));
   tokenizer.emplace(loading_tokenizer.get());
-  defaults = read_defaults(folder, config, description, *tokenizer);
+  defaults = read_defaults(folder, config, description, *tokenizer, options.generation);
   chat.emplace(ChatFormat::load(folder, family, *tokenizer, options.chat));
   plan_for_devices();
 }

@@ -15,7 +15,9 @@
 #include "cli/logging.h"
 #include "cli/signals.h"
 #include "cli/tiers.h"
+#include "models/generation_config.h"
 #include "scheduler/engine.h"
+#include "server/fingerprint.h"
 #include "server/server.h"
 #include "text/utf8.h"
 
@@ -28,13 +30,14 @@ void announce(const ServedModel& model, const PlannedModel& plan, const std::str
   const std::string text = fmt::format(
       "Model:  {} ({}, up to {} tokens)\n"
       "Chat:   {}\n"
+      "Defaults: {}\n"
       "Device: {}\n"
       "{}"
       "Ready at {}\n"
       "Try:    curl {}/v1/completions -H 'Content-Type: application/json' "
       "-d '{{\"prompt\": \"Once upon a time\", \"max_tokens\": 16}}'\n",
       one_line(model.name), plan.family, model.max_seq_len, one_line(plan.chat->description()),
-      plan.ranks->description(), details, url,
+      one_line(describe_defaults(model.defaults)), plan.ranks->description(), details, url,
       url.find('[') == std::string::npos ? url : "-g " + url);
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
@@ -66,7 +69,8 @@ void serve(const ServeOptions& options) {
                            plan.defaults,
                            served_cache(plan.layout, plan.settings),
                            utf8::mended(options.model),
-                           options.tensor_parallel_size};
+                           options.tensor_parallel_size,
+                           system_fingerprint(folder, options, backend.arithmetic)};
   const std::vector<std::unique_ptr<Tier>> open_tiers = tiers.open(backend, model.copier());
   for (const std::unique_ptr<Tier>& tier : open_tiers) plan.settings.tiers.push_back(tier.get());
   std::string details = plan.describe_memory() + tiers.description();

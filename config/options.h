@@ -27,6 +27,17 @@ struct ChatOptions {
   std::optional<std::string> reasoning_parser;
 };
 
+// What applies where a request says nothing. Each replaces the checkpoint's value.
+struct GenerationOptions {
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<int> top_k;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::optional<int> max_output_tokens;  // A cap, which holds whatever a request says.
+  std::string template_arguments;        // A JSON object, or empty.
+};
+
 struct AccessOptions {
   std::vector<std::string> api_keys;
   std::optional<std::string> api_key_file;
@@ -74,6 +85,7 @@ struct ServeOptions {
   std::optional<std::uint64_t> disk_cache_size;  // Bytes.
 
   ChatOptions chat;
+  GenerationOptions generation;
 
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;

@@ -1,4 +1,5 @@
-// Reads a checkpoint's stop tokens and sampling defaults. Every stop token is in the vocabulary.
+// Reads a checkpoint's stop tokens and its defaults for requests, and lays the options over
+// them. Every token in the result is in the vocabulary.
 #pragma once
 
 #include <filesystem>
@@ -8,6 +9,7 @@
 
 #include "config/generation_defaults.h"
 #include "config/model_config.h"
+#include "config/options.h"
 #include "models/description.h"
 #include "step/types.h"
 
@@ -21,6 +23,10 @@ using FindToken = std::function<std::optional<Token>(const std::string& spelling
 GenerationDefaults read_generation_defaults(const std::filesystem::path& folder,
                                             const ModelConfig& config,
                                             const ModelDescription& model,
-                                            const FindToken& find_token);
+                                            const FindToken& find_token,
+                                            const GenerationOptions& options);
+
+// For people: "temperature 0.6, top_p 0.95; at most 4096 tokens of output".
+std::string describe_defaults(const GenerationDefaults& defaults);
 
 }  // namespace oriel

@@ -6,7 +6,9 @@ oriel_library(server
     chat/fields.cpp
     chat/logprobs.cpp
     chat/request.cpp
+    chat/settings.cpp
     chat/tools.cpp
+    chat/truncation.cpp
     chat/writer.cpp
     chat_completions/reply.cpp
     chat_completions/request.cpp
@@ -14,16 +16,26 @@ oriel_library(server
     completion_logprobs.cpp
     completions.cpp
     connection.cpp
+    fields/output_format.cpp
+    fields/screen.cpp
+    fields/structural_tag.cpp
+    fields/table.cpp
+    fingerprint.cpp
     gate.cpp
     generation.cpp
     http_message.cpp
     ids.cpp
+    infill.cpp
     json_fields.cpp
     json_text.cpp
     json_writer.cpp
     key_ring.cpp
     log.cpp
     mailbox.cpp
+    masks/constraints.cpp
+    masks/thinking_budget.cpp
+    masks/token_filter.cpp
+    messages/builtin_tools.cpp
     messages/reply.cpp
     messages/request.cpp
     messages/tool_catalog.cpp
@@ -39,12 +51,17 @@ oriel_library(server
     openai_fields.cpp
     operations.cpp
     origins.cpp
+    prompt_logprobs.cpp
     quota.cpp
     request_checks.cpp
+    responses/builtin_tools.cpp
     responses/input.cpp
+    responses/replay.cpp
     responses/reply.cpp
     responses/request.cpp
     responses/store.cpp
+    responses/tool_items.cpp
+    responses/tools.cpp
     routes.cpp
     server.cpp
     token_text.cpp

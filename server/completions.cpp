@@ -8,16 +8,21 @@
 
 #include "server/cache_report.h"
 #include "server/completion_logprobs.h"
+#include "server/fields/output_format.h"
+#include "server/fields/screen.h"
 #include "server/handlers.h"
 #include "server/ids.h"
+#include "server/infill.h"
 #include "server/limits.h"
+#include "server/monitoring/monitor.h"
 #include "server/openai_fields.h"
+#include "server/prompt_logprobs.h"
 #include "server/token_text.h"
+#include "text/chat/chat_format.h"
+#include "text/grammar/grammar.h"
 
 namespace oriel {
 namespace {
-
-constexpr int kDefaultMaxTokens = 16;
 
 struct ReplyOptions {
   std::vector<std::string> echoes;  // Each prompt's text, if it is to be echoed.
@@ -35,7 +40,8 @@ class CompletionWriter final : public ReplyWriter {
         options_(std::move(options)),
         n_(request.n),
         stream_(request.stream),
-        logprobs_(request.sampling.top_logprobs.has_value()),
+        logprobs_(request.logprobs),
+        prompt_logprobs_(request.prompt_logprobs),
         skip_special_tokens_(request.skip_special_tokens),
         own_stop_tokens_(request.stop_tokens),
         drafts_(request.prompts.size() * request.n) {
@@ -43,7 +49,8 @@ class CompletionWriter final : public ReplyWriter {
         .field("id", random_id("cmpl-"))
         .field("object", "text_completion")
         .field("created", std::time(nullptr))
-        .field("model", service.model.name);
+        .field("model", service.model.name)
+        .field("system_fingerprint", service.model.fingerprint);
   }
 
   void add(const Piece& piece, const Usage& so_far, std::string& out) override {
@@ -77,6 +84,7 @@ class CompletionWriter final : public ReplyWriter {
     std::string text;
     std::vector<Token> token_ids;
     std::span<const Token> prompt_token_ids;
+    std::string prompt_logprobs;  // The whole member, until it is written.
     std::optional<CompletionLogprobs> logprobs;
     std::optional<OffsetCounter> offsets;
     std::string ending = R"("finish_reason":null,"stop_reason":null)";
@@ -85,6 +93,10 @@ class CompletionWriter final : public ReplyWriter {
   void open(Draft& draft, const Piece& piece) const {
     if (!options_.echoes.empty()) draft.text = options_.echoes[piece.choice / n_];
     draft.prompt_token_ids = piece.prompt;
+    if (prompt_logprobs_) {
+      JsonWriter json(draft.prompt_logprobs);
+      write_prompt_logprobs(tokenizer_, piece.prompt_scores, *prompt_logprobs_, json);
+    }
     if (!logprobs_) return;
     draft.logprobs.emplace(tokenizer_, options_.labels);
     draft.offsets.emplace(tokenizer_, skip_special_tokens_, count_characters(draft.text));
@@ -92,9 +104,10 @@ class CompletionWriter final : public ReplyWriter {
 
     expect(piece.prompt_scores.size() + 1 == piece.prompt.size(), "a prompt is scored whole");
     const std::vector<std::size_t> offsets = align(tokenizer_, piece.prompt, draft.text);
-    for (std::size_t i = 0; i < piece.prompt.size(); ++i) {
-      const ScoredToken* score = i == 0 ? nullptr : &piece.prompt_scores[i - 1];
-      draft.logprobs->add(piece.prompt[i], score, offsets[i]);
+    draft.logprobs->add(piece.prompt[0], nullptr, offsets[0]);
+    for (std::size_t i = 1; i < piece.prompt.size(); ++i) {
+      const ScoredToken score = with_top(piece.prompt_scores[i - 1], *logprobs_);
+      draft.logprobs->add(piece.prompt[i], &score, offsets[i]);
     }
   }
 
@@ -139,6 +152,7 @@ class CompletionWriter final : public ReplyWriter {
       json.null();
     }
     json.verbatim(draft.ending);
+    if (!draft.prompt_logprobs.empty()) json.verbatim(std::exchange(draft.prompt_logprobs, {}));
     if (options_.token_ids) {
       json.field("token_ids", std::exchange(draft.token_ids, {}));
       const std::span<const Token> prompt = std::exchange(draft.prompt_token_ids, {});
@@ -159,7 +173,8 @@ class CompletionWriter final : public ReplyWriter {
   const ReplyOptions options_;
   const int n_;
   const bool stream_;
-  const bool logprobs_;
+  const std::optional<int> logprobs_;
+  const std::optional<int> prompt_logprobs_;
   const bool skip_special_tokens_;
   const std::vector<Token> own_stop_tokens_;
   std::string head_;  // The members that every chunk repeats.
@@ -175,69 +190,121 @@ std::vector<Field> list_prompts(const Field& field) {
   return field.items(kMaxPrompts);
 }
 
-std::vector<Token> read_prompt(const Field& prompt, const Service& service, EncodeOptions options) {
-  if (prompt.is_string()) return encode_prompt(service, prompt.string(), options, "prompt");
+std::vector<Token> read_prompt(const Field& prompt, const Service& service, EncodeOptions options,
+                               const std::optional<Infill>& infill) {
+  if (prompt.is_string()) check_prompt_bytes(service.model, prompt.string(), "prompt");
+  if (infill) {
+    if (!prompt.is_string()) prompt.reject("text if there is a 'suffix'");
+    return infill->prompt(prompt.string(), options.add_special_tokens);
+  }
+  if (prompt.is_string()) return service.tokenizer.encode(prompt.string(), options);
   if (!prompt.is_list()) prompt.reject("a string or a list of token ids");
   return prompt.tokens(service.model.vocab_size);
 }
 
 std::vector<std::string> echo_texts(const std::vector<Field>& prompts,
                                     const GenerationRequest& request, const Tokenizer& tokenizer) {
+  // A prompt that may have been cut is echoed as the model saw it.
+  const auto as_sent = [&](std::size_t i) {
+    return prompts[i].is_string() && request.prompts[i].size() < request.prompt_limit.tokens;
+  };
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < prompts.size(); ++i) {
-    bytes += prompts[i].is_string() ? prompts[i].string().size()
-                                    : decoded_size(tokenizer, request.prompts[i]);
+    bytes += as_sent(i) ? prompts[i].string().size() : decoded_size(tokenizer, request.prompts[i]);
   }
   check_decoded_size(bytes * request.n, "echo");
 
   std::vector<std::string> texts;
   texts.reserve(prompts.size());
   for (std::size_t i = 0; i < prompts.size(); ++i) {
-    texts.push_back(prompts[i].is_string() ? std::string(prompts[i].string())
-                                           : tokenizer.decode(request.prompts[i], false));
+    texts.push_back(as_sent(i) ? std::string(prompts[i].string())
+                               : tokenizer.decode(request.prompts[i], false));
   }
   return texts;
 }
+
+std::optional<Infill> read_infill(const JsonBody& body, const Service& service,
+                                  GenerationRequest& request) {
+  const Field suffix = body["suffix"];
+  if (suffix.string_or_empty().empty()) return std::nullopt;
+  check_prompt_bytes(service.model, suffix.string(), "suffix");
+  if (body["echo"].boolean(false)) body["echo"].reject("false if there is a 'suffix'");
+  if (const Field limit = body["truncate_prompt_tokens"]; limit.present()) {
+    refuse(limit,
+           "It would cut off a marker that 'suffix' needs. Shorten the prompt or the suffix.");
+  }
+  Infill infill(service.tokenizer, suffix);
+  for (const Token token : infill.stop_tokens()) {
+    if (!request.ignore_eos && raw(token) < service.model.vocab_size)
+      request.stop_tokens.push_back(token);
+  }
+  return infill;
+}
+
+std::optional<Rule> read_completion_rule(const JsonBody& body, const Tokenizer& tokenizer) {
+  OutputFormat format = read_output_format(body, tokenizer);
+  if (!format.schema) return std::move(format.pattern);
+  return Rule{.kind = Rule::Kind::kJson, .text = *format.schema, .origin = "the response format"};
+}
+
+struct CompletionStart {
+  const Service& service;
+  GenerationRequest request;
+  std::optional<Rule> rule;
+  std::unique_ptr<ReplyWriter> writer;
+  const HttpRequest& http;
+
+  void run(Response& response) {
+    if (rule) {
+      request.make_constraint = [grammar = service.chat.compiler().compile(*rule),
+                                 stop_tokens = all_stop_tokens(request, service.model)] {
+        return follow(grammar, stop_tokens);
+      };
+    }
+    response.pending = generate(service, std::move(request), std::move(writer), http);
+  }
+};
 
 }  // namespace
 
 void create_completion(const Service& service, const HttpRequest& http, Response& response) {
   const JsonBody body(http.body);
-  const int max_tokens = body["max_tokens"].integer(0, Field::kUnbounded, kDefaultMaxTokens);
-  GenerationRequest request = read_generation_fields(body, service.model, max_tokens);
-  refuse_if_set(body["suffix"]);
-  if (const Field format = body["response_format"]["type"];
-      format.present() && format.string() != "text") {
-    format.reject("\"text\"");
-  }
-  if (body["best_of"].integer(1, Field::kUnbounded, 1) > request.n) {
-    body["best_of"].reject("at most 'n', since every choice that is generated is returned");
-  }
-  if (const Field logprobs = body["logprobs"]; logprobs.present()) {
-    const int most = std::min(kMaxTopLogprobs, service.model.vocab_size);
-    request.sampling.top_logprobs = logprobs.integer(0, most);
-  }
-
+  GenerationRequest request = read_generation_fields(body, service.model, {"max_tokens"});
   ReplyOptions options{.token_ids = body["return_token_ids"].boolean(false),
                        .usage = read_stream_usage(body)};
   if (body["return_tokens_as_token_ids"].boolean(false)) {
     options.labels = CompletionLogprobs::Labels::kTokenIds;
   }
   const bool echo = body["echo"].boolean(false);
-  request.score_prompts = echo && request.sampling.top_logprobs;
-  request.repeats_prompts = echo || options.token_ids;
+  request.ask_for_logprobs(read_top_count(body["logprobs"], service.model),
+                           read_top_count(body["prompt_logprobs"], service.model));
+  request.score_prompts |= echo && request.logprobs;
+  request.repeats_prompts |= echo || options.token_ids;
+  std::optional<Rule> rule = read_completion_rule(body, service.tokenizer);
+  const std::optional<Infill> infill = read_infill(body, service, request);
+  const EncodeOptions encoding{.add_special_tokens = body["add_special_tokens"].boolean(true)};
+  const Field given = body["prompt"];
+  screen_unread_fields(body, service.monitor.unknown_fields);
 
   // Last, so that a wrong field is refused before a long prompt is tokenized.
-  const EncodeOptions encoding{.add_special_tokens = body["add_special_tokens"].boolean(true)};
-  const std::vector<Field> prompts = list_prompts(body["prompt"]);
+  const std::vector<Field> prompts = list_prompts(given);
   request.prompt_param = "prompt";
+  std::size_t tokens = 0;
   for (const Field& prompt : prompts) {
-    request.prompts.push_back(read_prompt(prompt, service, encoding));
+    std::vector<Token>& added =
+        request.prompts.emplace_back(read_prompt(prompt, service, encoding, infill));
+    request.prompt_limit.apply(added);
+    tokens += added.size();
+    if (tokens > kMaxPromptTokens) check_request(request, service.model);  // Each has the suffix.
   }
   if (echo) options.echoes = echo_texts(prompts, request, service.tokenizer);
 
   auto writer = std::make_unique<CompletionWriter>(service, request, std::move(options));
-  response.pending = generate(service, std::move(request), std::move(writer), http);
+  CompletionStart start{service, std::move(request), std::move(rule), std::move(writer), http};
+  if (!start.rule) return start.run(response);
+  response.slow_part = [later = std::make_shared<CompletionStart>(std::move(start)), &response] {
+    later->run(response);
+  };
 }
 
 }  // namespace oriel

@@ -5,6 +5,7 @@
 
 #include "server/ids.h"
 #include "server/mailbox.h"
+#include "server/masks/constraints.h"
 #include "server/monitoring/monitor.h"
 #include "text/stop_strings.h"
 
@@ -47,13 +48,16 @@ class Generation final : public Pending {
     for (const auto& prompt : request_.prompts) usage_.prompt_tokens += std::ssize(prompt);
     choices_share_.resize(choices_.size());
     // Each choice has its own copy of the biases, and one takes the memory of two tokens.
-    prompt_tokens_share_.resize(usage_.prompt_tokens * request_.n +
+    // The choices share the lists, and each bad word is listed with and without a space before it.
+    std::size_t listed = request_.allowed_tokens.size();
+    for (const std::string& word : request_.bad_words) listed += 2 * (word.size() + 1);
+    prompt_tokens_share_.resize(usage_.prompt_tokens * request_.n + listed +
                                 2 * request_.sampling.logit_bias.size() * choices_.size());
     places_share_.force(choices_.size() - 1);  // The connection holds the first.
     if (request_.repeats_prompts) prompt_tokens_to_write_ = usage_.prompt_tokens * request_.n;
     timer_ =
         std::make_shared<GenerationTimer>(service.monitor.traffic, http.began, choices_.size());
-    submit(all_stop_tokens(request_, service.model));
+    submit(all_stop_tokens(request_, service.model), Constraints(request_, service));
     if (request_.stream) http.wake();  // For what the stream begins with.
   }
 
@@ -139,7 +143,7 @@ class Generation final : public Pending {
     bool finished = false;
   };
 
-  void submit(const std::vector<Token>& stop_tokens) {
+  void submit(const std::vector<Token>& stop_tokens, const Constraints& constraints) {
     const std::uint64_t fresh_seed = random_bits();
     std::vector<Engine::Submission> submissions(choices_.size());
     for (int choice = 0; choice < std::ssize(choices_); ++choice) {
@@ -159,11 +163,7 @@ class Generation final : public Pending {
       // A seeded prompt draws in a batch what it draws alone. Unseeded twins must differ.
       request.sampling.seed = request_.seed.value_or(fresh_seed + prompt);
       request.sampling.choice = choice % request_.n;
-      if (request_.make_constraint) {
-        request.constraint = request_.make_constraint();
-      } else if (!request_.stop_strings.empty()) {
-        request.constraint = std::make_unique<StoppingDetokenizer>(choices_[choice].text);
-      }
+      request.constraint = constraints.make(prompt, choices_[choice].text);
       // The connection may be stuck in a write when its mailbox overflows, so the sink aborts.
       submissions[choice].sink = [mailbox = mailbox_, &engine = engine_, choice,
                                   timer = timer_](Event&& event) {
@@ -203,9 +203,10 @@ class Generation final : public Pending {
                 .token = letter.token,
                 .finish = letter.finish};
     if (piece.first && request_.repeats_prompts) prompt_tokens_to_write_ -= piece.prompt.size();
+    std::optional<ScoredToken> shown;
     if (letter.token != kNoToken) {
       ++usage_.completion_tokens;
-      piece.score = score;
+      if (request_.logprobs) piece.score = &shown.emplace(with_top(*score, *request_.logprobs));
       if (choice.parser || !request_.retained.empty()) choice.output.push_back(letter.token);
     }
     choice.parser ? parse(choice, piece) : detokenize(choice, piece);
@@ -237,8 +238,10 @@ class Generation final : public Pending {
       if (piece.reasoning) ++usage_.reasoning_tokens;
     }
     if (piece.finish) {
-      parser.finish(piece.finish == FinishReason::kLength && !parser.stop_string(), deltas_);
-      piece.stop_string = parser.stop_string();
+      // What the parser releases now may hold a stop string, but the limit is what ended the reply.
+      const bool cut_off = piece.finish == FinishReason::kLength && !parser.stop_string();
+      parser.finish(cut_off, deltas_);
+      if (!cut_off) piece.stop_string = parser.stop_string();
     }
     piece.deltas = deltas_;
     choice.calls_tool |=

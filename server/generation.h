@@ -2,6 +2,7 @@
 // supplies a ReplyWriter, which is given the same pieces whether or not the reply is streamed.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -24,13 +25,26 @@ struct RetainedPrefix {
   std::size_t length = std::numeric_limits<std::size_t>::max();  // Of prompt and output.
 };
 
+// A prompt that is longer than this loses its start or its end.
+struct PromptLimit {
+  std::size_t tokens = std::numeric_limits<std::size_t>::max();
+  bool keeps_start = false;
+
+  // Returns how many tokens went from the start.
+  std::size_t apply(std::vector<Token>& prompt) const;
+};
+
 struct GenerationRequest {
   std::vector<std::vector<Token>> prompts;
   std::string prompt_param;  // The field that errors about the prompts name.
+  PromptLimit prompt_limit;  // The dialect applies it.
   int n = 1;                 // Choice i of prompt p has the index p * n + i.
 
   SamplingParams sampling;  // Without the seed and the choice.
   std::optional<std::uint64_t> seed;
+  std::vector<Token> allowed_tokens;  // If there are none, all are.
+  std::vector<std::string> bad_words;
+  std::optional<int> thinking_budget;
 
   int max_tokens = std::numeric_limits<int>::max();
   int min_tokens = 0;
@@ -40,6 +54,9 @@ struct GenerationRequest {
   bool keep_stop = false;  // Whether what stopped a choice is part of its text.
   bool skip_special_tokens = true;
 
+  // How many of the likeliest tokens to list beside each. ask_for_logprobs() sets these.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
   bool score_prompts = false;
   bool repeats_prompts = false;  // Whether the reply does, which can make it long to write.
   bool stream = false;
@@ -49,11 +66,26 @@ struct GenerationRequest {
   std::vector<RetainedPrefix> retained;
   bool reports_cache = false;
 
+  std::function<std::unique_ptr<TokenConstraint>()> make_constraint;  // For a grammar.
+
   // A chat has these. Its parser and its constraint see to the stop strings.
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
-  std::function<std::unique_ptr<TokenConstraint>()> make_constraint;
   std::vector<Position> resume_points;
+  std::optional<std::string> opening;  // What the prompt holds of the reply's markup.
+
+  void ask_for_logprobs(std::optional<int> generated, std::optional<int> prompt = {}) {
+    logprobs = generated;
+    prompt_logprobs = prompt;
+    sampling.top_logprobs = std::max(generated, prompt);
+    if (prompt) score_prompts = repeats_prompts = true;
+  }
 };
+
+// The engine lists as many tokens as the prompt or the output asks for, whichever is more.
+inline ScoredToken with_top(ScoredToken score, int count) {
+  score.top_count = std::min(score.top_count, count);
+  return score;
+}
 
 // Each prompt counts once, however many choices it has.
 struct Usage {
@@ -102,8 +134,7 @@ class ReplyWriter {
 };
 
 // Throws ApiError, naming `param`, for a text that is far too long for the context.
-std::vector<Token> encode_prompt(const Service& service, std::string_view text,
-                                 EncodeOptions options, const std::string& param);
+void check_prompt_bytes(const ServedModel& model, std::string_view text, const std::string& param);
 
 // The request's own and, unless it ignores them, the model's.
 std::vector<Token> all_stop_tokens(const GenerationRequest& request, const ServedModel& model);

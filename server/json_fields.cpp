@@ -141,7 +141,33 @@ JsonBody::JsonBody(std::string_view text, HalfPairs half_pairs) : text_(text) {
 
 JsonBody::~JsonBody() = default;
 
-Field JsonBody::operator[](std::string_view key) const { return Field(this, root_.get(), "")[key]; }
+std::uint8_t JsonBody::marks_of(const json& value) const {
+  const auto found = marks_.find(&value);
+  return found == marks_.end() ? 0 : found->second;
+}
+
+void JsonBody::visit_unread(const Field& field, const std::string& path,
+                            const Visitor& visit) const {
+  const auto may_hold_unread = [&](const json& value) {
+    const std::uint8_t marks = value.is_structured() ? marks_of(value) : std::uint8_t{kSkipped};
+    return (marks & kSkipped) == 0 && (value.is_array() || (marks & kOpened) != 0);
+  };
+  const json& node = *field.value_;
+  if (node.is_array()) {
+    for (std::size_t i = 0; i < node.size(); ++i) {
+      if (!node[i].is_object() || !may_hold_unread(node[i])) continue;
+      visit_unread({this, &node[i], fmt::format("{}[{}]", field.name(), i)}, path, visit);
+    }
+    return;
+  }
+  for (const auto& [key, value] : node.get_ref<const json::object_t&>()) {
+    const bool read = (marks_of(value) & kRead) != 0;
+    if (read ? !may_hold_unread(value) : value.is_null()) continue;
+    const std::string tail = (path.empty() ? "" : ".") + excerpt(key);
+    const Field member(this, &value, field.name() + tail);
+    read ? visit_unread(member, path + tail, visit) : visit(path + tail, member);
+  }
+}
 
 std::string_view JsonBody::source_of(const json& container) const {
   if (sources_.empty()) find_sources(text_, text_.find('{'), root_.get(), sources_);
@@ -153,9 +179,14 @@ bool Field::is_string() const { return present() && value_->is_string(); }
 bool Field::is_list() const { return present() && value_->is_array(); }
 bool Field::is_object() const { return present() && value_->is_object(); }
 
-bool Field::is_set() const {
-  if (is_string()) return !string().empty();
-  return present() && !value_->empty() && *value_ != false;
+bool Field::is_set() const { return present() && !is_empty() && *value_ != false; }
+bool Field::is_empty() const {
+  return is_string() ? string().empty() : present() && value_->empty();
+}
+
+bool Field::is_among(std::string_view json_list) const {
+  const nlohmann::json list = nlohmann::json::parse(json_list);
+  return present() && std::find(list.begin(), list.end(), *value_) != list.end();
 }
 
 bool Field::starts_with_number() const {
@@ -166,8 +197,24 @@ Field Field::operator[](std::string_view key) const {
   std::string name = name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key);
   if (!present()) return {body_, nullptr, std::move(name)};
   if (!value_->is_object()) reject("an object");
+  body_->marks_[value_] |= JsonBody::kOpened;
   const auto found = value_->find(key);
-  return {body_, found == value_->end() ? nullptr : &*found, std::move(name)};
+  if (found == value_->end()) return {body_, nullptr, std::move(name)};
+  body_->marks_[&*found] |= JsonBody::kRead;
+  return {body_, &*found, std::move(name)};
+}
+
+Field Field::first_of(std::initializer_list<std::string_view> keys) const {
+  std::optional<Field> first;
+  for (const std::string_view key : keys) {
+    Field member = (*this)[key];
+    if (!first || (member.present() && !first->present())) first = std::move(member);
+  }
+  return *first;
+}
+
+void Field::skip() const {
+  if (present()) body_->marks_[value_] |= JsonBody::kSkipped;
 }
 
 std::vector<std::pair<std::string_view, Field>> Field::members(std::size_t most) const {

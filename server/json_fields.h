@@ -1,8 +1,10 @@
 // A request's JSON body, read field by field. Null is the same as absent, and a field of the wrong
-// type or size throws a 400 that names it.
+// type or size throws a 400 that names it. The body remembers what was read, so that what was not
+// can be found.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <limits>
 #include <memory>
@@ -27,7 +29,9 @@ class Field {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool present() const;
-  [[nodiscard]] bool is_set() const;  // Present, and neither false nor empty.
+  [[nodiscard]] bool is_set() const;    // Present, and neither false nor empty.
+  [[nodiscard]] bool is_empty() const;  // Is an empty string, list or object.
+  [[nodiscard]] bool is_among(std::string_view json_list) const;
   [[nodiscard]] bool is_string() const;
   [[nodiscard]] bool is_list() const;
   [[nodiscard]] bool is_object() const;
@@ -35,6 +39,10 @@ class Field {
 
   // A member of an object. Those of an absent object are absent.
   Field operator[](std::string_view key) const;
+  // The first of these members that is present, or else the first. All of them count as read.
+  [[nodiscard]] Field first_of(std::initializer_list<std::string_view> keys) const;
+  // Makes all that the value holds count as read.
+  void skip() const;
   [[nodiscard]] std::vector<std::pair<std::string_view, Field>> members(std::size_t most) const;
   [[nodiscard]] std::vector<Field> items(std::size_t most) const;
 
@@ -81,10 +89,23 @@ class JsonBody {
   explicit JsonBody(std::string_view text, HalfPairs half_pairs = HalfPairs::kRefused);
   ~JsonBody();
 
-  Field operator[](std::string_view key) const;
+  [[nodiscard]] Field root() const { return {this, root_.get(), ""}; }
+  Field operator[](std::string_view key) const { return root()[key]; }
+  [[nodiscard]] Field first_of(std::initializer_list<std::string_view> keys) const {
+    return root().first_of(keys);
+  }
+
+  // Visits each member that was not asked for, of each object that any member was asked of. An
+  // object that was only taken whole, as a schema is, has none. The path has no indices.
+  using Visitor = std::function<void(std::string_view path, const Field& field)>;
+  void for_each_unread(const Visitor& visit) const { visit_unread(root(), "", visit); }
 
  private:
   friend class Field;
+  enum Mark : std::uint8_t { kRead = 1, kOpened = 2, kSkipped = 4 };
+
+  [[nodiscard]] std::uint8_t marks_of(const nlohmann::json& value) const;
+  void visit_unread(const Field& field, const std::string& path, const Visitor& visit) const;
   [[nodiscard]] std::string_view source_of(const nlohmann::json& container) const;
 
   std::string mended_;
@@ -92,6 +113,7 @@ class JsonBody {
   std::unique_ptr<nlohmann::json> root_;
   // The text of each object and list, found when the first is asked for.
   mutable std::unordered_map<const nlohmann::json*, std::string_view> sources_;
+  mutable std::unordered_map<const nlohmann::json*, std::uint8_t> marks_;
 };
 
 // For what a model wrote, which nothing has checked.

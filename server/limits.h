@@ -10,6 +10,8 @@ namespace oriel {
 inline constexpr std::size_t kMaxHeaderBytes = 32 << 10;
 inline constexpr std::size_t kMaxRequestIdBytes = 128;
 inline constexpr std::size_t kMaxLoggedBytes = 64 << 10;  // Of a body, under --log-prompts.
+inline constexpr std::size_t kMaxUnknownFields = 256;     // Names that are logged in all.
+inline constexpr std::size_t kMaxUnknownFieldsPerRequest = 16;
 inline constexpr std::size_t kMaxBodyBytes = 16 << 20;
 inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonValues = 1 << 21;
@@ -28,13 +30,18 @@ inline constexpr std::size_t kMaxStopStringBytes = 1024;
 inline constexpr std::size_t kMaxStopTokens = 256;
 inline constexpr std::size_t kMaxLogitBiases = 8192;
 inline constexpr std::size_t kMaxSaltBytes = 1024;
+inline constexpr std::size_t kMaxBadWords = 1024;
+inline constexpr std::size_t kMaxBadWordBytes = 128;
+inline constexpr std::size_t kMaxFormatChoices = 1 << 16;
+inline constexpr std::size_t kMaxTagBytes = 16 << 20;  // Of a structural tag, as a rule.
 
 // For a conversation, with what it takes from stored responses.
 inline constexpr std::size_t kMaxMessages = 1 << 15;
 inline constexpr std::size_t kMaxConversationBytes = 32 << 20;
 inline constexpr std::size_t kMaxParts = 1 << 12;  // Content parts or tool calls in one message.
 inline constexpr std::size_t kMaxTools = 1024;
-inline constexpr std::size_t kMaxNameBytes = 1024;  // A tool's or a speaker's name, or an id.
+inline constexpr std::size_t kMaxToolChanges = 1 << 13;  // By `configuration_update` items.
+inline constexpr std::size_t kMaxNameBytes = 1024;       // A tool's or a speaker's name, or an id.
 inline constexpr std::size_t kMaxSchemaBytes = 1 << 20;
 
 // Over all of a request's choices.

@@ -1,4 +1,5 @@
-// The request fields that the dialects share: OpenAI's, with vLLM's additions and the cache's.
+// The request fields that the dialects share: OpenAI's, with other servers' additions and the
+// cache's.
 #pragma once
 
 #include "server/generation.h"
@@ -6,12 +7,17 @@
 
 namespace oriel {
 
-// Reads everything but the prompts, the logprobs and the token limit, which each dialect spells in
-// its own way.
-GenerationRequest read_generation_fields(const JsonBody& body, const ServedModel& model,
-                                         int max_tokens);
+struct DialectTraits {
+  std::string_view limit_name;  // Its own name for the token limit, which wins over the others.
+  bool is_chat = false;
+};
 
-std::vector<std::string> read_stop_strings(const Field& field);
+// Reads everything but the prompts, the format and the logprobs, in any dialect's spelling.
+GenerationRequest read_generation_fields(const JsonBody& body, const ServedModel& model,
+                                         const DialectTraits& dialect);
+
+// How many of the likeliest tokens the field asks for, if it is there.
+std::optional<int> read_top_count(const Field& field, const ServedModel& model);
 
 // For how long Anthropic's `cache_control` asks, if it is there.
 std::optional<std::chrono::seconds> read_cache_control(const Field& field);
@@ -19,8 +25,5 @@ std::optional<std::chrono::seconds> read_cache_control(const Field& field);
 enum class StreamUsage { kNever, kAtEnd, kInEveryChunk };
 
 StreamUsage read_stream_usage(const JsonBody& body);
-
-// Throws a 400 if the field asks for anything. Ignoring it would pass for having honoured it.
-void refuse_if_set(const Field& field);
 
 }  // namespace oriel

@@ -1,6 +1,6 @@
 // The routes that operators and routers use: the model list, health, and the cache.
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 
 #include <atomic>
 #include <functional>
@@ -14,10 +14,19 @@
 namespace oriel {
 namespace {
 
+// It has the members of OpenAI's model and of Anthropic's.
 void write_model(const Service& service, JsonWriter& json) {
   json.begin_object().field("id", service.model.name).field("object", "model");
   json.field("created", service.started).field("owned_by", "oriel");
-  json.field("max_model_len", service.model.max_seq_len).end_object();
+  json.field("max_model_len", service.model.max_seq_len);
+  json.field("type", "model")
+      .field("display_name", service.model.name)
+      .field("lifecycle", "active");
+  json.field("created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(service.started)));
+  json.field("max_input_tokens", service.model.max_seq_len);
+  json.field("max_tokens",
+             service.model.defaults.max_output_tokens.value_or(service.model.max_seq_len));
+  json.end_object();
 }
 
 void write_status(const Service& service, std::string& body) {
@@ -81,7 +90,8 @@ void list_models(const Service& service, const HttpRequest& /*request*/, Respons
   JsonWriter json(response.body);
   json.begin_object().field("object", "list").key("data").begin_array();
   write_model(service, json);
-  json.end_array().end_object();
+  json.end_array().field("has_more", false).field("first_id", service.model.name);
+  json.field("last_id", service.model.name).end_object();
 }
 
 void show_model(const Service& service, const HttpRequest& request, Response& response) {

@@ -49,6 +49,13 @@ void check_total(const std::string& param, std::string_view what, std::size_t to
 
 }  // namespace
 
+std::size_t PromptLimit::apply(std::vector<Token>& prompt) const {
+  const std::size_t excess = prompt.size() - std::min(prompt.size(), tokens);
+  const auto first = keeps_start ? prompt.end() - excess : prompt.begin();
+  prompt.erase(first, first + excess);
+  return keeps_start ? 0 : excess;
+}
+
 void check_request(const GenerationRequest& request, const ServedModel& model) {
   check_total("n", "completions", request.prompts.size() * request.n, kMaxChoices);
   std::size_t prompt_tokens = 0;
@@ -67,15 +74,12 @@ void check_request(const GenerationRequest& request, const ServedModel& model) {
   }
 }
 
-std::vector<Token> encode_prompt(const Service& service, std::string_view text,
-                                 EncodeOptions options, const std::string& param) {
+void check_prompt_bytes(const ServedModel& model, std::string_view text, const std::string& param) {
   const std::size_t most =
-      std::max(kMaxPromptBytes, kMaxPromptBytesPerPosition * service.model.max_seq_len);
-  if (text.size() > most) {
-    throw too_long(service.model, param,
-                   fmt::format("has {} bytes, past the limit of {}", text.size(), most));
-  }
-  return service.tokenizer.encode(text, options);
+      std::max(kMaxPromptBytes, kMaxPromptBytesPerPosition * model.max_seq_len);
+  if (text.size() <= most) return;
+  throw too_long(model, param,
+                 fmt::format("has {} bytes, past the limit of {}", text.size(), most));
 }
 
 }  // namespace oriel

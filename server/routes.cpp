@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <utility>
@@ -115,7 +116,11 @@ std::string path_of(std::string_view target) {
       path += target[i];
     }
   }
-  return path;
+  // A base URL is often given without its /v1.
+  const auto is_routed = [](std::string_view asked) {
+    return std::ranges::any_of(kRoutes, [&](const Route& route) { return route.covers(asked); });
+  };
+  return !is_routed(path) && is_routed("/v1" + path) ? "/v1" + path : path;
 }
 
 void respond(const Service& service, const HttpRequest& request, Response& response) {

@@ -26,6 +26,7 @@ struct ServedModel {
   ServedCache cache;
   std::string source;  // The folder or the hub id.
   int ranks = 1;
+  std::string fingerprint;
 };
 
 }  // namespace oriel

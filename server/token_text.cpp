@@ -57,7 +57,10 @@ std::size_t characters_before(std::string_view own_bytes, std::string_view piece
 }  // namespace
 
 std::string token_label(const Tokenizer& tokenizer, Token token) {
-  const std::string_view bytes = tokenizer.bytes(token);
+  return bytes_label(tokenizer.bytes(token));
+}
+
+std::string bytes_label(std::string_view bytes) {
   if (is_utf8(bytes)) return std::string(bytes);
   std::string label = "bytes:";
   for (const char byte : bytes) label += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));

@@ -13,6 +13,7 @@ namespace oriel {
 
 // The token's text or, as OpenAI writes it, "bytes:\xf0\x9f" if that is not whole characters.
 std::string token_label(const Tokenizer& tokenizer, Token token);
+std::string bytes_label(std::string_view bytes);
 
 // "token_id:42", as vLLM writes it.
 std::string token_id_label(Token token);

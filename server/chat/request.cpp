@@ -6,18 +6,12 @@
 #include <iterator>
 #include <utility>
 
+#include "config/trimmed.h"
+#include "server/chat/truncation.h"
 #include "server/limits.h"
 
 namespace oriel {
 namespace {
-
-void weigh(const Message& message, ChatRequest& request) {
-  request.message_bytes += size_of(message);
-  if (request.message_bytes <= kMaxConversationBytes) return;
-  throw bad_request(
-      request.generation.prompt_param,
-      fmt::format("The conversation is longer than the limit of {} bytes.", kMaxConversationBytes));
-}
 
 void check_conversation(const ChatRequest& request) {
   const std::string& param = request.generation.prompt_param;
@@ -44,7 +38,19 @@ std::vector<Token> render_opening(const ChatFormat& format, const ChatRequest& r
   }
 }
 
+// An answer that the client has begun is past its reasoning, whatever markers its text quotes.
+std::optional<std::string> opening_of_answer(const Conversation& conversation,
+                                             const ReasoningMarkers& markers) {
+  const std::string_view begun = trimmed(conversation.messages.back().content);
+  if (conversation.ending != Conversation::Ending::kContinue || begun.empty() ||
+      begun.starts_with(markers.open)) {
+    return std::nullopt;
+  }
+  return markers.open + markers.close;
+}
+
 void prepare(const Service& service, ChatRequest& request) {
+  if (request.drops_old_turns) drop_old_turns(service, request);
   GenerationRequest& generation = request.generation;
   ReplyRules& rules = request.rules;
   rules.stop_strings = std::exchange(generation.stop_strings, {});
@@ -62,7 +68,11 @@ void prepare(const Service& service, ChatRequest& request) {
     }
   }
 
+  generation.opening = opening_of_answer(request.conversation, service.chat.reasoning_markers());
   ChatTurn turn = service.chat.prepare(std::move(request.conversation), rules);
+  if (!generation.opening) generation.opening = std::move(turn.prompt.opening);
+  const auto dropped = static_cast<Position>(generation.prompt_limit.apply(turn.prompt.tokens));
+  for (Position& boundary : turn.prompt.boundaries) boundary -= dropped;
   for (const auto& [duration, tokens] : openings) {
     const std::size_t shared =
         std::ranges::mismatch(tokens, turn.prompt.tokens).in1 - tokens.begin();
@@ -105,7 +115,7 @@ void ChatRequest::add(Message message) {
     throw bad_request(generation.prompt_param,
                       fmt::format("The conversation has more than {} messages.", kMaxMessages));
   }
-  weigh(message, *this);
+  weigh(size_of(message));
   conversation.messages.push_back(std::move(message));
 }
 
@@ -115,13 +125,21 @@ void ChatRequest::merge(Message message) {
       (!from_user && message.role != Role::kAssistant)) {
     return add(std::move(message));
   }
-  weigh(message, *this);
+  weigh(size_of(message));
   Message& last = conversation.messages.back();
   // The assistant's pieces were one text when it wrote them.
   if (from_user && !last.content.empty() && !message.content.empty()) last.content += '\n';
   last.content += message.content;
   last.reasoning += message.reasoning;
   std::ranges::move(message.tool_calls, std::back_inserter(last.tool_calls));
+}
+
+void ChatRequest::weigh(std::size_t bytes) {
+  message_bytes += bytes;
+  if (message_bytes <= kMaxConversationBytes) return;
+  throw bad_request(
+      generation.prompt_param,
+      fmt::format("The conversation is longer than the limit of {} bytes.", kMaxConversationBytes));
 }
 
 std::size_t size_of(const Message& message) {
@@ -135,7 +153,10 @@ std::size_t size_of(const Message& message) {
 
 std::vector<Token> render_chat(const Service& service, ChatRequest request) {
   check_conversation(request);
-  return service.chat.render(std::move(request.conversation)).tokens;
+  if (request.drops_old_turns) drop_old_turns(service, request);
+  std::vector<Token> tokens = service.chat.render(std::move(request.conversation)).tokens;
+  request.generation.prompt_limit.apply(tokens);
+  return tokens;
 }
 
 void start_chat(const Service& service, ChatRequest request, std::unique_ptr<ReplyWriter> writer,

@@ -16,8 +16,9 @@ namespace oriel {
 // A tool as the client knows it. The model knows only functions, each with one flat name.
 struct ToolIdentity {
   std::string name;
-  std::string space;    // Its namespace, if it has one.
-  bool custom = false;  // It takes any text, which the model gives as a function's one argument.
+  std::string space;     // Its namespace, if it has one.
+  bool custom = false;   // It takes any text, which the model gives as a function's one argument.
+  bool builtin = false;  // Its calls are items of a type of their own.
 };
 
 using ToolIdentities = std::map<std::string, ToolIdentity>;  // By the model's name for each.
@@ -31,12 +32,18 @@ struct ChatRequest {
   std::map<std::chrono::seconds, std::size_t> retained_messages;
   // A stream then tells of a prompt that is too long in an event, and not with a 400.
   bool streams_overflow = false;
+  bool drops_old_turns = false;  // If the prompt is too long.
+  bool names_effort = false;     // If not, the effort only says whether to think.
+  bool hides_reasoning = false;
+  bool summarizes_reasoning = false;
+  std::string format_description;
   std::size_t message_bytes = 0;
 
-  // Both throw a 400 past the limits. `merge` makes one message of this and the last, if they are
+  // These throw a 400 past the limits. `merge` makes one message of this and the last, if they are
   // both the user's or both the assistant's.
   void add(Message message);
   void merge(Message message);
+  void weigh(std::size_t bytes);
 };
 
 // What a message weighs against the limits.

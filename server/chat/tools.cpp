@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/fields/screen.h"
 #include "server/json_writer.h"
 #include "server/limits.h"
 
@@ -16,19 +17,16 @@ constexpr std::string_view kCustomParameters =
     R"({"type":"object","properties":{"input":{"type":"string",)"
     R"("description":"The tool's whole input, as plain text."}},"required":["input"]})";
 
-Tool& add_tool(const Field& tool, std::string_view space, bool custom, ChatRequest& request) {
+Tool& add_named_tool(const Field& tool, std::string_view space, bool custom, ChatRequest& request) {
   const Field name = tool["name"];
   if (name.string(kMaxNameBytes).empty()) name.reject("a name");
-  if (request.tools.size() == kMaxTools) {
-    throw bad_request("tools", fmt::format("There are more than {} tools.", kMaxTools));
-  }
-  std::string flat = flat_name(space, name.string());
-  ToolIdentity identity{std::string(name.string()), std::string(space), custom};
-  if (!request.tools.emplace(flat, std::move(identity)).second) {
+  if (request.tools.contains(flat_name(space, name.string()))) {
     name.reject("a name that no other tool has");
   }
-  return request.conversation.tools.emplace_back(Tool{
-      .name = std::move(flat), .description = std::string(tool["description"].string_or_empty())});
+  check_callers(tool);
+  Tool& added = add_tool({std::string(name.string()), std::string(space), custom}, request);
+  added.description = tool["description"].string_or_empty();
+  return added;
 }
 
 // Chat Completions puts what Responses has beside `type` in a member of that name.
@@ -39,7 +37,10 @@ Field details_of(const Field& field) {
 
 std::string chosen_name(const Field& choice) {
   const Field details = details_of(choice);
-  return flat_name(details["namespace"].string_or_empty(), details["name"].string_or_empty());
+  const Field name = details["name"];  // A built-in tool has only its type.
+  choice.skip();
+  return flat_name(details["namespace"].string_or_empty(),
+                   name.present() ? name.string() : choice["type"].string());
 }
 
 void keep_allowed_tools(const Field& allowed, ChatRequest& request) {
@@ -52,16 +53,42 @@ void keep_allowed_tools(const Field& allowed, ChatRequest& request) {
 
 }  // namespace
 
-Tool& add_function(const Field& tool, const Field& parameters, std::string_view space,
-                   ChatRequest& request) {
-  Tool& added = add_tool(tool, space, false, request);
-  if (parameters.present()) added.parameters = parameters.object_json(kMaxSchemaBytes);
+Tool& add_tool(ToolIdentity identity, ChatRequest& request) {
+  if (request.tools.size() == kMaxTools) {
+    throw bad_request("tools", fmt::format("There are more than {} tools.", kMaxTools));
+  }
+  std::string flat = flat_name(identity.space, identity.name);
+  request.tools.emplace(flat, std::move(identity));
+  return request.conversation.tools.emplace_back(Tool{.name = std::move(flat)});
+}
+
+Tool& add_function(const Field& tool, std::string_view space, ChatRequest& request) {
+  Tool& added = add_named_tool(tool, space, false, request);
+  // OpenAI's name, Anthropic's and MCP's.
+  const Field schema = tool.first_of({"parameters", "input_schema", "inputSchema"});
+  if (schema.present()) added.parameters = schema.object_json(kMaxSchemaBytes);
   added.strict = tool["strict"].boolean(false);
+  // Templates have no place for these but the description.
+  if (const Field examples = tool["input_examples"]; examples.is_set()) {
+    added.description += "\n\nExamples of its arguments: " + examples.json();
+  }
+  if (const Field result = tool.first_of({"output_schema", "outputSchema"}); result.is_set()) {
+    added.description += "\n\nIts result has this schema: " + result.json();
+  }
   return added;
 }
 
+void check_callers(const Field& tool) {
+  const Field callers = tool["allowed_callers"];
+  if (!callers.is_set()) return;
+  for (const Field& caller : callers.items(kMaxParts)) {
+    if (caller.string() == "direct") return;
+  }
+  refuse(callers, "This server runs no programs that could call the tool. Add \"direct\" to it.");
+}
+
 void add_custom_tool(const Field& tool, std::string_view space, ChatRequest& request) {
-  Tool& added = add_tool(tool, space, true, request);
+  Tool& added = add_named_tool(tool, space, true, request);
   added.parameters = kCustomParameters;
   const Field format = tool["format"];
   if (!format.is_set() || format["type"].string_or_empty() != "grammar") return;
@@ -109,7 +136,8 @@ void read_openai_tool_choice(const JsonBody& body, ChatRequest& request) {
   request.rules.parallel_calls = body["parallel_tool_calls"].boolean(true);
   Field mode = body["tool_choice"];
   if (mode.is_object()) {
-    if (mode["type"].one_of({"function", "custom", "allowed_tools"}) != "allowed_tools") {
+    if (mode["type"].one_of({"function", "custom", "shell", "apply_patch", "allowed_tools"}) !=
+        "allowed_tools") {
       return require_tool(chosen_name(mode), request);
     }
     keep_allowed_tools(details_of(mode)["tools"], request);

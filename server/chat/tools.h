@@ -10,10 +10,13 @@
 
 namespace oriel {
 
-// `tool` has the name, the description and `strict`. Returns what was added.
-Tool& add_function(const Field& tool, const Field& parameters, std::string_view space,
-                   ChatRequest& request);
+// `tool` has the name, the description, the schema and `strict`.
+Tool& add_tool(ToolIdentity identity, ChatRequest& request);
+Tool& add_function(const Field& tool, std::string_view space, ChatRequest& request);
 void add_custom_tool(const Field& tool, std::string_view space, ChatRequest& request);
+
+// Throws a 400 if only a hosted program may call the tool.
+void check_callers(const Field& tool);
 
 // The model's name for a tool. It does not depend on the request's tools, which a call in the
 // history may no longer be among.

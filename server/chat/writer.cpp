@@ -32,6 +32,7 @@ ReplyEnding ending_of(const Piece& last, const std::vector<ReplyBlock>& blocks) 
 
 ChatWriter::ChatWriter(const ChatRequest& request, std::string_view call_id_prefix)
     : streamed_(request.generation.stream),
+      hides_reasoning_(request.hides_reasoning),
       call_id_prefix_(call_id_prefix),
       tools_(request.tools),
       choices_(request.generation.n) {}
@@ -44,6 +45,7 @@ void ChatWriter::add(const Piece& piece, const Usage& /*so_far*/, std::string& o
 }
 
 void ChatWriter::take(int index, const ReplyDelta& delta, std::string& out) {
+  if (hides_reasoning_ && delta.kind == ReplyDelta::Kind::kReasoning) return;
   Choice& choice = choices_[index];
   const bool begins_call = delta.kind == ReplyDelta::Kind::kCall;
   const ReplyBlock::Kind kind = block_of(delta.kind, choice.blocks);

@@ -58,6 +58,7 @@ class ChatWriter : public ReplyWriter {
   void close_last(int index, bool cut_off, std::string& out);
 
   const bool streamed_;
+  const bool hides_reasoning_;
   const std::string_view call_id_prefix_;
   const ToolIdentities tools_;
   std::vector<Choice> choices_;

@@ -5,13 +5,25 @@
 
 #include "server/chat/request.h"
 #include "server/json_fields.h"
+#include "server/openai_fields.h"
 
 namespace oriel {
 
-// All that bears on the prompt, which /tokenize takes too.
-ChatRequest read_chat_conversation(const JsonBody& body);
+struct ChatReplyOptions {
+  StreamUsage usage = StreamUsage::kNever;
+  bool token_ids = false;
+  bool labels_as_ids = false;
+};
 
-std::unique_ptr<ReplyWriter> chat_completion_writer(const Service& service, const JsonBody& body,
-                                                    const ChatRequest& request);
+struct ChatCompletionRequest {
+  ChatRequest chat;
+  ChatReplyOptions reply;
+};
+
+// /tokenize takes the same body.
+ChatCompletionRequest read_chat_completion(const JsonBody& body, const Service& service);
+
+std::unique_ptr<ReplyWriter> chat_completion_writer(const Service& service,
+                                                    const ChatCompletionRequest& request);
 
 }  // namespace oriel

@@ -8,7 +8,7 @@
 #include "server/chat/writer.h"
 #include "server/chat_completions/dialect.h"
 #include "server/ids.h"
-#include "server/openai_fields.h"
+#include "server/prompt_logprobs.h"
 
 namespace oriel {
 namespace {
@@ -16,27 +16,38 @@ namespace {
 // A chunk holds one kind of delta, or the finish reason, since many clients look for only one.
 class ChatCompletionWriter final : public ChatWriter {
  public:
-  ChatCompletionWriter(const Service& service, const ChatRequest& request, StreamUsage usage)
+  ChatCompletionWriter(const Service& service, const ChatRequest& request,
+                       const ChatReplyOptions& options)
       : ChatWriter(request, "call_"),
         tokenizer_(service.tokenizer),
-        stream_usage_(usage),
-        logprobs_(request.generation.sampling.top_logprobs.has_value()),
-        token_ids_(request.generation.repeats_prompts),
+        stream_usage_(options.usage),
+        logprobs_(request.generation.logprobs.has_value()),
+        prompt_logprobs_(request.generation.prompt_logprobs),
+        token_ids_(options.token_ids),
+        labels_as_ids_(options.labels_as_ids),
         drafts_(request.generation.n) {
+    // A client that works with token ids needs an entry for each of them.
+    if (logprobs_ && !token_ids_ && !labels_as_ids_) {
+      for (Draft& draft : drafts_)
+        draft.content.emplace(tokenizer_, request.generation.skip_special_tokens);
+    }
     JsonWriter(head_)
         .field("id", random_id("chatcmpl-"))
         .field("object", streamed() ? "chat.completion.chunk" : "chat.completion")
         .field("created", std::time(nullptr))
-        .field("model", service.model.name);
+        .field("model", service.model.name)
+        .field("system_fingerprint", service.model.fingerprint);
   }
 
   void add(const Piece& piece, const Usage& so_far, std::string& out) override {
     if (stream_usage_ == StreamUsage::kInEveryChunk) running_usage_ = &so_far;
     if (!std::exchange(started_, true)) start(piece, out);
     Draft& draft = drafts_[piece.choice];
-    if (piece.score != nullptr) {
+    if (draft.content) {
+      draft.content->note(piece);
+    } else if (piece.score != nullptr) {
       JsonWriter json(draft.logprobs);
-      write_chat_logprob(tokenizer_, *piece.score, json);
+      write_chat_logprob(tokenizer_, *piece.score, labels_as_ids_, json);
     }
     if (token_ids_ && piece.token != kNoToken) draft.token_ids.push_back(piece.token);
 
@@ -46,7 +57,8 @@ class ChatCompletionWriter final : public ChatWriter {
     if (piece.finish) {
       const bool silent = !draft.has_content && draft.calls == 0;
       write_chunk(piece.choice, silent ? R"("content":"")" : "", true, out);
-    } else if (out.size() == written && (logprobs_ || token_ids_ || running_usage_ != nullptr)) {
+    } else if (out.size() == written &&
+               (!draft.logprobs.empty() || token_ids_ || running_usage_ != nullptr)) {
       write_chunk(piece.choice, "", false, out);
     }
   }
@@ -67,6 +79,7 @@ class ChatCompletionWriter final : public ChatWriter {
  private:
   struct Draft {
     std::string logprobs;  // The list's items that are not yet written.
+    std::optional<ContentLogprobs> content;
     std::vector<Token> token_ids;
     int calls = 0;
     bool has_content = false;
@@ -75,6 +88,10 @@ class ChatCompletionWriter final : public ChatWriter {
   // The SDK's accumulator needs the choices to appear in the order of their indices.
   void start(const Piece& first, std::string& out) {
     if (token_ids_) prompt_token_ids_ = first.prompt;
+    if (prompt_logprobs_) {
+      JsonWriter json(prompt_scores_);
+      write_prompt_logprobs(tokenizer_, first.prompt_scores, *prompt_logprobs_, json);
+    }
     for (int choice = 0; streamed() && choice < std::ssize(drafts_); ++choice) {
       write_chunk(choice, R"("role":"assistant")", false, out);
     }
@@ -95,6 +112,9 @@ class ChatCompletionWriter final : public ChatWriter {
 
   void extend(int choice, const ReplyBlock& block, std::string_view text,
               std::string& out) override {
+    Draft& draft = drafts_[choice];
+    if (draft.content && block.kind == ReplyBlock::Kind::kText)
+      draft.content->cover(text, draft.logprobs);
     if (!streamed()) return;
     std::string delta;
     JsonWriter json(delta);
@@ -103,7 +123,7 @@ class ChatCompletionWriter final : public ChatWriter {
     } else if (block.kind == ReplyBlock::Kind::kText) {
       json.field("content", text);
     } else {
-      json.key("tool_calls").begin_array().begin_object().field("index", drafts_[choice].calls - 1);
+      json.key("tool_calls").begin_array().begin_object().field("index", draft.calls - 1);
       json.key(block.tool.custom ? "custom" : "function").begin_object();
       json.field(block.tool.custom ? "input" : "arguments", text);
       json.end_object().end_object().end_array();
@@ -111,8 +131,11 @@ class ChatCompletionWriter final : public ChatWriter {
     write_chunk(choice, delta, false, out);
   }
 
-  void close(int /*choice*/, const ReplyBlock& /*block*/, bool /*cut_off*/,
-             std::string& /*out*/) override {}
+  void close(int choice, const ReplyBlock& /*block*/, bool /*cut_off*/,
+             std::string& /*out*/) override {
+    Draft& draft = drafts_[choice];
+    if (draft.content) draft.content->end(draft.logprobs);
+  }
 
   static JsonWriter& write_call(const ReplyBlock& call, JsonWriter& json) {
     const std::string_view type = call.tool.custom ? "custom" : "function";
@@ -149,6 +172,7 @@ class ChatCompletionWriter final : public ChatWriter {
     if (!prompt_token_ids_.empty()) {
       json.field("prompt_token_ids", std::exchange(prompt_token_ids_, {}));
     }
+    if (!prompt_scores_.empty()) json.verbatim(std::exchange(prompt_scores_, {}));
     return json.key("choices").begin_array();
   }
 
@@ -175,7 +199,7 @@ class ChatCompletionWriter final : public ChatWriter {
   JsonWriter& close_choice(int choice, bool last, JsonWriter& json) {
     Draft& draft = drafts_[choice];
     json.key("logprobs");
-    if (draft.logprobs.empty()) {
+    if (draft.logprobs.empty() && !(last && logprobs_)) {
       json.null();
     } else {
       json.begin_object().key("content").begin_array().verbatim(std::exchange(draft.logprobs, {}));
@@ -204,19 +228,22 @@ class ChatCompletionWriter final : public ChatWriter {
   const Tokenizer& tokenizer_;
   const StreamUsage stream_usage_;
   const bool logprobs_;
+  const std::optional<int> prompt_logprobs_;
   const bool token_ids_;
+  const bool labels_as_ids_;
   std::string head_;  // The members that every chunk repeats.
   std::vector<Draft> drafts_;
   std::span<const Token> prompt_token_ids_;  // Until they are written.
+  std::string prompt_scores_;                // The whole member, until it is written.
   const Usage* running_usage_ = nullptr;     // During add(), if each chunk has it.
   bool started_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> chat_completion_writer(const Service& service, const JsonBody& body,
-                                                    const ChatRequest& request) {
-  return std::make_unique<ChatCompletionWriter>(service, request, read_stream_usage(body));
+std::unique_ptr<ReplyWriter> chat_completion_writer(const Service& service,
+                                                    const ChatCompletionRequest& request) {
+  return std::make_unique<ChatCompletionWriter>(service, request.chat, request.reply);
 }
 
 }  // namespace oriel

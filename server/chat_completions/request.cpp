@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "server/chat/fields.h"
+#include "server/chat/settings.h"
 #include "server/chat/tools.h"
 #include "server/chat_completions/dialect.h"
 #include "server/handlers.h"
@@ -33,9 +33,14 @@ ToolCall read_chat_call(const Field& call) {
 void read_assistant_fields(const Field& field, Message& message) {
   // We send both names, and clients send back one or the other, or both.
   for (const char* name : {"reasoning", "reasoning_content"}) {
-    if (message.reasoning.empty() && field[name].is_string()) {
+    if (field[name].is_string() && message.reasoning.empty()) {
       message.reasoning = field[name].string();
     }
+  }
+  message.content += field["refusal"].string_or_empty();
+  if (const Field call = field["function_call"]; call.is_set()) {
+    message.tool_calls.push_back({.name = std::string(call["name"].string()),
+                                  .arguments = read_arguments(call["arguments"])});
   }
   if (const Field calls = field["tool_calls"]; calls.present()) {
     for (const Field& call : calls.items(kMaxParts)) {
@@ -44,10 +49,12 @@ void read_assistant_fields(const Field& field, Message& message) {
   }
 }
 
-Message read_chat_message(const Field& field) {
+Message read_chat_message(const Field& field, bool is_old) {
   if (!field.is_object()) field.reject("an object");
   Message message{.role = read_chat_role(field["role"])};
-  message.content = read_content(field["content"], message.role);
+  message.content =
+      read_content(text_member(field, "content"), message.role,
+                   is_old && message.role == Role::kUser ? Media::kNoted : Media::kRefused);
   message.name = field["name"].string_or_empty(kMaxNameBytes);
   if (message.role == Role::kAssistant) read_assistant_fields(field, message);
   if (message.role == Role::kTool) {
@@ -65,67 +72,52 @@ void read_chat_tools(const Field& tools, ChatRequest& request) {
       continue;
     }
     const Field function = tool["function"];
-    Tool& added = add_function(function, function["parameters"], "", request);
-    // Clients move their mark from one request to the next, which must not change the prompt.
-    if (!tool["cache_control"].present()) added.definition = tool.json();
+    Tool& added = add_function(function, "", request);
+    // Clients move their mark from one request to the next, which must not change the prompt. Nor
+    // does a template know the schema by another name.
+    if (!tool["cache_control"].present() &&
+        !function.first_of({"input_schema", "inputSchema"}).present()) {
+      added.definition = tool.json();
+    }
   }
 }
 
-Conversation::Ending read_ending(const JsonBody& body) {
-  using enum Conversation::Ending;
-  const bool continued = body["continue_final_message"].boolean(false);
-  const bool prompted = body["add_generation_prompt"].boolean(!continued);
-  if (continued && prompted) {
-    body["add_generation_prompt"].reject("false if 'continue_final_message' is true");
-  }
-  if (continued) return kContinue;
-  return prompted ? kGenerationPrompt : kClosed;
-}
-
-GenerationRequest read_chat_generation(const JsonBody& body, const ServedModel& model) {
-  for (const char* name : {"functions", "audio", "web_search_options", "echo", "documents"}) {
-    refuse_if_set(body[name]);
-  }
-  const Field limit =
-      body[body["max_completion_tokens"].present() ? "max_completion_tokens" : "max_tokens"];
-  GenerationRequest generation = read_generation_fields(
-      body, model, limit.integer(1, Field::kUnbounded, std::numeric_limits<int>::max()));
-  generation.prompt_param = "messages";
-  const int top = body["top_logprobs"].integer(0, std::min(kMaxTopLogprobs, model.vocab_size), 0);
-  if (body["logprobs"].boolean(false)) {
-    generation.sampling.top_logprobs = top;
-  } else if (top > 0) {
-    body["logprobs"].reject("true if 'top_logprobs' is set");
-  }
-  generation.repeats_prompts = body["return_token_ids"].boolean(false);
-  return generation;
+void read_chat_logprobs(const JsonBody& body, const ServedModel& model,
+                        GenerationRequest& generation) {
+  const int top = read_top_count(body["top_logprobs"], model).value_or(0);
+  const bool wanted = body["logprobs"].boolean(false);
+  if (!wanted && top > 0) body["logprobs"].reject("true if 'top_logprobs' is set");
+  generation.ask_for_logprobs(wanted ? std::optional(top) : std::nullopt,
+                              read_top_count(body["prompt_logprobs"], model));
 }
 
 }  // namespace
 
-ChatRequest read_chat_conversation(const JsonBody& body) {
-  ChatRequest request{.generation = {.prompt_param = "messages"}};
+ChatCompletionRequest read_chat_completion(const JsonBody& body, const Service& service) {
+  const ChatReplyOptions reply{read_stream_usage(body), body["return_token_ids"].boolean(false),
+                               body["return_tokens_as_token_ids"].boolean(false)};
+  ChatRequest request = read_chat_settings(body, service, "max_completion_tokens", "messages");
+  read_chat_logprobs(body, service.model, request.generation);
+  request.generation.repeats_prompts |= reply.token_ids;
   read_chat_tools(body["tools"], request);
   read_openai_tool_choice(body, request);
-  for (const Field& message : body["messages"].items(kMaxMessages)) {
-    request.add(read_chat_message(message));
+  const std::vector<Field> messages = body["messages"].items(kMaxMessages);
+  const std::size_t question = last_question(messages);
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    const Field& message = messages[i];
+    request.add(read_chat_message(message, i < question));
     note_cache_control(message, request);
     if (message["content"].is_list()) note_cache_control(message["content"], request);
   }
-  request.conversation.ending = read_ending(body);
-  read_format(body["response_format"], request);
-  if (body["reasoning"].is_object()) read_effort(body["reasoning"]["effort"], request);
-  read_effort(body["reasoning_effort"], request);
-  read_template_arguments(body, request);
-  return request;
+  finish_chat_request(body, service, request);
+  return {std::move(request), reply};
 }
 
 void create_chat_completion(const Service& service, const HttpRequest& http, Response& response) {
   const JsonBody body(http.body, JsonBody::HalfPairs::kReplaced);
-  ChatRequest request = read_chat_conversation(body);
-  request.generation = read_chat_generation(body, service.model);
-  auto writer = chat_completion_writer(service, body, request);
-  start_chat(service, std::move(request), std::move(writer), http, response);
+  ChatCompletionRequest request = read_chat_completion(body, service);
+  auto writer = chat_completion_writer(service, request);
+  start_chat(service, std::move(request.chat), std::move(writer), http, response);
 }
 
 }  // namespace oriel

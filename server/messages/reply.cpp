@@ -16,7 +16,9 @@ constexpr std::string_view kSignature = "unsigned";
 class MessageWriter final : public ChatWriter {
  public:
   MessageWriter(const Service& service, const ChatRequest& request)
-      : ChatWriter(request, "toolu_") {
+      : ChatWriter(request, "toolu_"),
+        max_tokens_(request.generation.max_tokens),
+        context_(service.model.max_seq_len) {
     JsonWriter(head_)
         .field("id", random_id("msg_"))
         .field("type", "message")
@@ -41,13 +43,13 @@ class MessageWriter final : public ChatWriter {
     if (!streamed()) {
       JsonWriter json(out);
       json.begin_object().verbatim(head_).key("content").begin_array().verbatim(content_);
-      write_usage(usage, write_ending(json.end_array()));
+      write_usage(usage, write_ending(usage, json.end_array()));
       write_cache_reports(usage.cache_reports, json);
       json.end_object();
       return;
     }
     write_named_event("message_delta", out, [&](JsonWriter& json) {
-      write_usage(usage, write_ending(json.key("delta").begin_object()).end_object());
+      write_usage(usage, write_ending(usage, json.key("delta").begin_object()).end_object());
       write_cache_reports(usage.cache_reports, json);
     });
     write_named_event("message_stop", out, [](JsonWriter& /*json*/) {});
@@ -115,11 +117,15 @@ class MessageWriter final : public ChatWriter {
         type, out, [&](JsonWriter& json) { members(json.field("index", blocks(0).size() - 1)); });
   }
 
-  JsonWriter& write_ending(JsonWriter& json) const {
+  JsonWriter& write_ending(const Usage& usage, JsonWriter& json) const {
     const ReplyEnding& end = ending(0);
     std::string_view reason = end.stop_string ? "stop_sequence" : "end_turn";
     if (end.kind == ReplyEnding::Kind::kToolCalls) reason = "tool_use";
-    if (end.kind == ReplyEnding::Kind::kLength) reason = "max_tokens";
+    if (end.kind == ReplyEnding::Kind::kLength) {
+      const bool full = usage.prompt_tokens + usage.completion_tokens >= context_;
+      reason = full && usage.completion_tokens < max_tokens_ ? "model_context_window_exceeded"
+                                                             : "max_tokens";
+    }
     json.field("stop_reason", reason).key("stop_sequence");
     return end.stop_string ? json.value(*end.stop_string) : json.null();
   }
@@ -135,6 +141,8 @@ class MessageWriter final : public ChatWriter {
     return json.end_object().end_object();
   }
 
+  const int max_tokens_;
+  const int context_;
   std::string head_;
   std::string content_;  // A plain reply's closed blocks.
   ToolInput input_;      // The open block's.

@@ -1,15 +1,15 @@
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "server/chat/fields.h"
+#include "server/chat/settings.h"
 #include "server/chat/tools.h"
+#include "server/fields/screen.h"
 #include "server/handlers.h"
 #include "server/json_writer.h"
 #include "server/limits.h"
 #include "server/messages/dialect.h"
 #include "server/messages/tool_catalog.h"
-#include "server/openai_fields.h"
 
 namespace oriel {
 namespace {
@@ -31,46 +31,109 @@ void read_system_prompt(const Field& system, ChatRequest& request) {
   note_cache_control(system, request);
 }
 
-void read_user_block(const Field& block, ToolCatalog& catalog, ChatRequest& request) {
-  if (!block.is_object() || block["type"].string() != "tool_result") {
-    return request.merge({.content = read_part(block, Role::kUser)});
+Message read_tool_result(const Field& block, std::string result) {
+  const std::string_view status = block["status"].string_or_empty();
+  if (block["is_error"].boolean(false) || status == "failed") {
+    result.insert(0, result.empty() ? "Error" : "Error: ");
   }
-  std::string result = catalog.read_content(block["content"], Role::kTool);
-  if (result.empty() && block["is_error"].boolean(false)) result = "Error";
-  request.add({.role = Role::kTool,
-               .content = std::move(result),
-               .tool_call_id = std::string(block["tool_use_id"].string(kMaxNameBytes))});
+  if (status == "running") result.insert(0, "Still running. So far: ");
+  return {.role = Role::kTool,
+          .content = std::move(result),
+          .tool_call_id = std::string(block["tool_use_id"].string(kMaxNameBytes))};
 }
 
-Message read_assistant_block(const Field& block) {
-  Message message{.role = Role::kAssistant};
+// A summary, which Anthropic's server wrote, stands for all that came before it.
+void read_compaction(const Field& block, ToolCatalog& catalog, ChatRequest& request) {
+  const std::string changes = catalog.read_content(block["tool_changes"], Role::kSystem);
+  const std::string_view summary = block["content"].string_or_empty();
+  if (summary.empty()) return;
+  std::vector<Message>& messages = request.conversation.messages;
+  messages.erase(std::ranges::find_if_not(messages, is_instruction), messages.end());
+  std::string text = std::string("A summary of the conversation so far:\n").append(summary);
+  append_part(text, changes, Role::kUser);
+  request.add({.content = std::move(text)});
+}
+
+void read_block(const Field& block, Role role, Media media, ToolCatalog& catalog,
+                ChatRequest& request) {
   const std::string_view type = block.is_string() ? "text" : block["type"].string();
-  if (type == "thinking") {
-    message.reasoning = block["thinking"].string_or_empty();
-  } else if (type == "tool_use") {
-    message.tool_calls.push_back({std::string(block["id"].string(kMaxNameBytes)),
-                                  std::string(block["name"].string()),
-                                  read_arguments(block["input"])});
-  } else if (type != "redacted_thinking" && !type.ends_with("_tool_use") &&
-             !type.ends_with("_tool_result")) {
-    // Those are what only Anthropic's servers can read, in a conversation that began there.
-    message.content = read_part(block, Role::kAssistant);
+  if (type == "tool_result") {
+    request.add(
+        read_tool_result(block, catalog.read_content(text_member(block, "content"), Role::kTool)));
+  } else if (type.ends_with("_tool_result")) {
+    // This and its call are a hosted tool's, in a conversation that began at Anthropic.
+    request.add(read_tool_result(block, readable_text(block["content"])));
+  } else if (type == "compaction") {
+    read_compaction(block, catalog, request);
+  } else if (type == "redacted_thinking" || type == "fallback" || type == "mcp_tool_listing") {
+    block.skip();  // These are Anthropic's own records, and no model here could use them.
+  } else if (role == Role::kAssistant && type == "thinking") {
+    request.merge(
+        {.role = role, .reasoning = std::string(text_member(block, "thinking").string_or_empty())});
+  } else if (role == Role::kAssistant && type.ends_with("tool_use")) {
+    ToolCall call{std::string(block["id"].string(kMaxNameBytes)),
+                  flat_name(block["server_name"].string_or_empty(), block["name"].string()),
+                  read_arguments(block["input"])};
+    request.merge({.role = role, .tool_calls = {std::move(call)}});
+  } else {
+    request.merge({.role = role, .content = read_part(block, role, media)});
   }
-  return message;
 }
 
-void read_turn(const Field& turn, ToolCatalog& catalog, ChatRequest& request) {
-  const std::string_view role = turn["role"].one_of({"user", "assistant", "system"});
-  const Field content = turn["content"];
-  if (role == "system") {
-    request.add({.role = Role::kSystem, .content = catalog.read_content(content, Role::kSystem)});
-  } else {
-    for (const Field& block : content_blocks(content)) {
-      role == "user" ? read_user_block(block, catalog, request)
-                     : request.merge(read_assistant_block(block));
-    }
+void read_system_turn(const Field& turn, bool is_old, ToolCatalog& catalog, ChatRequest& request) {
+  const Field effort = turn["output_config"]["effort"];
+  if (request.conversation.reasoning_effort != "none") read_effort(effort, request);
+  std::string text = catalog.read_content(text_member(turn, "content"), Role::kSystem);
+  const Field until = turn["clear_at"];
+  const bool passing = until.present() && until.one_of({"next_user_message", "never"}) != "never";
+  if (!text.empty() && !(passing && is_old))
+    request.add({.role = Role::kSystem, .content = std::move(text)});
+}
+
+void read_turns(const Field& list, ToolCatalog& catalog, ChatRequest& request) {
+  const std::vector<Field> turns = list.items(kMaxMessages);
+  if (turns.empty()) list.reject("a list of at least one message");
+  const auto role_of = [](const Field& turn) {
+    return turn["role"].one_of({"user", "assistant", "system"});
+  };
+  std::size_t last_of_user = 0;
+  for (std::size_t i = 0; i < turns.size(); ++i) {
+    if (role_of(turns[i]) == "user") last_of_user = i;
   }
-  note_cache_control(content, request);
+  const std::size_t question = last_question(turns);
+  for (std::size_t i = 0; i < turns.size(); ++i) {
+    const std::string_view role = role_of(turns[i]);
+    if (role == "system") {
+      read_system_turn(turns[i], i < last_of_user, catalog, request);
+    } else {
+      for (const Field& block : content_blocks(text_member(turns[i], "content"))) {
+        read_block(block, role == "user" ? Role::kUser : Role::kAssistant,
+                   i < question ? Media::kNoted : Media::kRefused, catalog, request);
+      }
+    }
+    note_cache_control(turns[i]["content"], request);
+  }
+}
+
+// Claude Code sends an edit that keeps all thinking with every request.
+void follow_context_edits(const Field& edits, std::vector<Message>& messages) {
+  if (!edits.present()) return;
+  std::int64_t turns = Field::kUnbounded;
+  for (const Field& edit : edits.items(kMaxParts)) {
+    if (!edit["type"].string().starts_with("clear_thinking")) {
+      refuse(edit, "Shorten the conversation in the client, or set 'truncation' to \"auto\".");
+    }
+    const Field keep = edit["keep"];
+    if (keep.is_among(R"(["all", {"type": "all"}])")) continue;
+    turns = std::min<std::int64_t>(turns, keep["value"].integer(1, Field::kUnbounded, 1));
+  }
+  // A turn is all that the assistant did between two messages of the user's.
+  bool thought = false;
+  for (auto message = messages.rbegin(); message != messages.rend(); ++message) {
+    if (turns == 0) message->reasoning.clear();
+    thought |= !message->reasoning.empty();
+    if (message->role == Role::kUser && std::exchange(thought, false)) --turns;
+  }
 }
 
 // A last message of the assistant's is the start of the reply.
@@ -87,35 +150,26 @@ void follow_prefill(Conversation& conversation) {
 
 void read_anthropic_tool_choice(const JsonBody& body, ChatRequest& request) {
   const Field choice = body["tool_choice"];
+  request.rules.parallel_calls = body["parallel_tool_calls"].boolean(true);
   if (!choice.present()) return;
   const std::string_view type = choice["type"].one_of({"auto", "any", "tool", "none"});
   if (type == "none") request.rules.tool_choice = ReplyRules::ToolChoice::kNone;
   if (type == "any") require_any_tool(request);
   if (type == "tool") require_tool(std::string(choice["name"].string()), request);
-  request.rules.parallel_calls = !choice["disable_parallel_tool_use"].boolean(false);
+  request.rules.parallel_calls &= !choice["disable_parallel_tool_use"].boolean(false);
 }
 
-void read_thinking(const JsonBody& body, ChatRequest& request) {
-  read_effort(body["output_config"]["effort"], request);
-  if (!body["thinking"].present()) return;
-  std::optional<std::string>& effort = request.conversation.reasoning_effort;
-  effort = body["thinking"]["type"].string() == "disabled" ? "none" : effort.value_or("medium");
-}
-
-ChatRequest read_anthropic_conversation(const JsonBody& body) {
-  ChatRequest request{.generation = {.prompt_param = "messages"}};
+ChatRequest read_anthropic_request(const JsonBody& body, const Service& service) {
+  ChatRequest request = read_chat_settings(body, service, "max_tokens", "messages");
+  require_one_choice(body, request);
   ToolCatalog catalog(body["tools"], request);
   read_system_prompt(body["system"], request);
-  const std::vector<Field> turns = body["messages"].items(kMaxMessages);
-  if (turns.empty()) body["messages"].reject("a list of at least one message");
-  for (const Field& turn : turns) read_turn(turn, catalog, request);
+  read_turns(body["messages"], catalog, request);
   catalog.finish();
+  follow_context_edits(body["context_management"]["edits"], request.conversation.messages);
   read_anthropic_tool_choice(body, request);
   follow_prefill(request.conversation);
-  read_format(body["output_format"], request);
-  read_format(body["output_config"]["format"], request);
-  read_thinking(body, request);
-  read_template_arguments(body, request);
+  finish_chat_request(body, service, request);
   return request;
 }
 
@@ -123,19 +177,15 @@ ChatRequest read_anthropic_conversation(const JsonBody& body) {
 
 void create_message(const Service& service, const HttpRequest& http, Response& response) {
   const JsonBody body(http.body, JsonBody::HalfPairs::kReplaced);
-  ChatRequest request = read_anthropic_conversation(body);
-  const int max_tokens =
-      body["max_tokens"].integer(0, Field::kUnbounded, std::numeric_limits<int>::max());
-  request.generation = read_single_generation(body, service.model, max_tokens);
-  request.generation.prompt_param = "messages";
-  request.generation.stop_strings = read_stop_strings(body["stop_sequences"]);
+  ChatRequest request = read_anthropic_request(body, service);
   auto writer = message_writer(service, request);
   start_chat(service, std::move(request), std::move(writer), http, response);
 }
 
 void count_message_tokens(const Service& service, const HttpRequest& http, Response& response) {
   const JsonBody body(http.body, JsonBody::HalfPairs::kReplaced);
-  const std::size_t count = render_chat(service, read_anthropic_conversation(body)).size();
+  body["compaction"].skip();  // It bears only on the reply.
+  const std::size_t count = render_chat(service, read_anthropic_request(body, service)).size();
   JsonWriter(response.body).begin_object().field("input_tokens", count).end_object();
 }
 

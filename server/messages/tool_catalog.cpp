@@ -10,17 +10,9 @@
 #include "server/chat/tools.h"
 #include "server/json_writer.h"
 #include "server/limits.h"
+#include "server/messages/builtin_tools.h"
 
 namespace oriel {
-namespace {
-
-// Any other type is one of Anthropic's own tools, whose schema only its models know.
-bool runs_in_client(const Field& tool) {
-  const std::string_view type = tool["type"].string_or_empty();
-  return type.empty() || type == "custom";
-}
-
-}  // namespace
 
 ToolCatalog::ToolCatalog(const Field& tools, ChatRequest& request) : request_(request) {
   if (!tools.present()) return;
@@ -30,7 +22,11 @@ ToolCatalog::ToolCatalog(const Field& tools, ChatRequest& request) : request_(re
     return tool["type"].string_or_empty().starts_with("tool_search_tool");
   });
   for (const Field& tool : list) {
-    if (runs_in_client(tool)) add(tool, tool["defer_loading"].boolean(false) && !hosted_search);
+    if (runs_at_anthropic(tool)) {
+      tool.skip();
+    } else {
+      add(tool, tool["defer_loading"].boolean(false) && !hosted_search);
+    }
     note_cache_control(tool, request);
   }
 }
@@ -67,15 +63,19 @@ std::string ToolCatalog::read_block(const Field& block, Role role) {
     return fmt::format("The tool {} can no longer be called.", name);
   }
   // What is left but a client's own definition is a tool that Anthropic's servers would run.
-  if (kind != "tool_definition" || !runs_in_client(tool["definition"])) return "";
-  const std::string name(tool["definition"]["name"].string(kMaxNameBytes));
+  if (kind != "tool_definition" || runs_at_anthropic(tool["definition"])) {
+    tool.skip();
+    return "";
+  }
+  tool["definition"]["defer_loading"].skip();  // This block is what loads it.
+  const std::string name(tool["definition"]["name"].string_or_empty(kMaxNameBytes));
   request_.tools.erase(name);  // It may be defined again.
   add(tool["definition"], true);
   return introduce(name);
 }
 
 void ToolCatalog::add(const Field& tool, bool deferred) {
-  Tool& added = add_function(tool, tool["input_schema"], "", request_);
+  Tool& added = add_anthropic_tool(tool, request_);
   added.deferred = deferred;
   std::vector<Tool>& tools = request_.conversation.tools;
   const auto [entry, is_new] = entries_.emplace(added.name, Entry{tools.size() - 1, !deferred});

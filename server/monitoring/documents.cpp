@@ -60,7 +60,8 @@ void show_openapi(const Service& /*service*/, const HttpRequest& /*request*/, Re
 "security": [{{"bearer": []}}, {{"header": []}}, {{}}],
 "paths": {}, "components": {{{}, "schemas": {{{}}}}}}})",
       program_version(),
-      "In a request, a null field is the same as an absent one, and unknown fields are ignored.",
+      "In a request, a null field is the same as an absent one. A known field that cannot be "
+      "honoured is refused, and an unknown one is ignored.",
       parts[0].text, without_braces(parts[1].text), schemas);
 }
 

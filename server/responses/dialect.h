@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,10 +26,12 @@ struct ItemAddress {
 
 inline constexpr std::string_view kResponseIdPrefix = "resp_";
 
-// Reads `input` and what comes before it into `request`. The turn has no output yet.
+// Reads the tools, `input` and what comes before it into `request`. The turn has no output yet.
 StoredTurn read_response_input(const JsonBody& body, const OwnResponses& store,
-                               ChatRequest& request);
-void read_response_tools(const Field& tools, ChatRequest& request);
+                               const Tokenizer& tokenizer, ChatRequest& request);
+
+// The events of a stored response, from the one with this sequence number on.
+std::string replay_response(const std::string& stored, std::int64_t first_event);
 
 // The reply is stored if there is a `turn`.
 std::unique_ptr<ReplyWriter> response_writer(const Service& service, const JsonBody& body,

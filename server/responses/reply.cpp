@@ -6,8 +6,11 @@
 #include "server/chat/tools.h"
 #include "server/chat/writer.h"
 #include "server/ids.h"
+#include "server/json_text.h"
 #include "server/named_event.h"
+#include "server/responses/builtin_tools.h"
 #include "server/responses/dialect.h"
+#include "server/responses/tools.h"
 
 namespace oriel {
 namespace {
@@ -21,7 +24,12 @@ struct ItemKind {
   std::string_view done_event;
 };
 
-const ItemKind& item_kind(const ReplyBlock& block) {
+// A built-in tool's arguments are an object, which no event streams.
+ItemKind item_kind(const ReplyBlock& block) {
+  if (block.tool.builtin) {
+    const BuiltinTool& tool = *find_builtin_tool(block.tool.name);
+    return {tool.call_type, tool.id_prefix, tool.arguments_member};
+  }
   static constexpr ItemKind kReasoning{"reasoning", "rs", "text", "response.reasoning_text.delta",
                                        "response.reasoning_text.done"};
   static constexpr ItemKind kMessage{"message", "msg", "text", "response.output_text.delta",
@@ -61,11 +69,12 @@ void write_settings(const JsonBody& body, const ChatRequest& request, JsonWriter
   repeat("store", "true");
   repeat("text", R"({"format":{"type":"text"}})");
   repeat("tool_choice", R"("auto")");
-  repeat("tools", "[]");
+  write_offered_tools(body["tools"], request, json.key("tools"));
   json.field("parallel_tool_calls", request.rules.parallel_calls);
   json.field("temperature", request.generation.sampling.temperature);
   json.field("top_p", request.generation.sampling.top_p);
-  json.field("background", false).field("truncation", "disabled");
+  json.field("background", false)
+      .field("truncation", request.drops_old_turns ? "auto" : "disabled");
 }
 
 // Every member is written even while it is empty, since Codex drops an item that lacks one.
@@ -76,8 +85,10 @@ class ResponseWriter final : public ChatWriter {
       : ChatWriter(request, "call_"),
         service_(service),
         tenant_(tenant),
+        summarizes_(request.summarizes_reasoning),
         turn_(std::move(turn)),
-        id_(random_id(kResponseIdPrefix)) {
+        id_(random_id(kResponseIdPrefix)),
+        text_logprobs_(service.tokenizer, request.generation.skip_special_tokens) {
     JsonWriter json(head_);
     json.field("id", id_).field("object", "response").field("created_at", std::time(nullptr));
     write_settings(body, request, json.field("model", service.model.name));
@@ -92,15 +103,7 @@ class ResponseWriter final : public ChatWriter {
   void keep_alive(std::string& out) override { write_progress("response.in_progress", out); }
 
   void add(const Piece& piece, const Usage& so_far, std::string& out) override {
-    if (piece.score != nullptr) {
-      if (piece.reasoning || service_.tokenizer.is_special(piece.token)) {
-        // What came before a marker is no part of a text that is still to come.
-        if (piece.deltas.empty()) new_logprobs_.clear();
-      } else {
-        JsonWriter json(new_logprobs_);
-        write_chat_logprob(service_.tokenizer, *piece.score, json);
-      }
-    }
+    text_logprobs_.note(piece);
     ChatWriter::add(piece, so_far, out);
   }
 
@@ -146,27 +149,37 @@ class ResponseWriter final : public ChatWriter {
     logprobs_.clear();
     write_item_event("response.output_item.added", block, "in_progress", out);
     write_part_event("response.content_part.added", block, out);
+    write_summary_event("part.added", block, out,
+                        [](JsonWriter& json) { write_summary("", json.key("part")); });
   }
 
   void extend(int /*choice*/, const ReplyBlock& block, std::string_view text,
               std::string& out) override {
-    const std::string logprobs = std::exchange(new_logprobs_, {});
+    std::string logprobs;
     const bool is_text = block.kind == ReplyBlock::Kind::kText;
-    if (is_text && !logprobs.empty()) JsonWriter(logprobs_).verbatim(logprobs);
+    if (is_text) text_logprobs_.cover(text, logprobs);
+    if (!logprobs.empty()) JsonWriter(logprobs_).verbatim(logprobs);
     write_event(item_kind(block).delta_event, out, [&](JsonWriter& json) {
       write_place(block, json).field("delta", text);
       if (is_text) json.key("logprobs").begin_array().verbatim(logprobs).end_array();
     });
+    write_summary_event("text.delta", block, out,
+                        [&](JsonWriter& json) { json.field("delta", text); });
   }
 
   void close(int /*choice*/, const ReplyBlock& block, bool cut_off, std::string& out) override {
-    const ItemKind& kind = item_kind(block);
+    text_logprobs_.end(logprobs_);
+    const ItemKind kind = item_kind(block);
     write_event(kind.done_event, out, [&](JsonWriter& json) {
       write_place(block, json).field(kind.text_member, block.text);
       if (block.kind == ReplyBlock::Kind::kCall) json.field("name", block.tool.name);
       if (block.kind == ReplyBlock::Kind::kText) write_logprobs(json);
     });
     write_part_event("response.content_part.done", block, out);
+    write_summary_event("text.done", block, out,
+                        [&](JsonWriter& json) { json.field("text", block.text); });
+    write_summary_event("part.done", block, out,
+                        [&](JsonWriter& json) { write_summary(block.text, json.key("part")); });
     const std::string_view status = cut_off ? "incomplete" : "completed";
     write_item_event("response.output_item.done", block, status, out);
     JsonWriter json(output_);
@@ -175,19 +188,53 @@ class ResponseWriter final : public ChatWriter {
   }
 
   void write_item(const ReplyBlock& block, std::string_view status, JsonWriter& json) const {
-    const ItemKind& kind = item_kind(block);
-    json.begin_object().field("id", item_id_).field("type", kind.type).field("status", status);
+    const ItemKind kind = item_kind(block);
+    json.begin_object().field("id", item_id_).field("type", kind.type);
+    if (block.tool.builtin) return write_builtin_call(block, status, json);
+    json.field("status", status);
     if (block.kind == ReplyBlock::Kind::kCall) {
       json.field("call_id", block.call_id).field("name", block.tool.name);
       if (!block.tool.space.empty()) json.field("namespace", block.tool.space);
       json.field(kind.text_member, block.text).end_object();
       return;
     }
-    json.verbatim(block.kind == ReplyBlock::Kind::kText ? R"("role":"assistant")"
-                                                        : R"("summary":[])");
+    if (block.kind == ReplyBlock::Kind::kText) {
+      json.field("role", "assistant");
+    } else {
+      json.key("summary").begin_array();
+      if (summarizes_ && !block.text.empty()) write_summary(block.text, json);
+      json.end_array();
+    }
     json.key("content").begin_array();
     if (!block.text.empty()) write_part(block, json);
     json.end_array().end_object();
+  }
+
+  // A call whose arguments are not whole stays in progress, which every such item may be.
+  static void write_builtin_call(const ReplyBlock& block, std::string_view status,
+                                 JsonWriter& json) {
+    const BuiltinTool& tool = *find_builtin_tool(block.tool.name);
+    const bool whole = status == "completed" && is_json(block.text);
+    json.field("status", whole ? status : "in_progress").field("call_id", block.call_id);
+    if (tool.name == "tool_search") json.field("execution", "client");
+    json.key(tool.arguments_member)
+        .verbatim(whole ? on_one_line(block.text) : std::string(tool.no_arguments));
+    json.end_object();
+  }
+
+  // No second model is at hand to shorten the reasoning, so its summary is the whole of it.
+  static void write_summary(std::string_view text, JsonWriter& json) {
+    json.begin_object().field("type", "summary_text").field("text", text).end_object();
+  }
+
+  template <typename Members>
+  void write_summary_event(const char* name, const ReplyBlock& block, std::string& out,
+                           const Members& members) {
+    if (!summarizes_ || block.kind != ReplyBlock::Kind::kReasoning) return;
+    write_event(std::string("response.reasoning_summary_") + name, out, [&](JsonWriter& json) {
+      json.field("item_id", item_id_).field("output_index", blocks(0).size() - 1);
+      members(json.field("summary_index", 0));
+    });
   }
 
   void write_part(const ReplyBlock& block, JsonWriter& json) const {
@@ -237,7 +284,7 @@ class ResponseWriter final : public ChatWriter {
 
   template <typename Members>
   void write_event(std::string_view type, std::string& out, const Members& members) {
-    if (!streamed()) return;
+    if (!streamed() || type.empty()) return;
     write_named_event(type, out,
                       [&](JsonWriter& json) { members(json.field("sequence_number", events_++)); });
   }
@@ -252,13 +299,14 @@ class ResponseWriter final : public ChatWriter {
 
   const Service& service_;
   int tenant_;
+  const bool summarizes_;
   std::optional<StoredTurn> turn_;
   const std::string id_;
-  std::string head_;          // The members that never change.
-  std::string output_;        // The closed items.
-  std::string item_id_;       // The open item's, if there is one.
-  std::string logprobs_;      // The open item's.
-  std::string new_logprobs_;  // Of tokens whose text has not come yet.
+  std::string head_;      // The members that never change.
+  std::string output_;    // The closed items.
+  std::string item_id_;   // The open item's, if there is one.
+  std::string logprobs_;  // The open item's.
+  ContentLogprobs text_logprobs_;
   std::int64_t events_ = 0;
 };
 

@@ -1,12 +1,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <utility>
 
-#include "server/chat/fields.h"
+#include "server/chat/settings.h"
 #include "server/chat/tools.h"
 #include "server/handlers.h"
 #include "server/json_writer.h"
@@ -32,28 +32,52 @@ void run_or_defer(const Service& service, const HttpRequest& http, const ChatReq
   };
 }
 
-StoredTurn read_response_conversation(const JsonBody& body, const OwnResponses& store,
-                                      ChatRequest& request) {
-  for (const char* name : {"background", "conversation", "prompt"}) refuse_if_set(body[name]);
-  request.generation.prompt_param = "input";
-  read_response_tools(body["tools"], request);
-  StoredTurn turn = read_response_input(body, store, request);
-  read_openai_tool_choice(body, request);
-  read_format(body["text"]["format"], request);
-  read_effort(body["reasoning"]["effort"], request);
-  read_template_arguments(body, request);
-  return turn;
-}
-
 std::optional<int> read_response_logprobs(const JsonBody& body, const ServedModel& model) {
-  const int top = body["top_logprobs"].integer(0, std::min(kMaxTopLogprobs, model.vocab_size), 0);
-  bool wanted = top > 0;
+  const int top = read_top_count(body["top_logprobs"], model).value_or(0);
+  bool wanted = body["logprobs"].boolean(false) || top > 0;
   if (const Field extras = body["include"]; extras.present()) {
     for (const Field& extra : extras.items(kMaxParts)) {
       wanted |= extra.string() == "message.output_text.logprobs";
     }
   }
   return wanted ? std::optional(top) : std::nullopt;
+}
+
+// Returns the turn to store, unless the request wants none.
+std::optional<StoredTurn> read_response_request(const JsonBody& body, const Service& service,
+                                                int tenant, ChatRequest& request) {
+  request = read_chat_settings(body, service, "max_output_tokens", "input");
+  require_one_choice(body, request);
+  // Codex compacts its conversation on response.failed, but gives up on a 400.
+  request.streams_overflow = true;
+  request.generation.ask_for_logprobs(read_response_logprobs(body, service.model));
+  StoredTurn turn =
+      read_response_input(body, {service.responses, tenant}, service.tokenizer, request);
+  read_openai_tool_choice(body, request);
+  finish_chat_request(body, service, request);
+  return body["store"].boolean(true) ? std::optional(std::move(turn)) : std::nullopt;
+}
+
+// Empty if the query lacks it. The values that are read here need no decoding.
+std::string_view query_value(std::string_view query, std::string_view name) {
+  for (std::size_t begin = 0; begin < query.size();) {
+    const std::string_view pair = query.substr(begin, query.find('&', begin) - begin);
+    if (pair.starts_with(name) && pair.substr(name.size()).starts_with('='))
+      return pair.substr(name.size() + 1);
+    begin += pair.size() + 1;
+  }
+  return {};
+}
+
+std::int64_t first_event_wanted(std::string_view query) {
+  const std::string_view after = query_value(query, "starting_after");
+  if (after.empty()) return 0;
+  int number = 0;
+  const auto [stop, error] = std::from_chars(after.data(), after.data() + after.size(), number);
+  if (error == std::errc() && stop == after.data() + after.size()) return std::int64_t{number} + 1;
+  throw bad_request(
+      "starting_after",
+      fmt::format("'starting_after' must be an integer, but it is '{}'.", excerpt(after)));
 }
 
 std::string_view stored_id(const HttpRequest& http) {
@@ -68,15 +92,9 @@ ApiError no_such_response(std::string_view id) {
 
 void create_response(const Service& service, const HttpRequest& http, Response& response) {
   const JsonBody body(http.body, JsonBody::HalfPairs::kReplaced);
-  const int max_tokens =
-      body["max_output_tokens"].integer(1, Field::kUnbounded, std::numeric_limits<int>::max());
-  // Codex compacts its conversation on response.failed, but gives up on a 400.
-  ChatRequest request{.generation = read_single_generation(body, service.model, max_tokens),
-                      .streams_overflow = true};
-  request.generation.sampling.top_logprobs = read_response_logprobs(body, service.model);
+  ChatRequest request;
   std::optional<StoredTurn> turn =
-      read_response_conversation(body, {service.responses, http.caller.tenant}, request);
-  if (!body["store"].boolean(true)) turn.reset();
+      read_response_request(body, service, http.caller.tenant, request);
   auto writer = response_writer(service, body, request, std::move(turn), http.caller.tenant);
   const auto chat = std::make_shared<std::pair<ChatRequest, std::unique_ptr<ReplyWriter>>>(
       std::move(request), std::move(writer));
@@ -88,7 +106,7 @@ void create_response(const Service& service, const HttpRequest& http, Response& 
 void count_response_tokens(const Service& service, const HttpRequest& http, Response& response) {
   const JsonBody body(http.body, JsonBody::HalfPairs::kReplaced);
   const auto request = std::make_shared<ChatRequest>();
-  read_response_conversation(body, {service.responses, http.caller.tenant}, *request);
+  read_response_request(body, service, http.caller.tenant, *request);
   run_or_defer(service, http, *request, response, [&service, &response, request] {
     const std::size_t count = render_chat(service, std::move(*request)).size();
     JsonWriter json(response.body);
@@ -100,7 +118,15 @@ void count_response_tokens(const Service& service, const HttpRequest& http, Resp
 void show_response(const Service& service, const HttpRequest& http, Response& response) {
   const auto stored = service.responses.find(stored_id(http), http.caller.tenant);
   if (!stored) throw no_such_response(stored_id(http));
-  response.body = stored->json;
+  if (const std::string_view stream = query_value(http.query, "stream");
+      stream != "true" && stream != "1") {
+    response.body = stored->json;
+    return;
+  }
+  response.slow_part = [stored, first = first_event_wanted(http.query), &response] {
+    response.body = replay_response(stored->json, first);
+    response.event_stream = true;
+  };
 }
 
 void delete_response(const Service& service, const HttpRequest& http, Response& response) {

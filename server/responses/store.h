@@ -24,6 +24,7 @@ struct StoredTurn {
   mutable std::shared_ptr<const StoredTurn> previous;  // Changed only to take a chain apart.
   std::vector<Message> input;                          // One for each item.
   std::vector<Message> output;
+  std::vector<std::string> updates;  // The JSON of the items that change tools or settings.
 };
 
 struct StoredResponse {

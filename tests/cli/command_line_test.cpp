@@ -95,6 +95,13 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
                               {"template-date", "2026-01-31"},
                               {"tool-call-parser", "hermes"},
                               {"reasoning-parser", "think"},
+                              {"chat-template-kwargs", R"({"a":1})"},
+                              {"temperature", "0.5"},
+                              {"top-p", "0.25"},
+                              {"top-k", "6"},
+                              {"min-p", "0.125"},
+                              {"repetition-penalty", "1.5"},
+                              {"max-output-tokens", "8"},
                               {"log-level", "warning"}};
   REQUIRE(values.size() + 1 == option_table().size());
   Arguments flags;
@@ -119,6 +126,13 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.access.allowed_hosts == Arguments{"b.test"});
     CHECK(got.drain_timeout == 3);
     CHECK(got.skip_self_test);
+    CHECK(got.generation.template_arguments == R"({"a":1})");
+    CHECK(got.generation.temperature == 0.5F);
+    CHECK(got.generation.top_p == 0.25F);
+    CHECK(got.generation.top_k == 6);
+    CHECK(got.generation.min_p == 0.125F);
+    CHECK(got.generation.repetition_penalty == 1.5F);
+    CHECK(got.generation.max_output_tokens == 8);
     CHECK(got.max_queued_requests == 0);
     CHECK(got.log_format == LogFormat::kJson);
     CHECK(got.log_prompts);

@@ -30,7 +30,7 @@ def refusal(server: Server, **fields: Any) -> Json:
 WRONG: dict[str, list[Any]] = {
     "prompt": [None, 5, {}, [], [[]], [None], [1, "a"], ["a", 1], [1.5], [[[1]]], [True]],
     "model": [5],
-    "max_tokens": [-1, 1.5, "16", True, []],
+    "max_tokens": [-2, 1.5, "16", True, []],
     "min_tokens": [-1, 17],
     "n": [0, 129, "2"],
     "best_of": [0, 2],
@@ -49,9 +49,13 @@ WRONG: dict[str, list[Any]] = {
     "stream_options": [5, {"include_usage": 1}],
     "cache_salt": [5],
     "suffix": ["end"],
-    "prompt_logprobs": [0],
-    "guided_regex": ["a+"],
-    "response_format": ["json", {"type": "json_object"}],
+    "prompt_logprobs": [-1, 21],
+    "guided_regex": [5],
+    "response_format": ["json", {"type": "yaml"}],
+    "bad_words": ["a", [1]],
+    "allowed_token_ids": [["a"]],
+    "truncate_prompt_tokens": [0, -2],
+    "thinking_token_budget": [-2],
     **{flag: ["true", 1] for flag in ["stream", "echo", "ignore_eos", "return_token_ids"]},
 }
 
@@ -129,7 +133,8 @@ def test_a_request_past_a_limit_is_told_the_limit(scripted: Server, name: str) -
 @pytest.mark.parametrize("path", ["/v1/completions", "/tokenize", "/detokenize"])
 def test_a_body_that_is_no_json_object_is_refused(scripted: Server, path: str) -> None:
     bodies = [b"", b"[]", b"null", b'{"prompt": "p"', b'{"prompt": "p",}', b"{'prompt': 'p'}"]
-    bodies += [b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b'{"prompt": "p"}\0}']
+    bodies += [b'{"prompt": "\xff"}', b'{"prompt": "p"}\0}']
+    bodies += [] if path == "/tokenize" else [b'{"prompt": "\\ud800"}']
     bodies += [b'{"n": NaN}', b'{"n": 1e999}', b"[" * 100_000, b"]" * 99 + b"[" * 99]
     bodies += ['{"prompt": "p"}'.encode("utf-16"), b'"' + b"\xc3\xa9" * 5000]
     for body in bodies:
@@ -171,5 +176,6 @@ def test_no_mix_of_fields_causes_a_server_error(scripted: Server) -> None:
             assert b'"error"' not in response.body, changed
             body, accepted = changed, accepted + 1
         else:
-            assert error_of(response)["param"], changed
+            error = error_of(response)
+            assert error["param"] or "together allow no next token" in error["message"], changed
     assert accepted > 100

@@ -45,7 +45,7 @@ def test_the_banner_names_the_formats(hermes):
 def test_characters_are_whole_and_logprobs_have_true_bytes(hermes):
     [choice] = chat(hermes, hermes.say("🙂"), logprobs=True, top_logprobs=2).choices
     assert choice.message.content == "🙂"
-    *entries, _ = choice.logprobs.content
+    entries = choice.logprobs.content
     assert [entry.bytes for entry in entries] == [[byte] for byte in "🙂".encode()]
     assert [len(entry.top_logprobs) for entry in entries] == [2] * 4
     assert all(entry.top_logprobs[0].logprob == entry.logprob for entry in entries)

@@ -52,7 +52,7 @@ REFUSED = [
     (CHAT, {"prompt_cache_retention": "for ever"}, "'prompt_cache_retention' must be"),
     (RESPONSES, {"input": None}, "'input' must be a string or a list"),
     (RESPONSES, {"input": [user([{"type": "input_file"}])]}, "takes only text"),
-    (RESPONSES, {"input": [{"type": "function_call_output"}]}, "'input[0].call_id'"),
+    (RESPONSES, {"input": [{"type": "function_call"}]}, "'input[0].call_id'"),
     (RESPONSES, {"n": 2}, "'n' must be 1"),
     (MESSAGES, {"messages": [user([IMAGE])]}, "takes only text"),
     (MESSAGES, {"messages": [{"role": "tool", "content": ""}]}, "'messages[0].role'"),

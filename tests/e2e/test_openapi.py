@@ -81,10 +81,12 @@ def test_every_operation_answers_its_example_and_a_bad_request_as_described(serv
 def test_replies_with_reasoning_calls_and_logprobs_are_as_described(server, description):
     said = server.say('<think>hm</think>Hi<tool_call>{"name": "f", "arguments": {}}</tool_call>')
     chat = [{"role": "user", "content": said}]
-    scored = {"top_logprobs": 2, "logprobs": True, "return_token_ids": True}
+    scored = {"top_logprobs": 2, "logprobs": True}
+    ids = {"return_token_ids": True, "prompt_logprobs": 1}
     bodies = {
-        "/v1/completions": {"prompt": ["a", "b"], "echo": True, "logprobs": 2, "stop": "p"},
+        "/v1/completions": ids | {"prompt": ["a", "b"], "echo": True, "logprobs": 2, "stop": "p"},
         "/v1/chat/completions": scored
+        | ids
         | {"messages": chat, "tools": [{"type": "function", "function": {"name": "f"}}]},
         "/v1/responses": scored | {"input": chat, "tools": [{"type": "function", "name": "f"}]},
         "/v1/messages": {"messages": chat, "tools": [{"name": "f", "input_schema": {}}]},
@@ -112,7 +114,7 @@ def test_each_stated_range_is_the_servers(server, description):
     assert len(bounds) > 15
     for name, bound, beyond in bounds:
         for value, status in ((bound, 200), (bound + beyond, 400)):
-            body = {"prompt": "a", "max_tokens": 1, name: value}
+            body = {"prompt": "a", "max_tokens": 1, "stop": "p", name: value}
             assert server.request("POST", "/v1/completions", body).status == status, body
 
 

@@ -67,7 +67,6 @@ def test_adjacent_items_are_one_turn(hermes):
         {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "hm"}]},
         {"role": "assistant", "content": []},
         {"role": "assistant", "content": [{"type": "output_text", "text": "Wait."}]},
-        {"type": "web_search_call", "status": "completed"},
         {"type": "function_call", "call_id": "1", "name": "weather", "arguments": '{"a":1}'},
         {"type": "function_call_output", "call_id": "1", "output": "sunny"},
     ]

@@ -125,15 +125,17 @@ bool run(std::string_view input) {
   if (space == line.npos) return false;
 
   const auto wakes = std::make_shared<std::atomic<int>>(0);
-  const HttpRequest request{.method = std::string(line.substr(0, space)),
-                            .path = path_of(line.substr(space + 1)),
-                            .body = std::string(input.substr(line.size())),
-                            .wake =
-                                [wakes] {
-                                  ++*wakes;
-                                  wakes->notify_one();
-                                },
-                            .caller = {.admin = true}};
+  const HttpRequest request{
+      .method = std::string(line.substr(0, space)),
+      .path = path_of(line.substr(space + 1)),
+      .body = std::string(input.substr(line.size())),
+      .wake =
+          [wakes] {
+            ++*wakes;
+            wakes->notify_one();
+          },
+      .query = std::string(line.substr(std::min(line.find('?'), line.size() - 1) + 1)),
+      .caller = {.admin = true}};
   int status = 0;
   {
     Response response;

@@ -137,9 +137,9 @@ def requests() -> Seeds:
     from tests.e2e.test_dialects import tool_loop
 
     routes = {
-        "/v1/completions": ["completions", "completions_sampling"],
-        "/v1/chat/completions": ["chat", "chat_cache", "structured_output"],
-        "/v1/responses": ["responses"],
+        "/v1/completions": ["completions", "completions_sampling", "constraints"],
+        "/v1/chat/completions": ["chat", "chat_cache", "structured_output", "fields"],
+        "/v1/responses": ["responses", "responses_items"],
         "/v1/messages": ["messages"],
     }
     for route, tests in routes.items():
@@ -156,6 +156,7 @@ def requests() -> Seeds:
         yield f"POST {route}\n{compact(tool_loop(route.rpartition('/')[0], 'noon'))}"
     yield f"POST /tokenize\n{compact(body_for('/tokenize', 'Hi'))}"
     yield 'POST /tokenize\n{"prompt":"é<s>","add_special_tokens":false}'
+    yield "GET /v1/responses/resp_1?stream=true&starting_after=2"
     yield 'POST /detokenize\n{"tokens":[104,195]}'
     yield from ("POST /flush_cache\n", "GET /v1/cache/status", "GET http://a/v1/models/%6d/?b")
 

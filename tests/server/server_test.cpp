@@ -404,10 +404,13 @@ struct Posted {
 
 TEST_CASE("a schema is compiled apart from the threads that other requests need") {
   const RouteRig routes;
-  const std::string path = GENERATE("/v1/chat/completions", "/v1/responses", "/v1/messages");
-  const std::string chat = R"({"input":"hi","messages":[{"role":"user","content":"hi"}])";
+  const std::string path =
+      GENERATE("/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages");
+  std::string chat = R"({"messages":[{"role":"user","content":"hi"}])";
+  if (path == "/v1/completions") chat = R"({"prompt":"hi")";
+  if (path == "/v1/responses") chat = R"({"input":"hi")";
   // Only compiling it shows that it must be refused.
-  const char* format = R"({"type":"json_schema","schema":{"contains":true}})";
+  const char* format = R"({"type":"json_schema","schema":{"$ref":"#/nowhere"}})";
   const std::string fields = fmt::format(
       R"(,"response_format":{0},"output_format":{0},"text":{{"format":{0}}}}})", format);
   Posted held(routes, path, chat + fields);
@@ -420,7 +423,7 @@ TEST_CASE("a schema is compiled apart from the threads that other requests need"
 
   finish_responding(held.response);
   CHECK(held.response.status == 400);
-  CHECK_THAT(held.response.body, ContainsSubstring("contains"));
+  CHECK_THAT(held.response.body, ContainsSubstring("$ref"));
 }
 
 TEST_CASE("a short request that draws a long conversation from the store is treated as long") {

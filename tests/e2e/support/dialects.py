@@ -6,9 +6,9 @@ as the SDK's accumulator gathers it, has been seen to add up to it.
 
 import functools
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
-from .client import Client
+from .client import Client, cached_tokens
 
 Json = dict[str, Any]
 
@@ -35,6 +35,36 @@ def body_for(route: str, text: str, max_tokens: int | None = 1, **fields: Any) -
     if route == "/v1/responses":
         return {"input": text, "max_output_tokens": max_tokens, **fields}
     return {"messages": [user(text)], "max_tokens": max_tokens, **fields}
+
+
+class Outcome(NamedTuple):
+    text: str
+    reasoning: str
+    tokens: int
+    prompt_tokens: int
+    cached_tokens: int
+
+
+def outcome(server: Client, route: str, content: str, /, **fields: Any) -> Outcome:
+    """The plain reply on any generating route. It is greedy, unless `fields` say otherwise."""
+    reply = server.post(route, body_for(route, content, None, temperature=0) | fields)
+    usage = reply["usage"]
+    if "choices" in reply:
+        said = reply["choices"][0].get("message", {"content": reply["choices"][0].get("text")})
+        counts = usage["completion_tokens"], usage["prompt_tokens"], cached_tokens(reply)
+        return Outcome(said["content"] or "", said.get("reasoning", ""), *counts)
+    if "output" in reply:
+        parts = [part for item in reply["output"] for part in item.get("content", [])]
+        cached = usage["input_tokens_details"]["cached_tokens"]
+        prompt_tokens = usage["input_tokens"]
+    else:
+        parts = reply["content"]
+        cached = usage["cache_read_input_tokens"]
+        prompt_tokens = usage["input_tokens"] + cached
+    text = "".join(part["text"] for part in parts if part["type"] in ("text", "output_text"))
+    thoughts = [part for part in parts if part["type"] in ("thinking", "reasoning_text")]
+    reasoning = "".join(part.get("thinking", part.get("text")) for part in thoughts)
+    return Outcome(text, reasoning, usage["output_tokens"], prompt_tokens, cached)
 
 
 @functools.cache

@@ -1,0 +1,22 @@
+// What becomes of a request field that no reader takes. A field that is honoured has no row here:
+// it is honoured by being read. A field that is neither read nor listed is ignored, and logged
+// once.
+#pragma once
+
+#include <string_view>
+
+namespace oriel {
+
+struct FieldRow {
+  // Paths without indices, between spaces: "seed messages.audio". "*.id" is any nested `id`.
+  std::string_view paths;
+  // What to do instead, which the refusal says. A field with none cannot change the answer.
+  std::string_view advice;
+  // A JSON list of the values that ask for nothing. An empty string, list or object never does.
+  std::string_view neutral = "[false]";
+};
+
+// Null if the path has no row.
+const FieldRow* find_field_row(std::string_view path);
+
+}  // namespace oriel

@@ -1,0 +1,18 @@
+// The `system_fingerprint` of OpenAI's replies. While it stays the same, so does the answer to a
+// seeded request.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "config/options.h"
+
+namespace oriel {
+
+// A file counts by its name, size and time, since reading the weights twice would slow the start.
+// So a copy of the same files may have another fingerprint. `arithmetic` is the back end's.
+std::string system_fingerprint(const std::filesystem::path& folder, const ServeOptions& options,
+                               std::string_view arithmetic);
+
+}  // namespace oriel

@@ -1,0 +1,30 @@
+// Joins all that bears on a choice's tokens into the one constraint that the engine takes.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/generation.h"
+#include "server/masks/thinking_budget.h"
+#include "server/masks/token_filter.h"
+#include "text/stop_strings.h"
+
+namespace oriel {
+
+class Constraints {
+ public:
+  // `request` must outlive this, but not what it makes.
+  Constraints(const GenerationRequest& request, const Service& service);
+
+  // Null if nothing applies. `text` looks for the request's stop strings.
+  [[nodiscard]] std::unique_ptr<TokenConstraint> make(int prompt,
+                                                      const StoppingDetokenizer& text) const;
+
+ private:
+  const GenerationRequest& request_;
+  std::optional<TokenFilter> filter_;
+  std::vector<std::optional<ThinkingBudget>> budgets_;  // One for each prompt.
+};
+
+}  // namespace oriel
