@@ -1,5 +1,7 @@
 """A model with random weights, which knows nothing of JSON, is held to each schema."""
 
+import json
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -62,6 +64,19 @@ def test_neither_min_tokens_nor_a_bias_overrules_a_schema(server: Server) -> Non
     bias = {ord("x"): 100, ord("u"): -100, EOS: -100}
     (choice,) = choices(server, {"const": True}, min_tokens=50, logit_bias=bias)
     assert (choice["message"]["content"], choice["finish_reason"]) == ("true", "stop")
+
+
+def test_a_random_model_writes_no_undeclared_key_and_no_idle_white_space(server: Server) -> None:
+    schema = {"type": "object", "properties": {name: {"type": "boolean"} for name in "abc"}}
+    bias = dict.fromkeys(map(ord, " \t\r\n"), 20) | {ord(","): 10}
+    orders = set()
+    for choice in choices(server, schema | {"required": ["a", "b", "c"]}, n=10, logit_bias=bias):
+        content = choice["message"]["content"]
+        assert choice["finish_reason"] == "stop"
+        assert not re.search(r"\r|\n\s*\n|\s{10}", content)
+        orders.add(tuple(json.loads(content)))
+    assert {frozenset(keys) for keys in orders} == {frozenset("abc")}
+    assert len(orders) > 1
 
 
 def test_a_stop_string_does_not_cut_the_json(server: Server) -> None:

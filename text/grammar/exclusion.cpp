@@ -280,6 +280,7 @@ class Schema::Difference {
     const ValueId taken = schema_.value_of(rest_schemas);
     Shape shape = piece(kObjectType);
     std::vector<std::string> names;
+    names.reserve(excluded_.properties.size());
     for (const auto& [name, property] : excluded_.properties) names.emplace_back(name);
     keep_keys_without(shape, names);
     for (Shape::OtherKeys& other : shape.other_keys) {

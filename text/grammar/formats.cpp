@@ -62,7 +62,8 @@ string regex_pattern() {
   string group;
   string branches;
   for (int depth = 0; depth <= 4; ++depth) {
-    branches = R"(([$^|]|\\[bB]|()" + simple + group + ")" + quantifier + ")*";
+    branches = string(R"(([$^|]|\\[bB]|()").append(simple).append(group);
+    branches.append(")").append(quantifier).append(")*");
     group = R"(|\((\?[:=!])?)" + branches + R"(\))";
   }
   return branches;

@@ -255,6 +255,7 @@ NodeId JsonNetwork::members(std::vector<Property> properties, Count bounds,
   const NodeId again = builder_.placeholder();
   const NodeId counted = builder_.count(bounds, again);
   std::vector<NodeId> values;
+  values.reserve(properties.size());
   for (std::size_t i = 0; i < properties.size(); ++i) {
     values.push_back(after_colon(properties[i].value(builder_.see(group, i, counted))));
   }

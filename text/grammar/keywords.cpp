@@ -61,7 +61,8 @@ long double read_bound(const Shape& shape, std::string_view name, std::string_vi
                        int sign) {
   long double tightest = HUGE_VALL;
   const auto apply = [&](const JsonValue& keyword, bool strict) {
-    long double bound = sign * of_kind(keyword, JsonKind::kNumber).number;
+    check_kind(keyword, JsonKind::kNumber);
+    long double bound = sign * keyword.number;
     // An integer beyond 64 bits was rounded to a double when it was read.
     if (keyword.text.find_first_of(".eE") == std::string::npos &&
         (keyword.number >= 0x1p64L ||
@@ -80,18 +81,18 @@ long double read_bound(const Shape& shape, std::string_view name, std::string_vi
 
 }  // namespace
 
-const JsonValue& of_kind(const JsonValue& value, JsonKind kind) {
+void check_kind(const JsonValue& value, JsonKind kind) {
   constexpr const char* kNames[] = {"null",     "true or false", "a number",
                                     "a string", "an array",      "an object"};
   if (!value.is(kind)) refuse(value, std::string("must be ") + kNames[static_cast<int>(kind)]);
-  return value;
 }
 
 const JsonValue* keyword_of(const JsonValue& source, std::string_view name,
                             std::optional<JsonKind> kind) {
   const JsonValue* const keyword = source.find(name);
   if (keyword == nullptr || keyword->is(JsonKind::kNull)) return nullptr;
-  return kind ? &of_kind(*keyword, *kind) : keyword;
+  if (kind) check_kind(*keyword, *kind);
+  return keyword;
 }
 
 Subschemas each(const Shape& shape, std::string_view name, std::optional<JsonKind> kind) {
@@ -199,7 +200,9 @@ const Language* KeywordReader::keep(Language language) {
   std::vector<int> key = language.automaton.spelling();
   budget_.spend(100 + 8 * key.size());
   key.insert(key.end(), {language.length.least, language.length.most});
-  return &kept_.try_emplace(std::move(key), std::move(language)).first->second;
+  const auto [entry, added] = kept_.try_emplace(std::move(key));
+  if (added) entry->second = std::move(language);
+  return &entry->second;
 }
 
 Automaton KeywordReader::possible_strings(const Shape& shape) {
@@ -269,7 +272,8 @@ void KeywordReader::read_arrays(Shape& shape) {
       layout = {layout.rest, keyword_of(*source, "additionalItems")};  // As draft 7 has it.
     }
     if (layout.prefix != nullptr) {
-      longest = std::max(longest, of_kind(*layout.prefix, JsonKind::kArray).items.size());
+      check_kind(*layout.prefix, JsonKind::kArray);
+      longest = std::max(longest, layout.prefix->items.size());
     }
     layouts.push_back(layout);
   }

@@ -11,7 +11,7 @@
 namespace oriel::grammar {
 
 // Refuses a value of another kind.
-const JsonValue& of_kind(const JsonValue& value, JsonValue::Kind kind);
+void check_kind(const JsonValue& value, JsonValue::Kind kind);
 // Null if the keyword is absent. Clients also write null for a keyword that they have not set.
 const JsonValue* keyword_of(const JsonValue& source, std::string_view name,
                             std::optional<JsonValue::Kind> kind = {});

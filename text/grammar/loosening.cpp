@@ -41,7 +41,7 @@ class TreeEditor {
 
   // A fault may lie in a part of a keyword, such as one name in its list.
   void remove_keyword_with(const JsonValue* part) {
-    while (part->parent != nullptr && keywords_.count(part) == 0) part = part->parent;
+    while (part->parent != nullptr && !keywords_.contains(part)) part = part->parent;
     if (part->parent != nullptr) remove(*part);
   }
 

@@ -69,7 +69,8 @@ void KeywordReader::read_objects(Shape& shape) {
         // Draft 3 has one name where later drafts have a list.
         for (const JsonValue* name :
              entry->is(JsonValue::Kind::kArray) ? entry->items : Subschemas{entry}) {
-          declare(of_kind(*name, JsonValue::Kind::kString).text, *list);
+          check_kind(*name, JsonValue::Kind::kString);
+          declare(name->text, *list);
           declare(entry->key, *list).needs.emplace_back(name->text);
           shape.dependencies = list;
         }
@@ -79,8 +80,8 @@ void KeywordReader::read_objects(Shape& shape) {
   close_needs(shape, budget_);
   for (const JsonValue* list : each(shape, "required", JsonValue::Kind::kArray)) {
     for (const JsonValue* name : list->items) {
-      budget_.spend(50 *
-                    declare(of_kind(*name, JsonValue::Kind::kString).text, *list).needs.size());
+      check_kind(*name, JsonValue::Kind::kString);
+      budget_.spend(50 * declare(name->text, *list).needs.size());
       shape.require(name->text);
     }
   }
@@ -120,6 +121,7 @@ void KeywordReader::read_other_keys(Shape& shape, const Subschemas& key_patterns
       asks_for_other_keys(shape) && std::ranges::none_of(rests, &JsonValue::is_false);
   if (!asked && key_patterns.empty()) return;
   std::vector<std::string> declared;
+  declared.reserve(shape.properties.size());
   for (const auto& [name, property] : shape.properties) declared.emplace_back(name);
   std::vector<std::pair<Automaton, Subschemas>> kinds;
   kinds.emplace_back(complement(one_of(declared, budget_)), Subschemas());

@@ -10,10 +10,11 @@
 //   audit   in the first so many walks, each mask is compared with a trial of every token, and
 //           with the one that it has in a draft. If "ambiguous" is set, a mask may lack tokens.
 //
-// The reply also has the microseconds of "compiling" and of each of the "masks", and "cached".
+// The reply also has "cached", and the processor's microseconds for "compiling" and for each of the
+// "masks".
 
 #include <bit>
-#include <chrono>
+#include <ctime>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -25,12 +26,11 @@
 namespace {
 
 using namespace oriel;
-using Clock = std::chrono::steady_clock;
 using grammar::allows;
 using nlohmann::json;
 
-double microseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+double microseconds_since(std::clock_t start) {
+  return 1e6 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 
 std::vector<Token> tokens_of(const json& ids) {
@@ -64,7 +64,7 @@ class Session {
         rule_(rule_of(request["rule"])),
         stop_(tokens_of(request["stop"])),
         vocabulary_(std::move(vocabulary)) {
-    const auto start = Clock::now();
+    const auto start = std::clock();
     grammar_ = compiler.compile(rule_);
     reply_["compiling"] = microseconds_since(start);
     reply_["cached"] = compiler.compile(rule_) == grammar_;
@@ -92,7 +92,7 @@ class Session {
   }
 
   TokenMask timed_mask(TokenConstraint& constraint) {
-    const auto start = Clock::now();
+    const auto start = std::clock();
     const TokenMask mask = constraint.mask();
     times_.push_back(microseconds_since(start));
     return mask;
