@@ -72,7 +72,8 @@ TEST_CASE("a command line of SGLang's works") {
 }
 
 TEST_CASE("a command line of llama.cpp's works") {
-  const Command command = typed("-m m -c 8192 -ngl 99 -fa on --jinja -np 4 -t 6 -ub 256 -a name");
+  const Command command =
+      typed("-m m -c 8192 -ngl 99 -fa on --jinja -np 4 -t 6 -ub 256 -a name --temp 0.5 -n 100");
   const ServeOptions options = command.serve.value();
   CHECK(options.max_seq_len == 8192);
   CHECK(options.device == DeviceChoice::kAuto);
@@ -80,9 +81,11 @@ TEST_CASE("a command line of llama.cpp's works") {
   CHECK(options.threads == 6);
   CHECK(options.max_prefill_length == 256);
   CHECK(options.served_model_name == "name");
+  CHECK(options.generation.temperature == 0.5F);
+  CHECK(options.generation.max_output_tokens == 100);
   CHECK(command.warnings.empty());
   const ServeOptions defaults = options_of("-m m -c 0 -t -1 -n -1 -fa -ngl 0");
-  CHECK((!defaults.max_seq_len && !defaults.threads));
+  CHECK((!defaults.max_seq_len && !defaults.threads && !defaults.generation.max_output_tokens));
   CHECK(defaults.device == DeviceChoice::kCpu);
 }
 
