@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compute/cuda/blas.h"
+#include "compute/cuda/build_fit.h"
 #include "compute/cuda/row_kernels.h"
 #include "compute/cuda/status.h"
 #include "compute/noise.h"
@@ -58,8 +59,13 @@ class CardDiagnostics final : public Diagnostics {
   [[nodiscard]] std::string software() const override {
     std::string release;
     std::ifstream("/sys/module/nvidia/version") >> release;
-    return "driver " + (release.empty() ? "" : release + " ") + "for CUDA " +
-           version_name(driver_version()) + ", " + kernel_compiler();
+    std::string text = "driver " + (release.empty() ? "" : release + " ") + "for CUDA " +
+                       version_name(driver_version()) + ", " + kernel_compiler();
+    if (const std::optional<CudaBuild> build = this_build()) {
+      const auto [major, minor] = build->loaded_cublas;
+      text += ", cuBLAS " + std::to_string(major) + "." + std::to_string(minor);
+    }
+    return text;
   }
 
   [[nodiscard]] SpeedLimits measure_limits() override {
