@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "server/chat/fields.h"
@@ -129,10 +130,10 @@ void follow_context_edits(const Field& edits, std::vector<Message>& messages) {
   }
   // A turn is all that the assistant did between two messages of the user's.
   bool thought = false;
-  for (auto message = messages.rbegin(); message != messages.rend(); ++message) {
-    if (turns == 0) message->reasoning.clear();
-    thought |= !message->reasoning.empty();
-    if (message->role == Role::kUser && std::exchange(thought, false)) --turns;
+  for (Message& message : std::views::reverse(messages)) {
+    if (turns == 0) message.reasoning.clear();
+    thought |= !message.reasoning.empty();
+    if (message.role == Role::kUser && std::exchange(thought, false)) --turns;
   }
 }
 

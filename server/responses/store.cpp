@@ -18,7 +18,7 @@ std::size_t stored_size(const StoredTurn& turn) {
   std::size_t bytes = kBookkeepingBytes;
   for (const Message& item : turn.input) bytes += size_of(item);
   for (const Message& item : turn.output) bytes += size_of(item);
-  for (const std::string& item : turn.updates) bytes += sizeof item + item.size();
+  for (const std::string& item : turn.updates) bytes += sizeof(std::string) + item.size();
   return bytes;
 }
 

@@ -263,6 +263,28 @@ def test_a_compaction_block_stands_for_what_came_before(hermes):
     assert_prompt_is(hermes, MESSAGES, {"messages": turns}, expected)
 
 
+def test_older_reasoning_is_dropped_when_the_client_asks(tmp_path):
+    template = tmp_path / "keeps.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ m.reasoning_content }}{{ m.content }}{% endfor %}"
+    )
+    with Parrot(tmp_path, "hermes", "--chat-template", template) as server:
+
+        def turns(*thoughts):
+            said = [{"role": "assistant", "content": ".", "reasoning": text} for text in thoughts]
+            return [user("?"), said[0], user("?"), said[1], user("?")]
+
+        blocks = [assistant({"type": "thinking", "thinking": text}, ".") for text in ("one", "two")]
+        messages = [user("?"), blocks[0], user("?"), blocks[1], user("?")]
+        assert "one" in server.prompt(turns("one", "two"))
+        for keep, kept in [("all", "one"), ({"type": "thinking_turns", "value": 1}, "")]:
+            edits = {"edits": [{"type": "clear_thinking_20251015", "keep": keep}]}
+            fields = {"messages": messages, "context_management": edits}
+            assert_prompt_is(server, MESSAGES, fields, turns(kept, "two"))
+        current = server.prompt(turns("one", "two"), reasoning={"context": "current_turn"})
+        assert current == server.prompt(turns("", ""))
+
+
 def test_anthropics_bash_tool_can_be_called(hermes):
     text = hermes.say(hermes_call("bash", '{"command": "ls"}'))
     tools = [{"type": "bash_20250124", "name": "bash"}]
