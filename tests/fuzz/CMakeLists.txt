@@ -10,6 +10,7 @@ if(NOT ORIEL_FUZZ)
                  requests.cpp safetensors.cpp schemas.cpp templates.cpp tokenizer.cpp tool_calls.cpp
                  ${chat_rig} ${tier_rig})
   target_link_libraries(fuzz_replay PRIVATE oriel_grammar oriel_jinja oriel_models oriel_server
+                        spdlog::spdlog
                         oriel_tiers ${json})
   target_compile_options(fuzz_replay PRIVATE -O0)
   return()
@@ -35,7 +36,7 @@ endfunction()
 
 oriel_fuzzer(cache_files SOURCES ${tier_rig} USES oriel_tiers)
 oriel_fuzzer(grammars USES oriel_chat_rig oriel_grammar)
-oriel_fuzzer(requests USES oriel_chat_rig oriel_server)
+oriel_fuzzer(requests USES oriel_chat_rig oriel_server spdlog::spdlog)
 oriel_fuzzer(safetensors SOURCES ../../models/safetensors.cpp USES oriel_model_config ${json})
 oriel_fuzzer(schemas USES oriel_chat_rig oriel_grammar)
 oriel_fuzzer(templates USES oriel_chat_rig oriel_jinja)

@@ -1,5 +1,7 @@
 // The input is a method, a space, a path, a line break and a body. It goes through the real routes
 // and engine, to a model that recites one reply as far as the masks allow.
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <atomic>
 #include <nlohmann/json.hpp>
@@ -120,6 +122,7 @@ void check_response(const Response& response, bool interrupted) {
 
 bool run(std::string_view input) {
   static Rig rig;
+  spdlog::set_level(spdlog::level::err);  // Most inputs have unknown fields, which are logged.
   const std::string_view line = input.substr(0, input.find('\n'));
   const std::size_t space = line.find(' ');
   if (space == line.npos) return false;
