@@ -48,6 +48,24 @@ def test_the_prompt_sets_the_parsers_first_state(xml):
         assert heard(xml, xml.say("Hello", **off), **off) == ("", "Hello", [], "stop")
 
 
+def test_a_call_that_ends_open_reasoning_reaches_the_client(xml):
+    call = "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n</function>\n"
+    text = xml.say("I will look.\n", call, "</tool_call>")
+    expected = ("I will look.", "", [("weather", '{"city": "Oslo"}')], "tool_calls")
+    assert heard(xml, text) == expected
+    assert heard(xml, text, tool_choice="required") == expected
+
+
+def test_fenced_markup_reaches_the_client_as_text(xml):
+    shown = "So:\n```\n<tool_call>\n<function=time>\n</function>\n</tool_call>\n```\nSee?"
+    assert heard(xml, xml.say("</think>", shown)) == ("", shown, [], "stop")
+
+
+def test_a_limit_before_the_arguments_is_not_taken_for_a_stop_string(hermes):
+    text = hermes.say('<tool_call>\n{"name": "time", "arguments": {}}\n</tool_call>')
+    assert heard(hermes, text, tool_choice="required", stop=["\n"], max_tokens=5)[3] == "length"
+
+
 def test_a_schema_binds_harmonys_final_message(harmony):
     format = {"type": "json_schema", "json_schema": {"name": "w", "schema": WEATHER}}
     fields = {"tools": None, "response_format": format}

@@ -108,6 +108,21 @@ def test_chat_completions(server, questions, streamed):
     turns.check(4)
 
 
+def test_with_no_tool_to_choose_the_answer_is_words(server):
+    tools = [openai.pydantic_function_tool(Weather, name="weather")]
+    for city in ("Paris", "Zürich"):
+        reply = openai_client(server).chat.completions.create(
+            model="any",
+            messages=[user(f"Call the weather tool for {city}.")],
+            tools=tools,
+            tool_choice="none",
+            temperature=0,
+            max_tokens=ANSWER_TOKENS,
+        )
+        answer = reply.choices[0].message.content
+        assert answer and answer[0] not in "<{" and "<tool" not in answer
+
+
 @plain_and_streamed
 def test_responses(server, questions, streamed):
     """The first question's turns resend their items, and the second's use the stored ones."""

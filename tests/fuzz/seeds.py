@@ -109,14 +109,15 @@ def tool_calls() -> Seeds:
     # By a mark in the reply, the letters of the formats, which are in chat_rig.h's order.
     marks = {"<|channel|>": "i", "<function=": "b", "[ARGS]": "d", "[TOOL_CALLS]": "e"}
     marks |= {"call:": "f", "<|tool_call|>": "g", '"parameters"': "c", "<t": "ah"}
+    marks = {"<|with|>": "k", "<|do|>": "jl", "<k>": "m", "¦x¦": "n"} | marks
     samples = {}
-    for number, text in enumerate(strings_in("tests/text/reply/[cp]*_test.cpp")):
+    for number, text in enumerate(strings_in("tests/text/reply/[cmp]*_test.cpp")):
         for letter in next((letters for mark, letters in marks.items() if mark in text), ""):
             yield letter + "aabcei"[number % 6] + text
             if "edit" in text:
                 samples[letter] = text
     for number, schema in enumerate(SCHEMAS[::3]):
-        letter = "abcdefghi"[number % 9]
+        letter = "abcdefghijklmn"[number % 14]
         parameters = closed("note", text=schema, note={"type": ["string", "null"]})
         yield letter + "a" + samples.get(letter, "") + "\0" + compact(parameters)
 

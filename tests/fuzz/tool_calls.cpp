@@ -42,7 +42,8 @@ void check_any_cut(const ChatTurn& turn, std::string_view text, End end) {
          "a reply is the same however it is cut");
 }
 
-// What the grammar lets a model write, the parser reads as the call that was asked for.
+// What the grammar lets a model write, the parser reads as the call that was asked for. Only
+// markers inside a value, which may allow two readings, can leave it open.
 void check_guided_call(const ChatTurn& turn, std::uint32_t seed) {
   std::minstd_rand random(seed);
   const std::vector<Token> tokens = walk(*turn.make_constraint(), random);
@@ -51,7 +52,8 @@ void check_guided_call(const ChatTurn& turn, std::uint32_t seed) {
   if (!has_stopped(tokens)) return;
   const std::string text = test::small_vocabulary().tokenizer().decode(tokens, false);
   expect(reply.calls.size() == 1 && reply.calls[0].first == "edit" &&
-             test::is_json_object(reply.calls[0].second),
+             (test::is_json_object(reply.calls[0].second) ||
+              test::holds_doubtful_marker(reply.calls[0].second)),
          ("a guided reply is one whole call: " + text).c_str());
 }
 

@@ -1,24 +1,31 @@
 oriel_library(chat
   SOURCES
     chat_format.cpp
-    formats/gemma4.cpp
-    formats/granite.cpp
+    formats/call_syntax.cpp
+    formats/call_writer.cpp
+    formats/choice.cpp
     formats/harmony.cpp
-    formats/hermes.cpp
-    formats/llama3.cpp
-    formats/mistral.cpp
-    formats/plain.cpp
-    formats/qwen_xml.cpp
+    formats/learned_calls.cpp
+    formats/learned_reasoning.cpp
+    formats/samples.cpp
     formats/table.cpp
-    reply/json_calls.cpp
+    formats/tool_prompt.cpp
+    reply/calls_rule.cpp
     reply/json_reader.cpp
     reply/marked_reply.cpp
+    reply/marked_rule.cpp
+    reply/named_calls.cpp
+    reply/object_calls.cpp
     reply/output.cpp
+    reply/phrase.cpp
     reply/rules.cpp
     reply/symbol_parser.cpp
+    reply/tagged_call.cpp
+    reply/tags.cpp
     reply/tool_schema.cpp
     reply/turn.cpp
     reply/typed_value.cpp
+    reply/value_end.cpp
   USES oriel_text
   PRIVATE_USES oriel_grammar oriel_jinja oriel_prompt nlohmann_json::nlohmann_json)
 

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "config/error.h"
-#include "text/chat/formats/format.h"
+#include "text/chat/formats/call_writer.h"
+#include "text/chat/formats/choice.h"
+#include "text/chat/formats/tool_prompt.h"
 #include "text/chat/prompt/harmony_renderer.h"
 #include "text/chat/prompt/prompt_date.h"
 #include "text/chat/prompt/template_renderer.h"
@@ -20,59 +22,41 @@ struct ChatFormat::Parts {
 
   void load(const std::filesystem::path& folder, const std::string& model_type,
             const ChatOptions& options);
-  void choose_formats(std::string_view source, const ChatOptions& options);
 
   const Tokenizer& tokenizer;
   GrammarCompiler compiler;
   std::unique_ptr<const PromptRenderer> renderer;  // Null if there is no template.
   std::string why_no_renderer = "no chat template";
   std::string prompt_origin;
-  const reply::ToolFormat* tool_format = nullptr;
-  const reply::ReasoningFormat* reasoning_format = nullptr;
-  bool parses_calls = true;
+  reply::ChosenFormats formats;
 };
 
 void ChatFormat::Parts::load(const std::filesystem::path& folder, const std::string& model_type,
                              const ChatOptions& options) {
-  constexpr std::string_view kHarmonySource = "<|channel|><|message|>";
   const std::optional<TemplateSource> source = TemplateSource::load(folder, options.chat_template);
   std::string_view text;
   if (source) text = source->with_tools();
 
   // A checkpoint may have gpt-oss's layers and another vocabulary.
-  const bool harmony = !options.chat_template &&
-                       reply::token_spelled(tokenizer, "<|channel|>") != kNoToken &&
-                       (model_type == "gpt_oss" || reply::harmony_format().recognizes(text));
-  choose_formats(harmony ? kHarmonySource : text, options);
+  const bool harmony =
+      !options.chat_template && reply::token_spelled(tokenizer, "<|channel|>") != kNoToken &&
+      (model_type == "gpt_oss" || reply::shows(text, reply::harmony_format().signs));
   if (harmony) {
+    formats = reply::choose_formats("<|channel|><|message|>", nullptr, tokenizer, options);
     renderer = std::make_unique<HarmonyRenderer>(tokenizer, options.template_date);
     prompt_origin = "harmony prompts";
-  } else if (source) {
-    renderer = std::make_unique<TemplateRenderer>(*source, tokenizer, options.template_date,
-                                                  tool_format->list_marker);
-    prompt_origin = options.chat_template ? "the template in " + *options.chat_template
-                                          : "the checkpoint's template";
+    return;
   }
-}
-
-// Harmony shapes the whole reply, so it serves both options or neither.
-void ChatFormat::Parts::choose_formats(std::string_view source, const ChatOptions& options) {
-  tool_format = &reply::choose_tool_format(options.tool_call_parser, source);
-  reasoning_format = &reply::choose_reasoning_format(options.reasoning_parser, source);
-  const std::string_view tools = tool_format->names[0];
-  const std::string_view reasoning = reasoning_format->names[0];
-  parses_calls = tools != "none";
-  if (tools != "harmony" && reasoning != "harmony") return;
-
-  if ((tools != "harmony" && parses_calls && options.tool_call_parser) ||
-      (reasoning != "harmony" && reasoning != "none" && options.reasoning_parser)) {
-    throw Error("--tool-call-parser " + std::string(tools) + " and --reasoning-parser " +
-                std::string(reasoning) + " do not go together: harmony is a format for both");
+  auto made = source ? std::make_unique<TemplateRenderer>(*source, tokenizer, options.template_date)
+                     : nullptr;
+  formats = reply::choose_formats(text, made.get(), tokenizer, options);
+  if (!made) return;
+  if (const reply::CallSyntax& syntax = formats.tools.syntax; !syntax.first.empty()) {
+    made->write_calls_with(std::bind_front(reply::write_calls, syntax), formats.writes_history);
   }
-  tool_format = &reply::choose_tool_format("harmony", source);
-  if (!options.reasoning_parser) {
-    reasoning_format = &reply::choose_reasoning_format("harmony", source);
-  }
+  renderer = std::move(made);
+  prompt_origin = options.chat_template ? "the template in " + *options.chat_template
+                                        : "the checkpoint's template";
 }
 
 ChatFormat::ChatFormat(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
@@ -91,7 +75,7 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const std::stri
   } catch (const Error& error) {
     if (options.chat_template || options.tool_call_parser || options.reasoning_parser) throw;
     parts->why_no_renderer = std::string("no usable chat template (") + error.what() + ")";
-    parts->choose_formats("", options);
+    parts->formats = reply::choose_formats("", nullptr, tokenizer, options);
   }
   return ChatFormat(std::move(parts));
 }
@@ -102,16 +86,20 @@ ChatPrompt ChatFormat::render(Conversation conversation) const {
                 "; start the server with --chat-template FILE");
   }
   std::erase_if(conversation.tools, [](const Tool& tool) { return tool.deferred; });
-  if (parts_->tool_format->rewrite != nullptr) parts_->tool_format->rewrite(conversation);
+  const reply::ChosenFormats& formats = parts_->formats;
+  if (formats.writes_history) reply::reword_results(conversation.messages);
+  if (formats.describes_tools) reply::describe_tools(formats.tools.syntax, conversation);
   return parts_->renderer->render(conversation);
 }
 
 ChatTurn ChatFormat::prepare(Conversation conversation, const ReplyRules& rules) const {
   using enum ReplyRules::ToolChoice;
-  if (!parts_->parses_calls && (rules.tool_choice == kRequired || rules.tool_choice == kNamed)) {
+  if (!parts_->formats.parses_calls &&
+      (rules.tool_choice == kRequired || rules.tool_choice == kNamed)) {
     throw Error("tool_choice asks for a call, but the server runs with --tool-call-parser none");
   }
-  const std::vector<Tool> tools = parts_->parses_calls ? conversation.tools : std::vector<Tool>();
+  const std::vector<Tool> tools =
+      parts_->formats.parses_calls ? conversation.tools : std::vector<Tool>();
   std::optional<Message> continued;
   if (conversation.ending == Conversation::Ending::kContinue && !conversation.messages.empty()) {
     continued = conversation.messages.back();
@@ -119,8 +107,8 @@ ChatTurn ChatFormat::prepare(Conversation conversation, const ReplyRules& rules)
   ChatPrompt prompt = render(std::move(conversation));
 
   reply::Plan plan{.tokenizer = &parts_->tokenizer,
-                   .tool_format = parts_->tool_format,
-                   .reasoning_format = parts_->reasoning_format};
+                   .tool_format = &parts_->formats.tools,
+                   .reasoning_format = &parts_->formats.reasoning};
   plan.tool_format->start(prompt.opening, continued ? &*continued : nullptr, plan);
   ChatTurn turn = reply::plan_turn(std::move(plan), tools, rules, parts_->compiler);
   turn.prompt = std::move(prompt);
@@ -130,19 +118,18 @@ ChatTurn ChatFormat::prepare(Conversation conversation, const ReplyRules& rules)
 bool ChatFormat::may_compile(const Conversation& conversation, const ReplyRules& rules) const {
   using enum ReplyRules::ToolChoice;
   if (rules.content_schema || rules.content_pattern) return true;
-  if (conversation.tools.empty() || rules.tool_choice == kNone) return false;
+  if (conversation.tools.empty()) return false;
   return rules.tool_choice != kAuto || !rules.parallel_calls ||
-         parts_->tool_format->always_guided ||
+         parts_->formats.tools.always_guided ||
          std::ranges::any_of(conversation.tools, &Tool::strict);
 }
 
 ReasoningMarkers ChatFormat::reasoning_markers() const {
-  const reply::ReasoningFormat& format = *parts_->reasoning_format;
+  const reply::ReasoningFormat& format = parts_->formats.reasoning;
   if (format.names[0] == "harmony") {
     return {"<|channel|>analysis<|message|>", "<|end|>", "<|end|><|start|>assistant", true};
   }
-  const std::string close(format.close);
-  return {std::string(format.open), close, close, format.reopens};
+  return {format.open, format.close, format.close, format.reopens};
 }
 
 const GrammarCompiler& ChatFormat::compiler() const { return parts_->compiler; }
@@ -152,9 +139,9 @@ std::string ChatFormat::description() const {
   const auto named = [](std::string_view name) { return name == "none" ? "no" : name; };
   return std::string(parts_->prompt_origin)
       .append(", ")
-      .append(parts_->parses_calls ? parts_->tool_format->names[0] : "no")
+      .append(parts_->formats.parses_calls ? parts_->formats.tools.names[0] : "no")
       .append(" tool calls, ")
-      .append(named(parts_->reasoning_format->names[0]))
+      .append(named(parts_->formats.reasoning.names[0]))
       .append(" reasoning");
 }
 

@@ -10,47 +10,6 @@
 namespace oriel::test {
 namespace {
 
-// A model of one format that has been asked a question.
-struct Asked {
-  explicit Asked(std::string_view name, ReplyRules rules = {}, Conversation asked = question())
-      : format(load_format(name)) {
-    rules.stop_tokens = small_vocabulary().stop_tokens();
-    turn = format.prepare(std::move(asked), rules);
-  }
-
-  [[nodiscard]] Reply says(std::string_view text, End end = End::kStop) const {
-    return parse(turn, small_vocabulary().encode(text), end);
-  }
-
-  ChatFormat format;
-  ChatTurn turn;
-};
-
-Reply text(std::string content) { return {.content = std::move(content)}; }
-
-Reply call(std::string name, std::string arguments, std::string content = "") {
-  return {"", std::move(content), {{std::move(name), std::move(arguments)}}};
-}
-
-std::string hermes(const std::string& name, const std::string& arguments) {
-  return "<tool_call>\n{\"name\": \"" + name + "\", \"arguments\": " + arguments +
-         "}\n</tool_call>";
-}
-
-std::string xml(const std::string& name, const std::string& parameters) {
-  return "<tool_call>\n<function=" + name + ">\n" + parameters + "</function>\n</tool_call>";
-}
-
-std::string parameter(const std::string& name, const std::string& value) {
-  return "<parameter=" + name + ">\n" + value + "\n</parameter>\n";
-}
-
-Conversation opened_with(const std::string& opening) {
-  Conversation conversation = question();
-  conversation.template_arguments = R"({"opening": ")" + opening + "\"}";
-  return conversation;
-}
-
 Conversation continuing(const std::string& content) {
   Conversation conversation = question();
   conversation.messages.push_back({.role = Role::kAssistant, .content = content});
@@ -258,6 +217,11 @@ TEST_CASE("XML tags that are missing are made up for") {
   CHECK(model.says(xml("weather", "<parameter=city>\nOslo\n<parameter=days>\n3\n")) == expected);
   CHECK(model.says("<function=weather><parameter=city>Oslo</parameter>" + parameter("days", "3") +
                    "</function>") == expected);
+  // A number cannot hold a tag, and a call cannot lack what it requires.
+  CHECK(model.says(xml("weather", "<parameter=days>\n3\n" + parameter("city", "Oslo"))) ==
+        call("weather", R"({"days": 3, "city": "Oslo"})"));
+  CHECK(model.says(xml("edit", "<parameter=text>\na\n" + parameter("place", "end"))) ==
+        call("edit", R"({"text": "a", "place": "end"})"));
 }
 
 TEST_CASE("Gemma's values become JSON") {
@@ -287,7 +251,6 @@ TEST_CASE("the prompt sets the first state") {
   CHECK(thinking.says("Hm.\n</think>\n\nYes.") == both);
   CHECK(thinking.says("<think>\nHm.\n</think>\n\nYes.") == both);
   CHECK(thinking.says("Hm. </thi", End::kLength) == Reply{"Hm. </thi"});
-  CHECK(thinking.says(hermes("now", "{}")) == Reply{hermes("now", "{}")});
 
   const Asked not_thinking("hermes", {}, opened_with("<think>\\n\\n</think>\\n\\n"));
   CHECK(not_thinking.says("<think>a</think>b") == text("<think>a</think>b"));

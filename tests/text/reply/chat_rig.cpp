@@ -19,44 +19,53 @@ using Json = nlohmann::json;
 constexpr std::string_view kStopSpellings =
     "</s><|im_end|><|eot_id|><turn|><end_of_turn><|end_of_text|>";
 
-std::string chat_tokenizer_json(const std::vector<std::string>& pieces) {
-  const std::vector<std::string> special{"<s>",
-                                         "</s>",
-                                         "<|im_start|>",
-                                         "<|im_end|>",
-                                         "<|eot_id|>",
-                                         "<|eom_id|>",
-                                         "<|python_tag|>",
-                                         "<|start_header_id|>",
-                                         "<|end_header_id|>",
-                                         "[INST]",
-                                         "[/INST]",
-                                         "[TOOL_CALLS]",
-                                         "[ARGS]",
-                                         "[THINK]",
-                                         "[/THINK]",
-                                         "<|turn>",
-                                         "<turn|>",
-                                         "<|channel>",
-                                         "<channel|>",
-                                         "<|tool_call>",
-                                         "<tool_call|>",
-                                         "<|tool_response>",
-                                         "<|\"|>",
-                                         "<start_of_turn>",
-                                         "<end_of_turn>",
-                                         "<|start_of_role|>",
-                                         "<|end_of_role|>",
-                                         "<|end_of_text|>",
-                                         "<|tool_call|>",
-                                         "<|start|>",
-                                         "<|channel|>",
-                                         "<|constrain|>",
-                                         "<|message|>",
-                                         "<|end|>",
-                                         "<|call|>",
-                                         "<|return|>"};
-  const std::vector<std::string> added{"<think>", "</think>", "<tool_call>", "</tool_call>"};
+std::string chat_tokenizer_json(const std::vector<std::string>& pieces,
+                                const std::vector<std::string>& more_special) {
+  std::vector<std::string> special{"<s>",
+                                   "</s>",
+                                   "<|im_start|>",
+                                   "<|im_end|>",
+                                   "<|eot_id|>",
+                                   "<|eom_id|>",
+                                   "<|python_tag|>",
+                                   "<|start_header_id|>",
+                                   "<|end_header_id|>",
+                                   "[INST]",
+                                   "[/INST]",
+                                   "[TOOL_CALLS]",
+                                   "[ARGS]",
+                                   "[THINK]",
+                                   "[/THINK]",
+                                   "<|turn>",
+                                   "<turn|>",
+                                   "<|channel>",
+                                   "<channel|>",
+                                   "<|tool_call>",
+                                   "<tool_call|>",
+                                   "<|tool_response>",
+                                   "<|\"|>",
+                                   "<start_of_turn>",
+                                   "<end_of_turn>",
+                                   "<|start_of_role|>",
+                                   "<|end_of_role|>",
+                                   "<|end_of_text|>",
+                                   "<|tool_call|>",
+                                   "<|start|>",
+                                   "<|channel|>",
+                                   "<|constrain|>",
+                                   "<|message|>",
+                                   "<|end|>",
+                                   "<|call|>",
+                                   "<|return|>",
+                                   "<|do|>",
+                                   "<|with|>",
+                                   "<|done|>",
+                                   "¦x¦"};
+  for (const std::string& spelling : more_special) {
+    if (std::ranges::count(special, spelling) == 0) special.push_back(spelling);
+  }
+  std::vector<std::string> added{"<think>",      "</think>", "<tool_call>",
+                                 "</tool_call>", "<muse>",   "</muse>"};
 
   Json vocabulary;
   int id = 0;
@@ -95,20 +104,22 @@ bool is_valid_weather(const Json& value) {
 bool is_valid_edit(const Json& value) {
   const Json note = value.value("note", Json());
   const Json place = value.value("place", Json());
+  // The library reads an integer past 64 bits as a float.
+  const bool is_whole = place.is_number_integer() || (place.is_number() && place > 1e19);
   const Json lines = value.value("lines", Json::array());
   const Json options = value.value("options", Json{{"dry", true}});
   return has_only(value, {"text", "place", "note", "lines", "options"}) &&
          value.value("text", Json()).is_string() && (note.is_null() || note.is_string()) &&
-         (place.is_string() ? place == "1" || place == "end"
-                            : place.is_number_integer() && place >= 5) &&
+         (place.is_string() ? place == "1" || place == "end" : is_whole && place >= 5) &&
          lines.is_array() && std::ranges::all_of(lines, &Json::is_string) &&
          has_only(options, {"dry"}) && options.value("dry", Json()).is_boolean();
 }
 
 }  // namespace
 
-ChatVocabulary::ChatVocabulary(const std::vector<std::string>& pieces)
-    : tokenizer_(Tokenizer::parse(chat_tokenizer_json(pieces))) {}
+ChatVocabulary::ChatVocabulary(const std::vector<std::string>& pieces,
+                               const std::vector<std::string>& more_special)
+    : tokenizer_(Tokenizer::parse(chat_tokenizer_json(pieces, more_special))) {}
 
 std::vector<Token> ChatVocabulary::encode(std::string_view text) const {
   return tokenizer_.encode(text, {.add_special_tokens = false});
@@ -118,7 +129,8 @@ std::vector<Token> ChatVocabulary::stop_tokens() const { return encode(kStopSpel
 
 const ChatVocabulary& small_vocabulary() {
   static const ChatVocabulary vocabulary({"\"}", "\",", "}}", "\n\n", "\n</", "\n</parameter>\n",
-                                          "<parameter=", "</function>", " {\"", "null", "é", "😀"});
+                                          "<parameter=", "</function>", " {\"", "null", "é", "😀",
+                                          "</v>", "</v><k>", "</"});
   return vocabulary;
 }
 
@@ -163,9 +175,11 @@ std::string small_template(std::string_view format) {
       {"hermes", {"", think, newline + "<tool_call>\n" + json_call + "\n</tool_call>"}},
       {"qwen_xml",
        {"", think,
-        newline + "<tool_call>\n<function={{ f.name }}>\n{% for k, v in f.arguments|items %}"
-                  "<parameter={{ k }}>\n{{ v if v is string else v|tojson }}\n</parameter>\n"
-                  "{% endfor %}</function>\n</tool_call>"}},
+        newline +
+            "<tool_call>\n<function={{ f.name }}>\n{% for k, v in f.arguments|items %}"
+            "<parameter={{ k }}>\n"
+            "{{ v if v is string or v is boolean or v is none else v|tojson }}\n</parameter>\n"
+            "{% endfor %}</function>\n</tool_call>"}},
       {"llama3",
        {"<|start_header_id|>ipython", "",
         R"({"name": "{{ f.name }}", "parameters": {{ f.arguments|tojson }}})"}},
@@ -175,11 +189,36 @@ std::string small_template(std::string_view format) {
       {"mistral_list", {"", "", "{{ '[TOOL_CALLS]' if loop.first else '' }}" + in_list}},
       {"gemma4",
        {"", "<|channel>thought\n{{ m.reasoning_content }}\n<channel|>",
-        R"(<|tool_call>call:{{ f.name }}{{ '{' }}{% for k, v in f.arguments|items %}{{ k }}:)"
-        R"({% if v is string %}<|"|>{{ v }}<|"|>{% else %}{{ v|tojson }}{% endif %})"
-        R"({{ '' if loop.last else ',' }}{% endfor %}}<tool_call|>)"}},
+        R"({% macro raw(v) %}{% if v is string %}<|"|>{{ v }}<|"|>{% elif v is mapping %})"
+        "{{ '{' }}{% for k, x in v|items %}{{ k }}:{{ raw(x) }}{{ '' if loop.last else ',' }}"
+        "{% endfor %}}{% elif v is iterable %}[{% for x in v %}{{ raw(x) }}"
+        "{{ '' if loop.last else ',' }}{% endfor %}]{% else %}{{ v|tojson }}{% endif %}"
+        "{% endmacro %}<|tool_call>call:{{ f.name }}{{ raw(f.arguments) }}<tool_call|>"}},
       {"granite", {"<|start_of_role|><|tool_call|><think></think><response></response>", "", ""}},
-      {"plain", {}}};
+      {"plain", {}},
+      {"keyed",
+       {"", "",
+        "{{ '<|do|>[' if loop.first else ', ' }}{{ {f.name: f.arguments}|tojson }}"
+        "{{ ']<|done|>' if loop.last else '' }}"}},
+      {"numbered",
+       {"", "<muse>{{ m.reasoning_content }}</muse>",
+        "{{ '<calls>' if loop.first else '' }}<|do|>fn.{{ f.name }}#{{ loop.index0 }}<|with|>\n"
+        "```json\n{{ f.arguments|tojson }}\n```<|done|>{{ '</calls>' if loop.last else '' }}"}},
+      {"python",
+       {"", think,
+        "{{ '<|do|>[' if loop.first else ', ' }}{{ f.name }}({% for k, v in f.arguments|items %}"
+        "{{ k }}={{ v if v is boolean or v is none else v|tojson }}{{ '' if loop.last else ', ' }}"
+        "{% endfor %}){{ ']<|done|>' if loop.last else '' }}"}},
+      {"pairs",
+       {"", think,
+        "<tool_call>{{ f.name }}{% for k, v in f.arguments|items %}<k>{{ k }}</k><v>"
+        "{{ v if v is string else v|tojson }}</v>{% endfor %}</tool_call>"}},
+      {"typed_pairs",
+       {"", think,
+        "{{ '<¦x¦all>\\n' if loop.first else '' }}<¦x¦run name=\"{{ f.name }}\">\n"
+        "{% for k, v in f.arguments|items %}<¦x¦arg name=\"{{ k }}\" text=\"{{ v is string }}\">"
+        "{{ v if v is string else v|tojson }}</¦x¦arg>\n{% endfor %}</¦x¦run>\n"
+        "{{ '</¦x¦all>' if loop.last else '' }}"}}};
   const auto& [mark, reasoning, call] = parts.at(format);
   return "{# " + mark + " #}" +
          (format == "plain" ? "" : "{% if tools %}{{ tools|tojson }}{% endif %}") +
@@ -232,8 +271,85 @@ Conversation question() {
                        "additionalProperties": false})"}}};
 }
 
+Conversation strict_question() {
+  Conversation conversation = question();
+  for (Tool& tool : conversation.tools) tool.strict = true;
+  return conversation;
+}
+
+Conversation opened_with(const std::string& opening) {
+  Conversation conversation = question();
+  conversation.template_arguments = R"({"opening": ")" + opening + "\"}";
+  return conversation;
+}
+
+Asked::Asked(std::string_view name, ReplyRules rules, Conversation asked)
+    : format(load_format(name)) {
+  rules.stop_tokens = small_vocabulary().stop_tokens();
+  turn = format.prepare(std::move(asked), rules);
+}
+
+std::string hermes(const std::string& name, const std::string& arguments) {
+  return "<tool_call>\n{\"name\": \"" + name + "\", \"arguments\": " + arguments +
+         "}\n</tool_call>";
+}
+
+std::string xml(const std::string& name, const std::string& parameters) {
+  return "<tool_call>\n<function=" + name + ">\n" + parameters + "</function>\n</tool_call>";
+}
+
+std::string parameter(const std::string& name, const std::string& value) {
+  return "<parameter=" + name + ">\n" + value + "\n</parameter>\n";
+}
+
+std::vector<Token> as_history(const ChatFormat& format, const ChatTurn& turn,
+                              Conversation conversation, const Reply& reply) {
+  Message message{.role = Role::kAssistant, .content = reply.content, .reasoning = reply.reasoning};
+  for (const auto& [name, arguments] : reply.calls) {
+    message.tool_calls.push_back(
+        {"call0000" + std::to_string(message.tool_calls.size()), name, arguments});
+  }
+  conversation.messages.push_back(message);
+  for (const ToolCall& call : message.tool_calls) {
+    conversation.messages.push_back(
+        {.role = Role::kTool, .content = "ok", .tool_call_id = call.id});
+  }
+  if (reply.calls.empty()) conversation.ending = Conversation::Ending::kClosed;
+  const std::vector<Token> tokens = format.render(conversation).tokens;
+
+  const auto [ours, first] = std::ranges::mismatch(turn.prompt.tokens, tokens);
+  expect(ours == turn.prompt.tokens.end(), "the next prompt begins with this one");
+  std::vector<Token> stops = small_vocabulary().stop_tokens();
+  stops.insert(stops.end(), turn.stop_tokens.begin(), turn.stop_tokens.end());
+  return {first, std::find_first_of(first, tokens.end(), stops.begin(), stops.end())};
+}
+
+bool allows(TokenMask mask, Token token) {
+  const auto id = static_cast<std::size_t>(token);
+  return mask.empty() || (id / 32 < mask.size() && (mask[id / 32] >> id % 32 & 1) != 0);
+}
+
+bool lets_through(const ChatTurn& turn, const std::vector<Token>& tokens) {
+  const auto constraint = turn.make_constraint();
+  return std::ranges::all_of(tokens, [&](Token token) {
+    if (!allows(constraint->mask(), token)) return false;
+    constraint->accept(token);
+    return true;
+  });
+}
+
+bool lets_through(const ChatTurn& turn, std::string_view text) {
+  return lets_through(turn, small_vocabulary().encode(text));
+}
+
 bool is_json_object(const std::string& text) {
   return Json::parse(text, nullptr, false).is_object();
+}
+
+bool holds_doubtful_marker(std::string_view arguments) {
+  return std::ranges::any_of(
+      std::array{"<parameter=", "<k>", "<¦x¦arg", "</think>", "</muse>", "`"},
+      [&](const char* tag) { return arguments.find(tag) != std::string_view::npos; });
 }
 
 std::string canonical_json(const std::string& text) {

@@ -26,6 +26,14 @@ const std::map<std::string, std::string> kSamples{
      "<|channel>thought\nHm\n<channel|>So<|tool_call>call:edit{lines:[<|\"|>a\"😀<|\"|>],"
      "options:{dry:true}}<tool_call|>"},
     {"granite", R"(<think>Hm</think><response>So</response><|tool_call|>[{"name": "now"}])"},
+    {"keyed", R"(So `a`<|do|>[{"edit": {"text": "é"}}, {"now": {}}]<|done|>)"},
+    {"numbered",
+     "<muse>Hm<calls><|do|>fn.edit#0<|with|>\n```json\n{\"text\": 1}\n```<|done|></calls></muse>"
+     "<calls><|do|>fn.now#1<|with|>\n```json\n{}\n```<|done|></calls>"},
+    {"python", R"(So<|do|>[edit(text='a\x41😀', lines=("b", None)), now()]<|done|>)"},
+    {"pairs",
+     "So<tool_call>edit<k>text</k><v>a<k>b</k><v>😀</v></v><k>lines</k><v>[\"</v>\"]</v>"
+     "</tool_call> and <tool_call>now</tool_call>"},
     {"harmony",
      "<|channel|>analysis<|message|>Hm é<|end|><|start|>assistant<|channel|>final<|message|>So END"
      "<|end|><|start|>assistant to=functions.now<|channel|>commentary <|constrain|>json"

@@ -15,27 +15,6 @@ ChatTurn prepared(const ChatFormat& format, ReplyRules rules, Conversation asked
   return format.prepare(std::move(asked), rules);
 }
 
-Conversation strict_question() {
-  Conversation conversation = question();
-  for (Tool& tool : conversation.tools) tool.strict = true;
-  return conversation;
-}
-
-bool allows(TokenMask mask, Token token) {
-  const auto id = static_cast<std::size_t>(token);
-  return mask.empty() || (id / 32 < mask.size() && (mask[id / 32] >> id % 32 & 1) != 0);
-}
-
-// Whether the grammar lets a model write all this.
-bool lets_through(const ChatTurn& turn, std::string_view text) {
-  const auto constraint = turn.make_constraint();
-  return std::ranges::all_of(small_vocabulary().encode(text), [&](Token token) {
-    if (!allows(constraint->mask(), token)) return false;
-    constraint->accept(token);
-    return true;
-  });
-}
-
 // What a model would write that favours markers and whatever closes something.
 std::vector<Token> walk(const ChatTurn& turn, std::mt19937& random) {
   const Tokenizer& tokenizer = small_vocabulary().tokenizer();
@@ -72,10 +51,16 @@ Walked check_walks(const ChatTurn& turn, const ReplyRules& rules, int rounds) {
     const std::vector<Token> tokens = walk(turn, random);
     const Reply reply = parse(turn, tokens);
     INFO(small_vocabulary().tokenizer().decode(tokens, false) << "\ngave " << reply);
+    // Markers inside a value may allow two readings, and then calls are left open.
+    const bool doubtful = std::ranges::any_of(
+        reply.calls, [](const auto& call) { return holds_doubtful_marker(call.second); });
+    bool left_open = false;
     for (const auto& [name, arguments] : reply.calls) {
-      REQUIRE(are_valid(name, arguments));
+      left_open |= !is_json_object(arguments);
+      REQUIRE((is_json_object(arguments) ? are_valid(name, arguments) : doubtful));
       if (rules.tool_choice == Choice::kNamed) REQUIRE(name == rules.tool_name);
     }
+    if (left_open) continue;
     if (rules.tool_choice == Choice::kNamed || !rules.parallel_calls) {
       REQUIRE(reply.calls.size() <= 1);
     }
@@ -162,13 +147,13 @@ TEST_CASE("a response format leaves reasoning free, and its strings may hold mar
   CHECK_FALSE(lets_through(prepared(harmony, rules), begun + "final<|message|>No"));
 }
 
-TEST_CASE("a schema that cannot be enforced fails only a request that asks for it") {
+TEST_CASE("a schema that cannot be enforced fails a request only if its tool is strict") {
   Conversation conversation = question();
   conversation.tools.push_back(
       {"odd", "", R"({"type": "object", "properties": {"a": {"$ref": "elsewhere.json"}}})"});
   const ChatFormat plain = load_format("plain");
   const ChatTurn turn = prepared(plain, {}, conversation);
-  CHECK(lets_through(turn, "<tool_call>\n{\"name\": \"odd\", \"arguments\": {\"b\": 1}}"));
+  CHECK(lets_through(turn, "<tool_call>\n{\"name\": \"odd\", \"arguments\": {\"a\": 1}}"));
   CHECK_FALSE(lets_through(turn, "<tool_call>\n{\"name\": \"now\", \"arguments\": {\"b\""));
 
   conversation.tools[0].strict = true;
@@ -176,7 +161,11 @@ TEST_CASE("a schema that cannot be enforced fails only a request that asks for i
     INFO(name);
     const ChatFormat format = load_format(name);
     CHECK(prepared(format, {}, conversation).make_constraint() != nullptr);
-    CHECK_THROWS_AS(prepared(format, {.tool_choice = Choice::kRequired}, conversation), Error);
+    const ReplyRules required{.tool_choice = Choice::kRequired};
+    CHECK_NOTHROW(prepared(format, required, conversation));
+    Conversation demanding = conversation;
+    demanding.tools.back().strict = true;
+    CHECK_THROWS_AS(prepared(format, required, demanding), Error);
     CHECK_NOTHROW(
         prepared(format, {.tool_choice = Choice::kNamed, .tool_name = "now"}, conversation));
   }
@@ -193,7 +182,62 @@ TEST_CASE("rules that cannot be kept are refused by name") {
   conversation.tools[2].parameters = R"({"minProperties": 1})";
   CHECK_THROWS_WITH(prepared(format, {}, conversation),
                     "the parameters of now: 'minProperties' cannot be enforced at the top level in "
-                    "this model's XML calls");
+                    "this model's calls");
+}
+
+TEST_CASE("a tool that is not strict is held to as much of its schema as can be enforced") {
+  Conversation conversation = question();
+  conversation.tools[0].parameters = R"({"minProperties": 1, "required": ["days"], "properties": {
+      "days": {"type": "integer"}, "odd": {"$ref": "elsewhere.json"}}})";
+  conversation.tools[1].parameters = R"({"type": "string"})";
+  const ReplyRules rules{.tool_choice = Choice::kRequired};
+  const Asked tagged("qwen_xml", rules, conversation);
+  CHECK(lets_through(tagged.turn, xml("weather", parameter("odd", "x") + parameter("days", "3"))));
+  CHECK_FALSE(lets_through(tagged.turn, xml("weather", parameter("days", "soon"))));
+  CHECK(lets_through(tagged.turn, xml("edit", parameter("any", "x"))));
+  const Asked json("hermes", rules, conversation);
+  CHECK(lets_through(json.turn, hermes("weather", R"({"odd": "x", "days": 3})")));
+  CHECK_FALSE(lets_through(json.turn, hermes("weather", R"({"days": "soon"})")));
+  CHECK(lets_through(json.turn, hermes("edit", R"({"any": "x"})")));
+}
+
+TEST_CASE("a tagged key comes once, and one that is not declared only where the schema asks") {
+  Conversation conversation = strict_question();
+  conversation.tools[2].parameters = R"({"properties": {"a": {"type": "integer"}},
+      "additionalProperties": {"type": "boolean"}})";
+  conversation.tools[1].parameters = R"({"properties": {"a": {"const": false}}})";
+  const Asked model("qwen_xml", {}, conversation);
+  const auto takes = [&](const std::string& tool, const std::string& parameters) {
+    return lets_through(model.turn, xml(tool, parameters));
+  };
+  CHECK(takes("now", parameter("b", "True") + parameter("a", "1") + parameter("c", "false")));
+  CHECK_FALSE(takes("now", parameter("a", "1") + parameter("a", "1")));
+  CHECK_FALSE(takes("now", parameter("b", "true") + parameter("b", "true")));
+  CHECK_FALSE(takes("now", parameter("a", "true")));
+  CHECK(takes("edit", parameter("a", "False")));
+  CHECK_FALSE(takes("edit", parameter("a", "True")));
+  CHECK_FALSE(takes("edit", parameter("b", "1")));
+}
+
+TEST_CASE("where no tool may be chosen, a model can write words but no markup") {
+  const auto [name, markup] =
+      GENERATE(table<std::string, std::string>({{"plain", "<tool_call"},
+                                                {"plain", "So <tool_"},
+                                                {"plain", "So weather("},
+                                                {"plain", R"(So {")"},
+                                                {"plain", R"({"name")"},
+                                                {"hermes", "<think>Hm</think>\n\n<tool_call>"},
+                                                {"qwen_xml", "So <function"},
+                                                {"llama3", R"({"name")"},
+                                                {"mistral", "So[TOOL_CALLS]"},
+                                                {"gemma4", "<|tool_call>"},
+                                                {"harmony", "<|channel|>commentary to="}}));
+  INFO(name << ": " << markup);
+  const Asked model(name, {.tool_choice = Choice::kNone});
+  CHECK_FALSE(lets_through(model.turn, markup));
+  CHECK(lets_through(model.turn, name == "harmony" ? "<|channel|>final<|message|>A<|return|>"
+                                                   : "A <b> {c} `<tool_call>`.</s>"));
+  CHECK(model.turn.prompt.tokens == Asked(name).turn.prompt.tokens);
 }
 
 TEST_CASE("Gemma's keys come in any order, each once") {
@@ -226,9 +270,9 @@ TEST_CASE("a required call is to a tool whose whole name the format can write") 
     Conversation asked = question();
     asked.tools.assign(1, Tool{.name = "time now"});
     const ChatFormat format = load_format(name);
-    const bool bare =
-        name == "qwen_xml" || name == "mistral" || name == "gemma4" || name == "harmony";
-    if (bare) {
+    const bool quoted = name == "hermes" || name == "llama3" || name == "mistral_list" ||
+                        name == "granite" || name == "plain";
+    if (!quoted) {
       CHECK_THROWS_WITH(prepared(format, rules, asked),
                         ContainsSubstring(R"("time now" cannot be written)"));
       asked.tools[0].strict = true;

@@ -27,29 +27,6 @@ std::string error_of(const std::function<void()>& action) {
   return "";
 }
 
-// The assistant's tokens, as the next turn's prompt has them.
-std::vector<Token> as_history(const ChatFormat& format, const ChatTurn& turn,
-                              Conversation conversation, const Reply& reply) {
-  Message message{.role = Role::kAssistant, .content = reply.content, .reasoning = reply.reasoning};
-  for (const auto& [name, arguments] : reply.calls) {
-    message.tool_calls.push_back(
-        {"call0000" + std::to_string(message.tool_calls.size()), name, arguments});
-  }
-  conversation.messages.push_back(message);
-  for (const ToolCall& call : message.tool_calls) {
-    conversation.messages.push_back(
-        {.role = Role::kTool, .content = "ok", .tool_call_id = call.id});
-  }
-  if (reply.calls.empty()) conversation.ending = Conversation::Ending::kClosed;
-  const std::vector<Token> tokens = format.render(conversation).tokens;
-
-  const auto [ours, first] = std::ranges::mismatch(turn.prompt.tokens, tokens);
-  REQUIRE(ours == turn.prompt.tokens.end());
-  std::vector<Token> stops = small_vocabulary().stop_tokens();
-  stops.insert(stops.end(), turn.stop_tokens.begin(), turn.stop_tokens.end());
-  return {first, std::find_first_of(first, tokens.end(), stops.begin(), stops.end())};
-}
-
 void check_round_trips(const ChatFormat& format, unsigned writes) {
   Conversation conversation = question();
   conversation.template_arguments = R"({"enable_thinking": true})";
@@ -84,7 +61,12 @@ TEST_CASE("a reply rendered by a small template parses back to itself") {
            {"gemma4", "gemma4 tool calls, gemma4 reasoning", kAll},
            {"granite", "granite tool calls, granite reasoning", kTextWithCalls | kManyCalls},
            {"plain", "plain tool calls, no reasoning", kTextWithCalls | kManyCalls},
-           {"harmony", "harmony tool calls, harmony reasoning", kReasoning | kTextWithCalls}}) {
+           {"harmony", "harmony tool calls, harmony reasoning", kReasoning | kTextWithCalls},
+           {"keyed", "learned tool calls, no reasoning", kTextWithCalls | kManyCalls},
+           {"numbered", "learned tool calls, learned reasoning", kAll},
+           {"python", "learned tool calls, think reasoning", kAll},
+           {"pairs", "learned tool calls, think reasoning", kAll},
+           {"typed_pairs", "learned tool calls, think reasoning", kAll}}) {
     INFO(name);
     const ChatFormat format = load_format(name);
     CHECK(format.description().ends_with(", " + formats));
@@ -93,7 +75,7 @@ TEST_CASE("a reply rendered by a small template parses back to itself") {
 }
 
 TEST_CASE("each real template is recognized, and its replies parse back to themselves") {
-  const std::filesystem::path folder = ORIEL_REAL_TEMPLATES;
+  const auto folder = std::filesystem::path(ORIEL_OUTSIDE_DATA) / "chat-templates";
   if (!std::filesystem::exists(folder)) {
     WARN("skipped: there is no " << folder);
     return;
@@ -133,13 +115,14 @@ TEST_CASE("options override the template, under other servers' names too") {
   CHECK(chosen("llama3", "none", "deepseek_r1").ends_with("no tool calls, think reasoning"));
   CHECK(
       chosen("mistral_list", "mistral", "auto").ends_with("mistral_list tool calls, no reasoning"));
+  CHECK(chosen("pairs", "glm47", "glm45").ends_with("learned tool calls, think reasoning"));
   CHECK(chosen("hermes", "harmony", "auto").ends_with("harmony tool calls, harmony reasoning"));
   CHECK(load_chat("{% if %}", {.tool_call_parser = "auto"}).description().starts_with("no usable"));
   CHECK(load_chat("", {.tool_call_parser = "none"}, "gpt_oss").description() ==
         "harmony prompts, no tool calls, harmony reasoning");
   CHECK(error_of([&] { chosen("hermes", "hermez", "auto"); }) ==
         "--tool-call-parser: there is no format 'hermez'; use auto, harmony, gemma4, qwen_xml, "
-        "hermes, mistral, mistral_list, llama3, granite, plain, none");
+        "hermes, mistral, mistral_list, llama3, granite, kimi_k2, lfm2, pythonic, plain, none");
   CHECK(error_of([&] { chosen("hermes", "harmony", "think"); }).ends_with("a format for both"));
 }
 
@@ -148,10 +131,54 @@ TEST_CASE("a checkpoint with no template loads, and refuses chats") {
   CHECK(error_of([&] { (void)format.prepare(question(), {}); }).ends_with("--chat-template FILE"));
 }
 
-TEST_CASE("a model with no format of its own is told of the tools") {
-  const ChatPrompt prompt = load_format("plain").render(question());
-  const std::string text = small_vocabulary().tokenizer().decode(prompt.tokens, false);
-  CHECK(text.starts_with("<|im_start|>system\nYou can call these tools:\n{\"name\": \"weather\""));
+// A chat in which a call has been answered.
+std::string prompt_after_call(const ChatFormat& format) {
+  Conversation conversation = question();
+  conversation.messages.push_back(
+      {.role = Role::kAssistant, .tool_calls = {{"1", "weather", R"({"city": "Oslo"})"}}});
+  conversation.messages.push_back({.role = Role::kTool, .content = "Rain", .tool_call_id = "1"});
+  return small_vocabulary().tokenizer().decode(format.render(conversation).tokens, false);
+}
+
+std::string without_tools(std::string source) {
+  const std::string listing = "{{ tools|tojson }}";
+  return source.erase(source.find(listing), listing.size());
+}
+
+TEST_CASE("a model with no format of its own is told of the tools, and of results in words") {
+  const std::string prompt = prompt_after_call(load_format("plain"));
+  CHECK(
+      prompt.starts_with("<|im_start|>system\nYou can call these tools:\n{\"name\": \"weather\""));
+  CHECK_THAT(prompt,
+             ContainsSubstring(hermes("weather", R"({"city": "Oslo"})") +
+                               "<|im_end|>\n<|im_start|>user\nThe tool weather returned: Rain"));
+  CHECK_THAT(prompt, !ContainsSubstring("tool_response"));
+}
+
+TEST_CASE("a named format is taught and shown where the template knows no tools") {
+  const std::string name = GENERATE("hermes", "qwen_xml", "llama3", "mistral", "mistral_list",
+                                    "gemma4", "granite", "kimi_k2", "lfm2", "pythonic");
+  INFO(name);
+  const ChatFormat format = load_chat(small_template("plain"), {.tool_call_parser = name});
+  CHECK_THAT(prompt_after_call(format), ContainsSubstring("The forecast."));
+  check_round_trips(format, name == "llama3" ? kLeast : kManyCalls);
+}
+
+TEST_CASE("a template that writes calls but lists no tools has its own syntax taught") {
+  const std::string prompt = prompt_after_call(load_chat(without_tools(small_template("pairs"))));
+  CHECK_THAT(prompt, ContainsSubstring("<tool_call>tool_name<k>parameter</k><v>value</v>"));
+  CHECK_THAT(prompt, ContainsSubstring("<tool_call>weather<k>city</k><v>Oslo</v>"));
+  CHECK_THAT(prompt, ContainsSubstring("<|im_start|>tool\nRain"));
+}
+
+TEST_CASE("a syntax that loses arguments is not taken, and the prompt then shows only one") {
+  std::string source = small_template("python");
+  const std::string value = "v if v is boolean or v is none else v|tojson";
+  source.replace(source.find(value), value.size(), "v|string|tojson");
+  const ChatFormat format = load_chat(source);
+  CHECK(format.description().ends_with("plain tool calls, think reasoning"));
+  CHECK_THAT(prompt_after_call(format), !ContainsSubstring("<|do|>"));
+  check_round_trips(format, kAll);
 }
 
 }  // namespace

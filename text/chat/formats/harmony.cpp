@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "text/chat/formats/format.h"
+#include "text/chat/reply/call_reader.h"
 #include "text/chat/reply/rules.h"
 
 namespace oriel::reply {
@@ -137,6 +138,7 @@ class Reader final : public ReplyReader {
     if (const std::string_view name = tool_name(); !name.empty()) {
       out.begin_call(name);
       has_arguments_ = false;
+      watcher_ = JsonReader();
       state_ = State::kArguments;
     } else {
       const bool reasoning = header_.is_analysis() && parses_reasoning(plan_);
@@ -154,9 +156,21 @@ class Reader final : public ReplyReader {
   void write(std::string_view text, Output& out) {
     if (state_ == State::kReasoning) out.reasoning(text);
     if (state_ == State::kContent) out.content(text);
-    if (state_ == State::kArguments) {
-      out.arguments(text);
-      has_arguments_ |= !trimmed(text).empty();
+    if (state_ == State::kArguments) write_arguments(text, out);
+  }
+
+  // They pass as written, but are left open at a key that comes twice.
+  void write_arguments(std::string_view text, Output& out) {
+    for (std::string json; !text.empty(); json.clear()) {
+      const std::string_view character = text.substr(0, utf8::measure_char(text).length);
+      watcher_.read({character}, json);
+      if (watcher_.repeats_key()) {
+        state_ = State::kContent;
+        return out.content(text);
+      }
+      out.arguments(character);
+      has_arguments_ |= !trimmed(character).empty();
+      text.remove_prefix(character.size());
     }
   }
 
@@ -176,6 +190,7 @@ class Reader final : public ReplyReader {
   State state_ = State::kHeader;  // The prompt ends with <|start|>assistant.
   Header header_;
   bool has_arguments_ = false;
+  JsonReader watcher_;
 };
 
 void start(std::string_view opening, const Message* continued, Plan& plan) {
@@ -229,13 +244,10 @@ Rule rule(const Plan& plan) {
 ToolFormat harmony_format() {
   return {
       .names = {"harmony", "openai", "gpt-oss"},
-      .recognizes =
-          [](std::string_view source) {
-            return holds(source, harmony::kChannel) && holds(source, harmony::kMessage);
-          },
-      .stop_tokens = {harmony::kCall, harmony::kReturn},
-      .ends_name = harmony::kEndsRecipient,
+      .signs = {harmony::kChannel, harmony::kMessage},
+      .stop_tokens = {std::string(harmony::kCall), std::string(harmony::kReturn)},
       .one_call = true,
+      .ends_name = harmony::kEndsRecipient,
       .start = harmony::start,
       .read_reply = [](const Plan& plan) -> std::unique_ptr<ReplyReader> {
         return std::make_unique<harmony::Reader>(plan);

@@ -84,7 +84,7 @@ Messages fit_calls(Messages messages, const TemplateAbilities& abilities) {
   for (Message& message : messages) {
     const bool is_result = message.role == Role::kTool;
     if (!is_result) after_call = !message.tool_calls.empty();
-    if (!abilities.tool_calls && abilities.list_marker.empty()) {
+    if (!abilities.tool_calls && !abilities.call_writer) {
       for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
         add_text(message.content, "\n", call_as_text(call));
       }
@@ -113,10 +113,11 @@ Messages fit_turns(Messages messages, const TemplateAbilities& abilities) {
   for (Message& message : messages) {
     const bool from_user = message.role == Role::kUser;
     const bool from_assistant = message.role == Role::kAssistant;
-    const bool is_answer = from_assistant && message.tool_calls.empty();
+    const bool is_answer = from_assistant && (message.tool_calls.empty() || !abilities.tool_calls);
     if (abilities.needs_alternation && (from_user || from_assistant) && !fitted.empty() &&
         fitted.back().role == message.role && fitted.back().tool_calls.empty() &&
-        (message.tool_calls.empty() || !abilities.answer_apart_from_call)) {
+        (message.tool_calls.empty() || !abilities.tool_calls ||
+         !abilities.answer_apart_from_call)) {
       add_text(fitted.back().content, "\n\n", message.content);
       add_text(fitted.back().reasoning, "\n\n", message.reasoning);
       fitted.back().tool_calls = std::move(message.tool_calls);

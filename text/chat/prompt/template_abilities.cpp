@@ -96,7 +96,7 @@ class Prober {
     found_.tool_calls = find_form(
         {&found_.short_call_ids, &found_.null_content_with_calls, &found_.arguments_as_text}, [&] {
           return shows({question_, call_, result_}, {"ZValue"}) &&
-                 !shows({question_, call_, result_}, {"{'ZKey'"});
+                 !shows({question_, call_, result_}, {"{'ZKey': 'ZValue'"});
         });
     const Message& before = found_.tool_calls ? call_ : answer_;
     found_.tool_results = shows({question_, before, result_}, {"ZResult"});

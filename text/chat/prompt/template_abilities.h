@@ -3,13 +3,18 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "text/chat/conversation.h"
+#include "text/jinja/text.h"
 
 namespace oriel {
+
+// Appends a message's calls to its content. What the client wrote gets the origin given.
+using CallWriter = std::function<void(std::span<const ToolCall>, jinja::Origin, jinja::Text&)>;
 
 struct TemplateAbilities {
   // Renders a conversation as it is, on the assumptions given. Nothing if the template refuses.
@@ -39,7 +44,7 @@ struct TemplateAbilities {
   bool no_null_types = false;    // In their parameters.
   bool thinking_switch = false;  // The variable `thinking` turns reasoning on and off.
   std::vector<std::string> refused_efforts;
-  std::string list_marker;  // If there is one, calls are this and a JSON list, in the content.
+  CallWriter call_writer;  // If it is set, the template gets calls as part of the content.
 
   // What it refuses.
   bool needs_alternation = false;  // Of the user's messages and the assistant's answers.

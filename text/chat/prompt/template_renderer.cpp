@@ -57,7 +57,7 @@ struct TemplateRenderer::Parts {
   };
 
   Parts(const TemplateSource& source, const Tokenizer& model_tokenizer,
-        const std::optional<std::string>& pinned_date, std::string_view list_marker)
+        const std::optional<std::string>& pinned_date)
       : tokenizer(model_tokenizer),
         date(pinned_date),
         special_tokens(source.special_tokens),
@@ -67,9 +67,6 @@ struct TemplateRenderer::Parts {
                                    : usual) {
     // Llama 3 puts the tools in the first message that is not the system's, whatever it is.
     with_tools.abilities.needs_user |= with_tools.abilities.needs_user_before_call;
-    for (TemplateAbilities* found : {&usual.abilities, &with_tools.abilities}) {
-      if (!found->tool_calls) found->list_marker = list_marker;
-    }
   }
 
   // Also notes the control tokens: the special ones, and those that the template spells or builds.
@@ -136,11 +133,20 @@ struct TemplateRenderer::Parts {
 };
 
 TemplateRenderer::TemplateRenderer(const TemplateSource& source, const Tokenizer& tokenizer,
-                                   const std::optional<std::string>& date,
-                                   std::string_view list_marker)
-    : parts_(std::make_unique<const Parts>(source, tokenizer, date, list_marker)) {}
+                                   const std::optional<std::string>& date)
+    : parts_(std::make_unique<Parts>(source, tokenizer, date)) {}
 
 TemplateRenderer::~TemplateRenderer() = default;
+
+void TemplateRenderer::write_calls_with(const CallWriter& writer, bool always) {
+  for (TemplateAbilities* found : {&parts_->usual.abilities, &parts_->with_tools.abilities}) {
+    if (found->tool_calls && !always) continue;
+    if (std::exchange(found->tool_calls, false)) found->tool_results = found->lone_results;
+    found->null_content_with_calls = false;
+    found->takes_full_call = true;
+    found->call_writer = writer;
+  }
+}
 
 ChatPrompt TemplateRenderer::render(const Conversation& conversation) const {
   const Parts::Rendered rendered = parts_->render(conversation);

@@ -17,11 +17,14 @@ namespace oriel {
 class TemplateRenderer final : public PromptRenderer {
  public:
   // `date` is YYYY-MM-DD, or nothing for the day of each request. Throws Error for a wrong date or
-  // a template that does not parse. `tokenizer` must outlive the renderer. If the template shows no
-  // calls, they are written as `list_marker` and a JSON list, or with no marker as Hermes has them.
+  // a template that does not parse. `tokenizer` must outlive the renderer.
   TemplateRenderer(const TemplateSource& source, const Tokenizer& tokenizer,
-                   const std::optional<std::string>& date, std::string_view list_marker = {});
+                   const std::optional<std::string>& date);
   ~TemplateRenderer() override;
+
+  // Has `writer` write earlier calls, where the template shows none or else `always`. It may be
+  // called only before the renderer is shared.
+  void write_calls_with(const CallWriter& writer, bool always);
 
   [[nodiscard]] ChatPrompt render(const Conversation& conversation) const override;
   // The prompt before it is tokenized.
@@ -32,7 +35,7 @@ class TemplateRenderer final : public PromptRenderer {
 
  private:
   struct Parts;
-  std::unique_ptr<const Parts> parts_;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace oriel

@@ -22,16 +22,6 @@ Value object_of(std::initializer_list<std::pair<std::string_view, Value>> fields
   return Value::dict(std::move(dict));
 }
 
-// Always an object. Text that is not one is kept whole under the key "arguments", as is one so deep
-// that a template's recursion over it could fail, which would end the conversation for good.
-Value arguments_object(std::string_view arguments, jinja::Origin origin) {
-  constexpr int kDeepest = 64;
-  if (arguments.find_first_not_of(" \t\r\n") == std::string_view::npos) return Value::dict({});
-  const auto parsed = jinja::parse_json(arguments, origin);
-  if (parsed && parsed->is(Kind::kDict) && parsed->depth() <= kDeepest) return *parsed;
-  return object_of({{"arguments", Value::string(arguments, origin)}});
-}
-
 // A function of the id alone, so that it is the same in every turn.
 std::string short_id(std::string_view id) {
   constexpr std::size_t kLength = 9;
@@ -69,7 +59,7 @@ class MessageWriter {
     }
     std::vector<Value> calls;
     calls.reserve(message.tool_calls.size());
-    if (abilities_.list_marker.empty()) {
+    if (!abilities_.call_writer) {
       for (const ToolCall& one : message.tool_calls) calls.push_back(call(one));
     }
     if (!calls.empty()) dict.set("tool_calls", Value::list(std::move(calls)));
@@ -92,17 +82,12 @@ class MessageWriter {
     return Value::list(std::move(parts));
   }
 
-  // The marker is ours, so that it is the control token that the model emitted.
+  // The markup is ours, so that it has the control tokens that the model emitted.
   [[nodiscard]] Value text(const Message& message, jinja::Origin origin) const {
     jinja::Text out;
     out.append(message.content, origin);
-    if (!abilities_.list_marker.empty() && !message.tool_calls.empty()) {
-      out.append(abilities_.list_marker);
-      for (const ToolCall& one : message.tool_calls) {
-        out.append(&one == message.tool_calls.data() ? "[" : ", ");
-        print_call(one, origin_, out);
-      }
-      out.append("]");
+    if (abilities_.call_writer && !message.tool_calls.empty()) {
+      abilities_.call_writer(message.tool_calls, origin_, out);
     }
     return Value::string(std::move(out));
   }
@@ -199,6 +184,14 @@ Value client_object(std::string_view json, std::string_view what) {
                  std::to_string(jinja::kMaxJsonDepth), " deep"});
   }
   return *object;
+}
+
+Value arguments_object(std::string_view arguments, jinja::Origin origin) {
+  constexpr int kDeepest = 64;
+  if (arguments.find_first_not_of(" \t\r\n") == std::string_view::npos) return Value::dict({});
+  const auto parsed = jinja::parse_json(arguments, origin);
+  if (parsed && parsed->is(Kind::kDict) && parsed->depth() <= kDeepest) return *parsed;
+  return object_of({{"arguments", Value::string(arguments, origin)}});
 }
 
 void print_call(const ToolCall& call, jinja::Origin origin, jinja::Text& out) {

@@ -34,6 +34,10 @@ jinja::Dict template_variables(const Conversation& conversation, std::span<const
 // Throws Error, naming `what`, unless `json` is an object. An empty text is an empty object.
 jinja::Value client_object(std::string_view json, std::string_view what);
 
+// Always an object. Text that is not one is kept whole under the key "arguments", as is one so deep
+// that a template's recursion over it could fail, which would end the conversation for good.
+jinja::Value arguments_object(std::string_view arguments, jinja::Origin origin);
+
 // Writes {"name": ..., "arguments": {...}}.
 void print_call(const ToolCall& call, jinja::Origin origin, jinja::Text& out);
 

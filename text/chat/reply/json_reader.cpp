@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/chat/reply/tool_schema.h"
 #include "text/json_string.h"
 #include "text/utf8.h"
 
@@ -32,6 +33,22 @@ bool is_json_number(std::string_view word) {
     if (!take_digits()) return false;
   }
   return word.empty();
+}
+
+// The JSON for Python's \x41 or \U00000041. An escape that names no character stands for itself.
+std::string escaped_character(const std::string& escape) {
+  const auto code = static_cast<char32_t>(std::stoul(escape.substr(2), nullptr, 16));
+  if (code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return json_escaped(escape);
+  std::string character;
+  utf8::append(code, character);
+  return json_escaped(character);
+}
+
+// Whether a bare word has run on into the next member, as in `3 count:4`.
+bool holds_a_key(std::string_view word) {
+  const std::size_t at = word.find_first_of(":=");
+  if (at == std::string_view::npos || word.substr(at).starts_with("://")) return false;
+  return word.substr(0, at).find_first_not_of("0123456789-T ") != std::string_view::npos;
 }
 
 }  // namespace
@@ -72,13 +89,14 @@ Step JsonReader::read(Symbol symbol, std::string& json) {
     case State::kAfterValue:
       return read_after_value(symbol, json);
     case State::kWhole:
+    case State::kRefused:
       break;
   }
   return Step::kRefused;
 }
 
 void JsonReader::end(std::string& json) {
-  if (state_ == State::kWord && closers_.empty()) return end_word(json);
+  if (state_ == State::kWord && containers_.empty() && end_word(json)) return;
   cut_off(json);
 }
 
@@ -89,19 +107,21 @@ void JsonReader::cut_off(std::string& json) {
 
 Step JsonReader::read_value(Symbol symbol, std::string& json) {
   if (symbol.is_space()) {
-    if (!closers_.empty()) member_ += symbol.text;
-  } else if (symbol.is_one_of("{[")) {
+    if (!containers_.empty()) member_ += symbol.text;
+  } else if (symbol.is_one_of(python_ ? "{[(" : "{[")) {
     release(json);
-    json += symbol.text;
-    closers_ += symbol.is("{") ? '}' : ']';
-    state_ = symbol.is("{") ? State::kKey : State::kValue;
+    const char closer = symbol.is("{") ? '}' : symbol.is("[") ? ']' : ')';
+    containers_.push_back({closer, symbol.is("{") || (symbol.is("(") && containers_.empty())});
+    if (in_object()) keys_.emplace_back();
+    json += in_object() ? '{' : '[';
+    state_ = in_object() ? State::kKey : State::kValue;
   } else if (is_quote(symbol)) {
     release(json);
     json += '"';
     open_string(symbol, false);
-  } else if (symbol.is("]") && closers_.ends_with(']')) {
+  } else if (closes(symbol) && !in_object()) {
     return end_container(json);
-  } else if (symbol.is_marker() || symbol.is_one_of(",:]}")) {
+  } else if (closes(symbol) || symbol.is_marker() || symbol.is_one_of(",:]}")) {
     return Step::kRefused;
   } else {
     word_ = symbol.text;
@@ -113,12 +133,9 @@ Step JsonReader::read_value(Symbol symbol, std::string& json) {
 Step JsonReader::read_key(Symbol symbol, std::string& json) {
   if (state_ != State::kBareKey && symbol.is_space()) {
     member_ += symbol.text;
-  } else if (state_ != State::kKey && symbol.is(":")) {
-    if (state_ == State::kBareKey) member_ += json_quoted(trimmed(word_));
-    word_.clear();
-    member_ += ':';
-    state_ = State::kValue;
-  } else if (state_ == State::kKey && symbol.is("}")) {
+  } else if (state_ != State::kKey && symbol.is_one_of(python_ ? ":=" : ":")) {
+    return end_key();
+  } else if (state_ == State::kKey && closes(symbol)) {
     return end_container(json);
   } else if (state_ == State::kKey && is_quote(symbol)) {
     member_ += '"';
@@ -132,13 +149,22 @@ Step JsonReader::read_key(Symbol symbol, std::string& json) {
   return Step::kMore;
 }
 
+Step JsonReader::end_key() {
+  if (state_ == State::kBareKey) member_ += json_quoted(trimmed(std::exchange(word_, {})));
+  const std::string_view key = trimmed(std::string_view(member_).substr(member_.find('"')));
+  repeats_key_ = !keys_.back().insert(json_unquoted(key).value_or(std::string(key))).second;
+  state_ = repeats_key_ ? State::kRefused : State::kValue;
+  if (repeats_key_) return Step::kRefused;
+  member_ += ':';
+  return Step::kMore;
+}
+
 Step JsonReader::read_word(Symbol symbol, std::string& json) {
-  if (!symbol.is_marker() && !symbol.is_one_of(",]}\"\n")) {
+  if (!symbol.is_marker() && !symbol.is_one_of(",]}\"\n") && !closes(symbol)) {
     word_ += symbol.text;
     return Step::kMore;
   }
-  end_word(json);
-  return read(symbol, json);
+  return end_word(json) ? read(symbol, json) : Step::kRefused;
 }
 
 Step JsonReader::read_string(Symbol symbol, std::string& json) {
@@ -158,7 +184,8 @@ Step JsonReader::read_string(Symbol symbol, std::string& json) {
     state_ = State::kColon;
   } else {
     json += '"';
-    state_ = closers_.empty() ? State::kWhole : State::kAfterValue;
+    after_raw_string_ = quote_ == '<';
+    state_ = containers_.empty() ? State::kWhole : State::kAfterValue;
   }
   return whole() ? Step::kDone : Step::kMore;
 }
@@ -166,11 +193,15 @@ Step JsonReader::read_string(Symbol symbol, std::string& json) {
 // Whether the symbol belongs to the escape. If not, the backslash stands for itself.
 bool JsonReader::read_escape(Symbol symbol, std::string& text) {
   const bool first = word_.size() == 1;
+  const bool as_python = python_ || quote_ == '\'';
+  const std::string_view letters = as_python ? "\"\\/bfnrtuxU" : "\"\\/bfnrtu";
   if (first && symbol.is("'")) {
     word_ = symbol.text;
-  } else if (symbol.is_one_of(first ? "\"\\/bfnrtu" : kHexDigits)) {
+  } else if (symbol.is_one_of(first ? letters : kHexDigits)) {
     word_ += symbol.text;
-    if (word_[1] == 'u' && word_.size() < 6) return true;
+    const std::size_t digits = word_[1] == 'x' ? 2 : word_[1] == 'u' ? 4 : word_[1] == 'U' ? 8 : 0;
+    if (word_.size() < 2 + digits) return true;
+    if (digits == 2 || digits == 8) word_ = escaped_character(word_);
   } else {
     append_json_escaped(std::exchange(word_, {}), text);
     return false;
@@ -180,9 +211,14 @@ bool JsonReader::read_escape(Symbol symbol, std::string& text) {
 }
 
 Step JsonReader::read_after_value(Symbol symbol, std::string& json) {
-  if (symbol.is({&closers_.back(), 1})) return end_container(json);
+  if (closes(symbol)) return end_container(json);
   if (symbol.is(",")) {
-    state_ = closers_.back() == '}' ? State::kKey : State::kValue;
+    state_ = in_object() ? State::kKey : State::kValue;
+  } else if (after_raw_string_ && in_object() && !symbol.is_space() && !symbol.is_marker()) {
+    // A raw string has no quote that could be left unescaped, so only the comma is missing.
+    member_ += ',';
+    state_ = State::kKey;
+    return read_key(symbol, json);
   } else if (!symbol.is_space()) {
     return Step::kRefused;
   }
@@ -197,7 +233,12 @@ void JsonReader::open_string(Symbol quote, bool key) {
   state_ = State::kString;
 }
 
-void JsonReader::end_word(std::string& json) {
+bool JsonReader::end_word(std::string& json) {
+  if (holds_a_key(word_)) {
+    state_ = State::kRefused;
+    return false;
+  }
+  after_raw_string_ = false;
   release(json);
   const std::size_t end = word_.find_last_not_of(kSpaces) + 1;
   const std::string_view word = std::string_view(word_).substr(0, end);
@@ -205,15 +246,18 @@ void JsonReader::end_word(std::string& json) {
   json += literal ? std::string(*literal) : json_quoted(word);
   member_ = word_.substr(end);
   word_.clear();
-  state_ = closers_.empty() ? State::kWhole : State::kAfterValue;
+  state_ = containers_.empty() ? State::kWhole : State::kAfterValue;
+  return true;
 }
 
 Step JsonReader::end_container(std::string& json) {
   std::erase(member_, ',');
   release(json);
-  json += closers_.back();
-  closers_.pop_back();
-  state_ = closers_.empty() ? State::kWhole : State::kAfterValue;
+  json += in_object() ? '}' : ']';
+  if (in_object()) keys_.pop_back();
+  after_raw_string_ = false;
+  containers_.pop_back();
+  state_ = containers_.empty() ? State::kWhole : State::kAfterValue;
   return whole() ? Step::kDone : Step::kMore;
 }
 

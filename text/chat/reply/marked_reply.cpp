@@ -5,51 +5,104 @@
 #include <utility>
 
 #include "text/chat/formats/format.h"
-#include "text/chat/reply/rules.h"
-#include "text/json_string.h"
+#include "text/chat/reply/call_reader.h"
+#include "text/chat/reply/quotes.h"
+#include "text/chat/reply/tape.h"
+#include "text/chat/reply/trial.h"
 
 namespace oriel::reply {
 namespace {
 
+// Past this, text that is read again opens no call, so that no reply costs quadratic time.
+constexpr std::size_t kMostRereadsOfEachByte = 16;
+constexpr std::size_t kFreeRereads = 1 << 16;
+
 class MarkedReply final : public ReplyReader {
  public:
-  explicit MarkedReply(const Plan& plan)
+  MarkedReply(const Plan& plan, bool on_trial)
       : plan_(plan),
         thinking_(*plan.reasoning_format),
-        in_reasoning_(plan.start == Plan::Start::kInReasoning),
-        may_reason_(plan.start == Plan::Start::kFresh) {}
+        syntax_(plan.tool_format->syntax_to_read()),
+        on_trial_(on_trial),
+        in_reasoning_(!on_trial && plan.start == Plan::Start::kInReasoning),
+        may_reason_(!on_trial && plan.start == Plan::Start::kFresh) {
+    if (plan.tools.empty()) return;
+    for (const std::string& first : syntax_.first) openers_.push_back(opener_of(first));
+  }
 
   [[nodiscard]] Markers markers() const override {
-    Markers markers{thinking_.wrappers};
+    Markers markers{{thinking_.wrappers.begin(), thinking_.wrappers.end()}};
     std::vector<std::string_view>& all = markers.spellings;
     if (!thinking_.open.empty()) all.insert(all.end(), {thinking_.open, thinking_.close});
-    if (!plan_.tools.empty()) {
-      const ToolFormat& format = *plan_.tool_format;
-      all.insert(all.end(), format.openers.begin(), format.openers.end());
-      all.insert(all.end(), format.inner_markers.begin(), format.inner_markers.end());
+    if (plan_.tools.empty()) return markers;
+    std::ranges::remove_copy_if(openers_, std::back_inserter(all), is_bare);
+    for (const Phrase* phrase :
+         {&syntax_.first, &syntax_.after_name, &syntax_.next, &syntax_.last}) {
+      for (const std::string& spelling : *phrase) {
+        std::ranges::copy(tags_in(spelling), std::back_inserter(all));
+        markers.markup += spelling;
+      }
     }
+    if (syntax_.arguments == CallSyntax::Arguments::kRawStrings) all.push_back(kRawQuote);
+    markers.markup += syntax_.key_open + syntax_.key_close + syntax_.value_close;
     return markers;
   }
 
   void read(Symbol symbol, Output& out) override {
-    if (in_reasoning_) {
-      read_reasoning(symbol, out);
-    } else if (!call_ || !read_call(symbol, out)) {
-      read_content(symbol, out);
-    }
+    bytes_read_ += symbol.text.size();
+    step(symbol, out);
+    reread(out);
   }
 
   void finish(bool cut_off, Output& out) override {
+    while (trial_ || call_) {
+      if (call_) {
+        Calls calls(out, progress_);
+        call_->end(cut_off ? Ending::kCutOff : Ending::kStopped, calls);
+        // The limit ended the reply, whatever stop string the call's unfinished markup holds.
+        if (cut_off && !progress_.unspent.empty()) out.set_stops(StopMatcher::Stops::kNotYet);
+        leave_call(out);
+      } else if (!cut_off && trial_->deliver(trial_holds_end_ && plan_.guided, out)) {
+        trial_.reset();
+      } else {
+        drop_trial(out);
+      }
+      reread(out);
+    }
     if (!cut_off) release_label(out);
-    if (!call_) return;
-    Calls calls(out, unspent_);
-    call_->end(cut_off ? Ending::kCutOff : Ending::kStopped, calls);
-    leave_call(out);
   }
 
-  [[nodiscard]] bool in_reasoning() const override { return in_reasoning_; }
+  [[nodiscard]] bool in_reasoning() const override {
+    return in_reasoning_ && !(trial_ && trial_holds_end_);
+  }
 
  private:
+  void step(Symbol symbol, Output& out) {
+    if (trial_) {
+      read_trial(symbol, out);
+    } else if (in_reasoning_) {
+      read_reasoning(symbol, out);
+    } else if (call_) {
+      read_call(symbol, out);
+    } else if (!read_markup(symbol, out)) {
+      write(symbol.text, out);
+    }
+  }
+
+  void reread(Output& out) {
+    while (!unread_.empty()) {
+      const KeptSymbol symbol = unread_.pop();
+      bytes_reread_ += symbol.text.size();
+      step(symbol.view(), out);
+    }
+  }
+
+  void write(std::string_view text, Output& out) {
+    if (in_reasoning_) return out.reasoning(text);
+    quotes_.read(text);
+    out.content(text);
+  }
+
   void read_reasoning(Symbol symbol, Output& out) {
     if (!label_.empty() && label_.starts_with(symbol.text)) {
       label_.remove_prefix(symbol.text.size());
@@ -62,6 +115,7 @@ class MarkedReply final : public ReplyReader {
       out.end_content();
     } else if (!symbol.is(thinking_.open) || !(std::exchange(at_start_, false) || hidden(symbol))) {
       at_start_ &= symbol.is_space();
+      if (symbol.is_marker() && opens_calls(symbol)) return begin_trial(symbol, out);
       out.reasoning(symbol.text);
     }
   }
@@ -73,31 +127,11 @@ class MarkedReply final : public ReplyReader {
     label_ = {};
   }
 
-  // Whether the call took the symbol.
-  bool read_call(Symbol symbol, Output& out) {
-    Calls calls(out, unspent_);
-    unspent_ += symbol.text;
-    const Step step = call_->read(symbol, calls);
-    if (step == Step::kRefused) {
-      if (!unspent_.empty()) unspent_.resize(unspent_.size() - symbol.text.size());
-      call_->end(Ending::kRefused, calls);
-    }
-    if (step != Step::kMore) leave_call(out);
-    return step != Step::kRefused;
-  }
-
-  void leave_call(Output& out) {
-    call_.reset();
-    out.content(std::exchange(unspent_, {}));
-  }
-
-  void read_content(Symbol symbol, Output& out) {
-    // A string in an answer that follows a schema may hold anything.
-    const bool verbatim = plan_.content_schema && out.has_content();
-    if (verbatim || !read_markup(symbol, out)) out.content(symbol.text);
-  }
-
   bool read_markup(Symbol symbol, Output& out) {
+    // An answer that follows a schema or a pattern may hold anything.
+    if (plan_.content_schema && out.has_content()) return false;
+    const bool is_thinking = symbol.is(thinking_.open) || symbol.is(thinking_.close);
+    if (is_thinking && (on_trial_ || (quotes_.in_backticks() && !symbol.special))) return false;
     if (symbol.is(thinking_.open) && (thinking_.reopens || (may_reason_ && !out.has_content()))) {
       may_reason_ = false;
       in_reasoning_ = true;
@@ -106,25 +140,85 @@ class MarkedReply final : public ReplyReader {
       out.end_reasoning();
       return true;
     }
-    if (symbol.is_marker() && std::ranges::count(thinking_.wrappers, symbol.text) > 0) {
+    if (is_thinking) return hidden(symbol);
+    if (symbol.is_marker() && !quotes_.in_backticks() &&
+        std::ranges::count(thinking_.wrappers, symbol.text) > 0) {
       out.end_content();
       return true;
     }
-    if (symbol.is(thinking_.open) || symbol.is(thinking_.close)) return hidden(symbol);
-    if (plan_.tools.empty()) return false;
-
-    const ToolFormat& format = *plan_.tool_format;
-    const bool opens = symbol.is_marker() ? std::ranges::count(format.openers, symbol.text) > 0
-                                          : symbol.is(format.bare_opener) && !out.has_content();
-    if (!opens) return false;
+    if (!opens_calls(symbol) || (is_bare(symbol.text) && out.has_content())) return false;
     may_reason_ = false;
-    call_ = format.read_calls(plan_, symbol.text);
-    unspent_ = symbol.text;
-    if (!symbol.is_marker()) {
-      Calls calls(out, unspent_);
-      call_->read(symbol, calls);
+    if (!on_trial_ && (wary_ || quotes_.in_any())) {
+      begin_trial(symbol, out);
+    } else {
+      begin_call(symbol);
     }
     return true;
+  }
+
+  [[nodiscard]] bool opens_calls(Symbol symbol) const {
+    return takes_calls_ && std::ranges::count(openers_, symbol.text) > 0 &&
+           (unread_.empty() ||
+            bytes_reread_ <= kFreeRereads + kMostRereadsOfEachByte * bytes_read_);
+  }
+
+  void begin_call(Symbol symbol) {
+    const Opening opening{plan_, syntax_, *std::ranges::find(openers_, symbol.text), on_trial_};
+    if (syntax_.arguments == CallSyntax::Arguments::kTagged) {
+      call_ = read_tagged_call(opening);
+    } else {
+      call_ = syntax_.name_key.empty() ? read_named_calls(opening) : read_object_calls(opening);
+    }
+    progress_ = {.unspent = std::string(symbol.text)};
+    held_ = {};
+    held_.push(symbol);
+  }
+
+  void read_call(Symbol symbol, Output& out) {
+    Calls calls(out, progress_);
+    std::string& unspent = progress_.unspent;
+    unspent += symbol.text;
+    held_.push(symbol);
+    const Step step = call_->read(symbol, calls);
+    if (step == Step::kRefused) {
+      if (!unspent.empty()) unspent.resize(unspent.size() - symbol.text.size());
+      call_->end(Ending::kRefused, calls);
+      progress_.given_back = symbol.text.size();
+    }
+    if (step != Step::kMore) leave_call(out);
+  }
+
+  // What follows a broken call may be the rest of its arguments, which may show another.
+  void leave_call(Output& out) {
+    call_.reset();
+    wary_ |= progress_.open;
+    // A grammar has checked no call that lies inside a value.
+    if (progress_.open && plan_.guided) takes_calls_ = false;
+    write(progress_.unspent, out);
+    held_.rewind(progress_.given_back, unread_);
+  }
+
+  void begin_trial(Symbol symbol, Output& out) {
+    trial_ = std::make_unique<Trial>(plan_, std::make_unique<MarkedReply>(plan_, true));
+    trial_holds_end_ = false;
+    held_ = {};
+    read_trial(symbol, out);
+  }
+
+  // A grammar checks no call that it takes to be quoted, and it takes the first end of the quote
+  // for the end. So if one is inside the calls, they may not be valid.
+  void read_trial(Symbol symbol, Output& out) {
+    trial_holds_end_ |= in_reasoning_ ? symbol.is(thinking_.close)
+                                      : quotes_.in_backticks() && holds(symbol.text, "`");
+    held_.push(symbol);
+    if (!trial_->read(symbol)) drop_trial(out);
+  }
+
+  void drop_trial(Output& out) {
+    trial_.reset();
+    wary_ |= !in_reasoning_;
+    held_.rewind(held_.text().size(), unread_);
+    write(unread_.pop().text, out);
   }
 
   [[nodiscard]] bool hidden(Symbol symbol) const {
@@ -133,34 +227,28 @@ class MarkedReply final : public ReplyReader {
 
   const Plan& plan_;
   const ReasoningFormat& thinking_;
+  const CallSyntax& syntax_;
+  std::vector<std::string_view> openers_;
+  bool on_trial_;  // This reader reads another's trial.
+
   bool in_reasoning_;
   bool may_reason_;
   bool at_start_ = true;    // Of the reasoning, where a model may repeat the prompt's marker.
   std::string_view label_;  // What is still to come of it.
+  Quotes quotes_;
+
   std::unique_ptr<CallReader> call_;
-  std::string unspent_;
+  CallProgress progress_;
+  bool takes_calls_ = true;
+  bool wary_ = false;  // A call has broken or was only shown, so later ones are put on trial.
+  std::unique_ptr<Trial> trial_;
+  bool trial_holds_end_ = false;  // Of the reasoning or the quote that it stands in.
+
+  Tape held_;    // All that the call or the trial has read.
+  Tape unread_;  // What they have given back.
+  std::size_t bytes_read_ = 0;
+  std::size_t bytes_reread_ = 0;
 };
-
-Rule answer_rule(const Plan& plan, bool may_reason) {
-  const ToolFormat& format = *plan.tool_format;
-  if (plan.must_call) return format.calls_rule(plan);
-  if (plan.content_schema) {
-    if (plan.tools.empty()) return content_rule(plan);
-    return one_of({content_rule(plan), format.calls_rule(plan)});
-  }
-
-  std::vector<std::string> excluded(format.openers.begin(), format.openers.end());
-  if (may_reason) excluded.emplace_back(plan.reasoning_format->open);
-  if (format.bare_opener.empty() || plan.continues_text) {
-    return all_of({free_text(std::move(excluded)), maybe(format.calls_rule(plan))});
-  }
-  // Only how the reply begins tells a call from text.
-  const std::string pattern = std::string("^[^\\s").append(format.bare_opener).append("]");
-  const Rule text{.kind = Rule::Kind::kBareString,
-                  .text = R"({"type":"string","pattern":)" + json_quoted(pattern) + "}",
-                  .excluded = std::move(excluded)};
-  return maybe(one_of({text, format.calls_rule(plan)}));
-}
 
 }  // namespace
 
@@ -189,21 +277,7 @@ void start_marked_reply(std::string_view opening, const Message* continued, Plan
 }
 
 std::unique_ptr<ReplyReader> read_marked_reply(const Plan& plan) {
-  return std::make_unique<MarkedReply>(plan);
-}
-
-Rule marked_reply_rule(const Plan& plan) {
-  const ReasoningFormat& thinking = *plan.reasoning_format;
-  if (thinking.open.empty()) return answer_rule(plan, false);
-  Rule answer = answer_rule(plan, thinking.reopens || plan.start == Plan::Start::kFresh);
-  if (plan.start == Plan::Start::kInAnswer) return answer;
-
-  Rule reasoning = all_of({free_text({std::string(thinking.close)}), marker(plan, thinking.close),
-                           plan.has_pattern() ? Rule{} : some_space()});
-  if (plan.start == Plan::Start::kFresh) {
-    reasoning = maybe(all_of({marker(plan, thinking.open), reasoning}));
-  }
-  return all_of({reasoning, answer});
+  return std::make_unique<MarkedReply>(plan, false);
 }
 
 }  // namespace oriel::reply

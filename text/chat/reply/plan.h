@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "text/chat/reply/tool_schema.h"
 #include "text/grammar/rule.h"
@@ -20,6 +21,7 @@ struct OfferedTool {
   std::string schema;     // As the client gave it, or empty.
   bool callable = true;   // Under tool_choice.
   bool enforced = false;  // Whether the grammar holds its arguments to the schema.
+  bool strict = false;    // If it cannot, the request is refused.
   Parameters parameters;  // Only for formats whose values do not show their types.
 };
 
@@ -38,7 +40,9 @@ struct Plan {
   std::map<std::string, OfferedTool, std::less<>> tools;
   bool must_call = false;
   bool many_calls = true;
-  std::optional<Rule> content_schema;  // The client's JSON schema or pattern, as a rule.
+  std::vector<std::string> forbidden_tools;  // The prompt lists them, but none may be called.
+  bool guided = false;                       // A grammar holds the reply.
+  std::optional<Rule> content_schema;        // The client's JSON schema or pattern, as a rule.
 
   Start start = Start::kFresh;
   bool continues_text = false;  // Whether the prompt ends inside the text of that part.

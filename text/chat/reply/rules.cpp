@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "text/chat/reply/phrase.h"
 #include "text/chat/reply/tool_schema.h"
 #include "text/json_string.h"
 
@@ -44,9 +45,29 @@ Token token_spelled(const Tokenizer& tokenizer, std::string_view spelling) {
 }
 
 Rule marker(const Plan& plan, std::string_view spelling) {
-  const Token token = token_spelled(*plan.tokenizer, spelling);
-  if (token == kNoToken || !plan.tokenizer->is_special(token)) return exactly(spelling);
-  return {.kind = Rule::Kind::kToken, .token = token};
+  if (const std::size_t id = spelling.find(kAnyId); id != std::string_view::npos) {
+    return all_of({marker(plan, spelling.substr(0, id)), text_like("[A-Za-z0-9_-]{1,40}$"),
+                   marker(plan, spelling.substr(id + 1))});
+  }
+  std::vector<Rule> parts;
+  for (const Token token : plan.tokenizer->encode(spelling, {.add_special_tokens = false})) {
+    const std::string_view bytes = plan.tokenizer->bytes(token);
+    const std::size_t at = spelling.find(bytes);
+    if (!plan.tokenizer->is_special(token) || at == std::string_view::npos) continue;
+    parts.push_back(exactly(spelling.substr(0, at)));
+    parts.push_back({.kind = Rule::Kind::kToken, .token = token});
+    spelling.remove_prefix(at + bytes.size());
+  }
+  if (parts.empty()) return exactly(spelling);
+  parts.push_back(exactly(spelling));
+  return all_of(std::move(parts));
+}
+
+Rule text_like(std::string_view pattern, std::vector<std::string> excluded) {
+  const std::string anchored = json_quoted(std::string("^").append(pattern));
+  return {.kind = Rule::Kind::kBareString,
+          .text = R"({"type":"string","pattern":)" + anchored + "}",
+          .excluded = std::move(excluded)};
 }
 
 Rule content_rule(const Plan& plan) { return *plan.content_schema; }
@@ -55,7 +76,8 @@ Rule arguments_rule(const std::string& name, const OfferedTool& tool) {
   const std::string origin = "the parameters of " + name;
   return {.kind = Rule::Kind::kJson,
           .text = tool.enforced ? object_schema(tool.schema, origin) : R"({"type":"object"})",
-          .origin = origin};
+          .origin = origin,
+          .lenient = !tool.strict};
 }
 
 Rule any_tool(const Plan& plan,
@@ -65,25 +87,6 @@ Rule any_tool(const Plan& plan,
     if (tool.callable) calls.push_back(call(name, tool));
   }
   return one_of(std::move(calls));
-}
-
-Rule json_call_rule(const Plan& plan, std::string_view key) {
-  const Rule call = any_tool(plan, [&](const std::string& name, const OfferedTool& tool) {
-    return all_of(
-        {exactly(json_quoted(name) + ", " + json_quoted(key) + ": "), arguments_rule(name, tool)});
-  });
-  return all_of({exactly(R"({"name": )"), call, exactly("}")});
-}
-
-Rule calls_in_a_row(const Plan& plan, Rule call, Rule separator) {
-  if (!plan.many_calls) return call;
-  return all_of({call, any_number_of(all_of({std::move(separator), call}))});
-}
-
-Rule json_list_rule(const Plan& plan) {
-  return all_of({some_space(), exactly("["),
-                 calls_in_a_row(plan, json_call_rule(plan, "arguments"), exactly(", ")),
-                 exactly("]")});
 }
 
 }  // namespace oriel::reply

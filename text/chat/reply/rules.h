@@ -21,8 +21,10 @@ Rule some_space();  // At most two characters, so that a model cannot idle in it
 
 // The token that is spelled so, or kNoToken.
 Token token_spelled(const Tokenizer& tokenizer, std::string_view spelling);
-// The special token, if the vocabulary has it, or else its spelling.
+// Markup as a model writes it: a special token for each that it spells, and an id for kAnyId.
 Rule marker(const Plan& plan, std::string_view spelling);
+// Text that matches the regular expression from its start, and holds none of `excluded`.
+Rule text_like(std::string_view pattern, std::vector<std::string> excluded = {});
 
 Rule content_rule(const Plan& plan);
 // A JSON object, which follows the tool's schema if that is enforced.
@@ -30,10 +32,10 @@ Rule arguments_rule(const std::string& name, const OfferedTool& tool);
 // A choice among the tools that may be called.
 Rule any_tool(const Plan& plan,
               const std::function<Rule(const std::string& name, const OfferedTool&)>& call);
-// {"name": ..., `key`: ...}, spaced as templates write it, so that it is cached as history.
-Rule json_call_rule(const Plan& plan, std::string_view key);
-// One call, or as many as the plan allows.
-Rule calls_in_a_row(const Plan& plan, Rule call, Rule separator);
-Rule json_list_rule(const Plan& plan);
+
+// Which spellings of the calls' start are meant. After text, a lone bracket opens no call.
+enum class Spellings { kAll, kMarked, kBare };
+// One call or more in the plan's syntax.
+Rule calls_rule(const Plan& plan, Spellings spellings);
 
 }  // namespace oriel::reply

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "config/trimmed.h"
+#include "text/utf8.h"
 
 namespace oriel::reply {
 
@@ -17,9 +18,8 @@ struct Symbol {
     return text.size() == 1 && characters.find(text[0]) != std::string_view::npos;
   }
   [[nodiscard]] bool is_space() const { return is_one_of(kSpaces); }
-  // A longer character holds no ASCII byte, and a marker begins with one.
   [[nodiscard]] bool is_marker() const {
-    return text.size() > 1 && static_cast<unsigned char>(text[0]) < 0x80;
+    return text.size() > 1 && text.size() > utf8::measure_char(text).length;
   }
 };
 

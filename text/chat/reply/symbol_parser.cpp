@@ -41,10 +41,12 @@ void SymbolParser::push(Token token, std::vector<ReplyDelta>& out) {
 
   const std::string_view bytes = plan_->tokenizer->bytes(token);
   const bool silent = std::ranges::count(silent_tokens_, token) > 0;
+  const bool is_marker = std::ranges::count(markers_.spellings, bytes) > 0;
   if (!plan_->tokenizer->is_special(token)) {
     if (!silent) scan(detokenizer_.push(token), true);
-  } else if (std::ranges::count(markers_.spellings, bytes) > 0 ||
-             !(silent || plan_->skip_special_tokens || bytes.empty())) {
+  } else if (!is_marker && !silent && !bytes.empty() && holds(markers_.markup, bytes)) {
+    scan(detokenizer_.finish().append(bytes), true);
+  } else if (is_marker || !(silent || plan_->skip_special_tokens || bytes.empty())) {
     scan(detokenizer_.finish(), false);
     deliver({bytes, true});
   }
@@ -71,7 +73,7 @@ void SymbolParser::scan(std::string_view text, bool more_may_follow) {
     for (const std::string_view marker : markers_.spellings) {
       if (marker[0] != rest[0] || !markers_.may_be_spelled) continue;
       if (rest.starts_with(marker)) {
-        length = marker.size();
+        length = std::max(length, marker.size());
       } else if (marker.starts_with(rest)) {
         undecided = more_may_follow;
       }

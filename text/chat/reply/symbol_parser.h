@@ -16,8 +16,9 @@
 namespace oriel::reply {
 
 struct Markers {
-  std::vector<std::string_view> spellings;  // None begins another.
+  std::vector<std::string_view> spellings;  // Where one begins another, the longer is taken.
   bool may_be_spelled = true;               // Over tokens that are not special.
+  std::string markup;  // A special token that this holds is read as its text, and never skipped.
 };
 
 class ReplyReader {

@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <utility>
 
 #include "config/error.h"
 #include "config/trimmed.h"
-#include "text/jinja/strings.h"
-#include "text/json_string.h"
 
 namespace oriel::reply {
 namespace {
@@ -19,35 +16,20 @@ using Schema = nlohmann::json;
 constexpr std::size_t kDeepestSchema = 256;
 constexpr int kLongestReferenceChain = 32;
 
-// nlohmann's ordered objects take quadratic time to fill, so the order is read from the text.
-struct Outline {
+std::size_t nesting_of(std::string_view json) {
   std::size_t depth = 0;
-  // For each property's quoted name, the depth and offset of its outermost mention.
-  std::map<std::string_view, std::pair<std::size_t, std::size_t>> places;
-
-  explicit Outline(std::string_view json) {
-    std::vector<bool> in_properties;
-    std::string_view last;
-    for (std::size_t at = 0; at < json.size(); ++at) {
-      if (json[at] == '"') {
-        const std::size_t start = at++;
-        for (; at < json.size() && json[at] != '"'; ++at) at += json[at] == '\\' ? 1 : 0;
-        last = json.substr(start, at + 1 - start);
-      } else if (json[at] == '{' || json[at] == '[') {
-        in_properties.push_back(last == R"("properties")");
-        depth = std::max(depth, in_properties.size());
-      } else if (in_properties.empty()) {
-        continue;
-      } else if (json[at] == '}' || json[at] == ']') {
-        in_properties.pop_back();
-      } else if (json[at] == ':' && in_properties.back()) {
-        const std::pair place(in_properties.size(), at);
-        auto& known = places.try_emplace(last, place).first->second;
-        known = std::min(known, place);
-      }
+  std::size_t deepest = 0;
+  for (std::size_t at = 0; at < json.size(); ++at) {
+    if (json[at] == '"') {
+      for (++at; at < json.size() && json[at] != '"'; ++at) at += json[at] == '\\' ? 1 : 0;
+    } else if (json[at] == '{' || json[at] == '[') {
+      deepest = std::max(deepest, ++depth);
+    } else if ((json[at] == '}' || json[at] == ']') && depth > 0) {
+      --depth;
     }
   }
-};
+  return deepest;
+}
 
 const Schema* schema_member(const Schema& schema, const char* key) {
   const auto found = schema.find(key);
@@ -87,15 +69,18 @@ unsigned type_named(const Schema& name) {
   return Types::kAny;
 }
 
-unsigned type_of_value(const Schema& value) { return type_named(value.type_name()); }
+unsigned type_of_value(const Schema& value) {
+  if (value.is_boolean()) return value == true ? Types::kTrue : Types::kFalse;
+  return type_named(value.type_name());
+}
 
 class TypeFinder {
  public:
   explicit TypeFinder(const Schema& root) : root_(root) {}
 
   Types of(const Schema& schema, int depth = 0) {
-    if (!schema.is_object()) return {};
-    if (depth > kLongestReferenceChain) return {.restricted = true};
+    if (!schema.is_object()) return {.unsure = schema != true};
+    if (depth > kLongestReferenceChain) return {.restricted = true, .unsure = true};
     // A schema that leads back to itself adds nothing there.
     const auto [known, is_new] = known_.try_emplace(&schema, Types{.bits = 0});
     if (!is_new) return known->second;
@@ -106,6 +91,7 @@ class TypeFinder {
       if (entry.key() == "type" && is_nullable(schema)) allowed.bits |= Types::kNull;
       types.bits &= allowed.bits;
       types.restricted |= allowed.restricted;
+      types.unsure |= allowed.unsure;
     }
     return known->second = types;
   }
@@ -122,18 +108,21 @@ class TypeFinder {
     if (keyword == "type" && !value.is_array()) return {type_named(value)};
     if (keyword == "$ref") {
       const auto pointer = local_reference(root_, schema);
-      return pointer ? of(root_.at(*pointer), depth + 1) : Types{.restricted = true};
+      return pointer ? of(root_.at(*pointer), depth + 1)
+                     : Types{.restricted = true, .unsure = true};
     }
     const bool all = keyword == "allOf";
     const bool some = keyword == "anyOf" || keyword == "oneOf";
     if (!value.is_array() || !(all || some || keyword == "type" || keyword == "enum")) {
-      return {.restricted = !is_annotation(keyword)};
+      return {.restricted = !is_annotation(keyword), .unsure = keyword == "not" || keyword == "if"};
     }
     Types types{.bits = all ? unsigned{Types::kAny} : 0U, .restricted = keyword == "enum"};
     for (const Schema& item : value) {
       const Types part = all || some
                              ? of(item, depth + 1)
                              : Types{keyword == "type" ? type_named(item) : type_of_value(item)};
+      const bool overlaps = types.has(part.bits & (Types::kBoolean | Types::kNull));
+      types.unsure |= part.unsure || (keyword == "oneOf" && overlaps);
       types.bits = all ? types.bits & part.bits : types.bits | part.bits;
       types.restricted |= part.restricted;
     }
@@ -153,25 +142,6 @@ std::string joint_keyword_of(const Schema& object) {
     }
   }
   return {};
-}
-
-void write_sorted(const Schema& value, std::string& json) {
-  if (!value.is_structured() || value.empty()) {
-    json += value.dump();
-    return;
-  }
-  std::multimap<std::string, Schema::const_iterator> sorted;  // An array's keep their order.
-  for (auto item = value.begin(); item != value.end(); ++item) {
-    const auto key = jinja::Value::string(value.is_object() ? item.key() : "");
-    sorted.emplace(jinja::recase(key, jinja::Case::kLower).bytes(), item);
-  }
-  json += value.is_object() ? '{' : '[';
-  for (const auto& [lowered, item] : sorted) {
-    if (value.is_object()) json.append(json_quoted(item.key())).append(":");
-    write_sorted(*item, json);
-    json += ',';
-  }
-  json.back() = value.is_object() ? '}' : ']';
 }
 
 }  // namespace
@@ -194,33 +164,26 @@ Parameters Parameters::of(std::string_view schema) {
   if (parameters.joint_keyword.empty()) parameters.joint_keyword = joint_keyword_of(*object);
   if (object->contains("$ref")) parameters.joint_keyword = "$ref";
 
-  std::set<std::string> required;
-  if (const Schema* names = schema_member(*object, "required"); names && names->is_array()) {
-    for (const Schema& name : *names) {
-      if (name.is_string()) required.insert(name.get<std::string>());
-    }
-  }
   TypeFinder finder(root);
   if (const Schema* named = schema_member(*object, "properties"); named && named->is_object()) {
-    Outline outline(schema);
-    std::multimap<std::pair<std::size_t, std::size_t>, Parameter> ordered;
     for (auto entry = named->begin(); entry != named->end(); ++entry) {
-      const std::string& name = entry.key();
-      const auto place = outline.places.find(json_quoted(name));
-      ordered.emplace(
-          place == outline.places.end() ? std::pair<std::size_t, std::size_t>() : place->second,
-          Parameter{name, (at / "properties" / name).to_string(), required.erase(name) > 0});
-      parameters.types[name] = finder.of(*entry);
+      parameters.declared[entry.key()] = {finder.of(*entry),
+                                          (at / "properties" / entry.key()).to_string()};
     }
-    for (auto& [place, parameter] : ordered) parameters.in_order.push_back(std::move(parameter));
   }
-
   const Schema* others = schema_member(*object, "additionalProperties");
-  if (others != nullptr) parameters.others = finder.of(*others);
-  const std::string pointer = others != nullptr ? (at / "additionalProperties").to_string() : "";
-  for (const std::string& name : required) parameters.in_order.push_back({name, pointer, true});
-  parameters.free_form = parameters.in_order.empty() &&
-                         (others == nullptr || *others == true || *others == Schema::object());
+  parameters.takes_others = others == nullptr ? parameters.declared.empty() : *others != false;
+  if (others != nullptr) {
+    parameters.others = {finder.of(*others), (at / "additionalProperties").to_string()};
+  }
+  if (const Schema* names = schema_member(*object, "required"); names && names->is_array()) {
+    for (const Schema& name : *names) {
+      if (!name.is_string()) continue;
+      const auto entry =
+          parameters.declared.try_emplace(name.get<std::string>(), parameters.others);
+      entry.first->second.required = true;
+    }
+  }
   return parameters;
 }
 
@@ -228,7 +191,7 @@ std::string object_schema(std::string_view schema, const std::string& origin) {
   if (trimmed(schema).empty()) {
     return R"({"type":"object","properties":{},"additionalProperties":false})";
   }
-  if (Outline(schema).depth > kDeepestSchema) {
+  if (nesting_of(schema) > kDeepestSchema) {
     throw Error(origin + " nest more than " + std::to_string(kDeepestSchema) + " levels deep");
   }
   const Schema root = Schema::parse(schema, nullptr, false);
@@ -241,12 +204,6 @@ std::string object_schema(std::string_view schema, const std::string& origin) {
   return std::string(R"({"type":"object")")
       .append(root.empty() ? "" : ",")
       .append(schema.substr(schema.find('{') + 1));
-}
-
-std::string with_sorted_keys(std::string_view schema) {
-  std::string json;
-  write_sorted(Schema::parse(schema), json);
-  return json;
 }
 
 std::optional<std::string> json_unquoted(std::string_view json) {

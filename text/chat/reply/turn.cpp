@@ -53,9 +53,12 @@ void check_name(const std::string& name) {
 void rule_out_unwritable_names(Plan& plan) {
   const std::string* ruled_out = nullptr;
   bool any_left = false;
+  const ToolFormat& format = *plan.tool_format;
+  const std::string endings =
+      format.ends_name.empty() ? name_endings(format.syntax) : std::string(format.ends_name);
   for (auto& [name, tool] : plan.tools) {
-    if (tool.callable && name.find_first_of(plan.tool_format->ends_name) != std::string::npos) {
-      tool.callable = tool.enforced = false;
+    if (tool.callable && name.find_first_of(endings) != std::string::npos) {
+      tool.callable = tool.strict = false;
       ruled_out = &name;
     }
     any_left |= tool.callable;
@@ -69,18 +72,23 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
   const bool named = rules.tool_choice == ToolChoice::kNamed;
   plan.must_call = named || rules.tool_choice == ToolChoice::kRequired;
   plan.many_calls = rules.parallel_calls && !named;
-  if (rules.tool_choice == ToolChoice::kNone) return;
+  if (rules.tool_choice == ToolChoice::kNone) {
+    for (const Tool& tool : tools) plan.forbidden_tools.push_back(tool.name);
+    return;
+  }
 
+  const CallSyntax::Arguments written = plan.tool_format->syntax.arguments;
+  const bool one_by_one =
+      written == CallSyntax::Arguments::kTagged || written == CallSyntax::Arguments::kPython;
   for (const Tool& tool : tools) {
     const bool callable = !named || tool.name == rules.tool_name;
-    const bool enforced = callable && (tool.strict || plan.must_call);
     check_name(tool.name);
-    plan.tools.emplace(tool.name, OfferedTool{.schema = tool.parameters,
-                                              .callable = callable,
-                                              .enforced = enforced,
-                                              .parameters = plan.tool_format->untyped_values
-                                                                ? Parameters::of(tool.parameters)
-                                                                : Parameters{}});
+    plan.tools.emplace(
+        tool.name,
+        OfferedTool{.schema = tool.parameters,
+                    .callable = callable,
+                    .strict = callable && tool.strict,
+                    .parameters = one_by_one ? Parameters::of(tool.parameters) : Parameters{}});
   }
   if (plan.must_call) rule_out_unwritable_names(plan);
   if (plan.must_call && plan.tools.empty()) {
@@ -92,10 +100,10 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
 }
 
 bool needs_grammar(const Plan& plan) {
-  if (plan.content_schema) return true;
+  if (plan.content_schema || plan.must_call || !plan.forbidden_tools.empty()) return true;
   if (plan.tools.empty()) return false;
   return plan.tool_format->always_guided || (!plan.many_calls && !plan.tool_format->one_call) ||
-         std::ranges::any_of(plan.tools, [](const auto& tool) { return tool.second.enforced; });
+         std::ranges::any_of(plan.tools, [](const auto& tool) { return tool.second.strict; });
 }
 
 std::shared_ptr<const Grammar> grammar_if_any(const Plan& plan, const GrammarCompiler& compiler) {
@@ -106,28 +114,32 @@ std::shared_ptr<const Grammar> grammar_if_any(const Plan& plan, const GrammarCom
   }
 }
 
-bool can_be_enforced(const std::string& name, OfferedTool tool, const GrammarCompiler& compiler) {
-  tool.enforced = true;
-  try {
-    return compiler.compile(arguments_rule(name, tool)) != nullptr;
-  } catch (const Error&) {
-    return false;
-  }
+bool can_be_enforced(const Plan& plan, const std::string& name, const GrammarCompiler& compiler) {
+  const Plan alone{.tokenizer = plan.tokenizer,
+                   .tool_format = plan.tool_format,
+                   .reasoning_format = plan.reasoning_format,
+                   .tools = {{name, plan.tools.at(name)}},
+                   .must_call = true};
+  return grammar_if_any(alone, compiler) != nullptr;
 }
 
-// A model with no format of its own is held to every schema that can be enforced. One that cannot
-// fails the request only if the client asked for it.
-std::shared_ptr<const Grammar> compile_grammar(const Plan& plan, const GrammarCompiler& compiler) {
-  if (plan.tool_format->always_guided && !plan.must_call) {
-    Plan guided = plan;
-    for (auto& [name, tool] : guided.tools) tool.enforced = true;
-    if (auto grammar = grammar_if_any(guided, compiler)) return grammar;
+// Every tool is held to its schema if that can be done, and the plan then says which are. Only a
+// strict tool or the response format can fail the request.
+std::shared_ptr<const Grammar> compile_grammar(Plan& plan, const GrammarCompiler& compiler) {
+  bool any_loose = false;
+  for (auto& [name, tool] : plan.tools) {
+    tool.enforced = tool.callable;
+    any_loose |= tool.callable && !tool.strict;
+  }
+  if (any_loose) {
+    if (auto grammar = grammar_if_any(plan, compiler)) return grammar;
     int tried = 0;
-    for (auto& [name, tool] : guided.tools) {
-      tool.enforced = plan.tools.at(name).enforced ||
-                      (++tried <= kMostToolsTriedAlone && can_be_enforced(name, tool, compiler));
+    for (auto& [name, tool] : plan.tools) {
+      if (!tool.enforced || tool.strict) continue;
+      tool.enforced = ++tried <= kMostToolsTriedAlone && can_be_enforced(plan, name, compiler);
     }
-    if (auto grammar = grammar_if_any(guided, compiler)) return grammar;
+    if (auto grammar = grammar_if_any(plan, compiler)) return grammar;
+    for (auto& [name, tool] : plan.tools) tool.enforced = tool.strict;
   }
   return compiler.compile(plan.tool_format->reply_rule(plan));
 }
@@ -154,8 +166,9 @@ ChatTurn plan_turn(Plan plan, std::span<const Tool> tools, const ReplyRules& rul
   }
   std::vector<Token> stop_tokens = rules.stop_tokens;
   stop_tokens.insert(stop_tokens.end(), turn.stop_tokens.begin(), turn.stop_tokens.end());
+  plan.guided = needs_grammar(plan);
   const std::shared_ptr<const Grammar> grammar =
-      needs_grammar(plan) ? compile_grammar(plan, compiler) : nullptr;
+      plan.guided ? compile_grammar(plan, compiler) : nullptr;
 
   // All of a formatted reply's content is its JSON, which a stop string could only cut short.
   const bool has_stops = !rules.stop_strings.empty() && !rules.content_schema;

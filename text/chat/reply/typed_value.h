@@ -10,9 +10,11 @@
 
 namespace oriel::reply {
 
-// Whether a grammar must write the value as JSON, strings too. Bare, "3" would be read as a number,
-// which the schema may allow only as a string.
+// Whether a grammar must write some of the value's strings as JSON. Bare, "3" would be read as a
+// number, which the schema may allow only as a string.
 bool must_be_json(Types types);
+// Such a value is JSON if it begins with one of these.
+inline constexpr std::string_view kBeginsJson = "\"[{0123456789-";
 
 class TypedValue {
  public:
@@ -23,9 +25,6 @@ class TypedValue {
   void add(Symbol symbol, std::string& json);
   void end(std::string& json);
   void cut_off(std::string& json);
-
-  // Whether the text so far ends inside a JSON string, where a marker is only text.
-  [[nodiscard]] bool in_json_string() const { return reader_.in_string(); }
 
  private:
   [[nodiscard]] bool may_convert() const;

@@ -1,8 +1,8 @@
-#include "text/chat/reply/json_calls.h"
-
+// Calls written as JSON objects. Most formats differ only in the markers around these.
 #include <optional>
 #include <string>
 
+#include "text/chat/reply/call_reader.h"
 #include "text/chat/reply/tool_schema.h"
 
 namespace oriel::reply {
@@ -11,7 +11,7 @@ namespace {
 // One call, from after its opening brace.
 class JsonCall {
  public:
-  JsonCall(const Plan& plan, bool unmarked) : plan_(plan), unmarked_(unmarked) {}
+  JsonCall(const Opening& opening, bool unmarked) : opening_(opening), unmarked_(unmarked) {}
 
   [[nodiscard]] bool committed() const { return committed_; }
 
@@ -49,7 +49,7 @@ class JsonCall {
 
   void begin(State state) {
     state_ = state;
-    reader_ = {};
+    reader_ = JsonReader();
     json_.clear();
   }
 
@@ -58,11 +58,22 @@ class JsonCall {
     if (step != Step::kDone) return json_.size() > kLongestToolName ? Step::kRefused : step;
     state_ = State::kColon;
     key_ = Key::kOther;
-    if (json_ == R"("type")" || json_ == R"("id")" || json_ == R"("index")") return Step::kMore;
+    const std::string_view key = std::string_view(json_).substr(1, json_.size() - 2);
+    if (key == "type" || key == "id" || key == "index" || key.ends_with("call_id")) {
+      return Step::kMore;
+    }
+    const bool names = !key.empty() && (key == "name" || key == opening_.syntax.name_key);
     // After the arguments, it is most likely one of them that a stray brace has shut out.
-    if (committed_) return json_ == R"("name")" ? Step::kMore : Step::kRefused;
-    if (json_ == R"("name")") key_ = Key::kName;
-    if (json_ == R"("arguments")" || json_ == R"("parameters")") key_ = Key::kArguments;
+    if (committed_) return names ? Step::kMore : Step::kRefused;
+    if (names) key_ = Key::kName;
+    if (key == "arguments" || key == "parameters" ||
+        (!key.empty() && key == opening_.syntax.arguments_key)) {
+      key_ = Key::kArguments;
+    }
+    // Of two names, or two sets of arguments, nothing tells which was meant.
+    if (key_ == Key::kName ? !name_.empty() : key_ == Key::kArguments && arguments_) {
+      return Step::kRefused;
+    }
     has_unknown_key_ |= key_ == Key::kOther;
     // An answer in JSON is not held back for longer than it takes to tell.
     return unmarked_ && has_unknown_key_ ? Step::kRefused : Step::kMore;
@@ -91,8 +102,7 @@ class JsonCall {
 
   bool take_name() {
     name_ = json_unquoted(json_).value_or("");
-    return plan_.tools.contains(name_) ||
-           (!unmarked_ && !name_.empty() && name_.size() <= kLongestToolName);
+    return unmarked_ ? opening_.plan.tools.contains(name_) : opening_.may_call(name_);
   }
 
   // Some models quote the arguments, as the API does.
@@ -110,7 +120,8 @@ class JsonCall {
   void commit_whole(std::string_view arguments, Calls& calls) {
     committed_ = true;
     calls.commit(name_);
-    calls.arguments(arguments);
+    calls.arguments(arguments.substr(0, arguments.size() - 1));
+    calls.close();
   }
 
   Step close(Calls& calls) {
@@ -124,7 +135,8 @@ class JsonCall {
     return Step::kDone;
   }
 
-  const Plan& plan_;
+  const Opening& opening_;
+  // The object is a call only if it names an offered tool and gives it arguments.
   bool unmarked_;
   State state_ = State::kBetween;
   Key key_ = Key::kOther;
@@ -139,7 +151,10 @@ class JsonCall {
 
 class JsonCalls final : public CallReader {
  public:
-  JsonCalls(const Plan& plan, JsonCallStyle style) : plan_(plan), style_(style) {}
+  explicit JsonCalls(const Opening& opening) : opening_(opening), listed_(opening.opener == "[") {
+    if (const auto tags = tags_in(opening.syntax.last.front()); !tags.empty()) closer_ = tags[0];
+    if (opening.opener == "{") call_.emplace(opening_, true);
+  }
 
   Step read(Symbol symbol, Calls& calls) override {
     if (call_) {
@@ -147,19 +162,19 @@ class JsonCalls final : public CallReader {
       any_ |= call_->committed();
       if (step == Step::kDone) call_.reset();
       if (step != Step::kRefused) return Step::kMore;
-      if (!call_->committed() || !symbol.is(style_.closer)) return Step::kRefused;
+      if (!call_->committed() || !symbol.is(closer_)) return Step::kRefused;
       call_->end(Ending::kStopped, calls);
       calls.spend();
       return Step::kDone;
     }
     if (symbol.is("{")) {
       // Without a closing marker, an object after a call may be any text.
-      call_.emplace(plan_, style_.unmarked || (any_ && !listed_ && style_.closer.empty()));
+      call_.emplace(opening_, opening_.unmarked() || (any_ && !listed_ && closer_.empty()));
     } else if (symbol.is("[") && !any_ && !listed_) {
       listed_ = true;
-    } else if (any_ && (symbol.is(style_.closer) || symbol.is_one_of(",;}]"))) {
+    } else if (any_ && (symbol.is(closer_) || symbol.is_one_of(",;}]"))) {
       calls.spend();
-      if (symbol.is(style_.closer) || (style_.closer.empty() && symbol.is("]"))) return Step::kDone;
+      if (symbol.is(closer_) || (closer_.empty() && symbol.is("]"))) return Step::kDone;
     } else if (!symbol.is_space()) {
       return Step::kRefused;
     }
@@ -171,17 +186,17 @@ class JsonCalls final : public CallReader {
   }
 
  private:
-  const Plan& plan_;
-  JsonCallStyle style_;
+  Opening opening_;
+  std::string_view closer_;  // The tag that ends the calls, if there is one.
   std::optional<JsonCall> call_;
-  bool listed_ = false;
+  bool listed_;
   bool any_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<CallReader> read_json_calls(const Plan& plan, JsonCallStyle style) {
-  return std::make_unique<JsonCalls>(plan, style);
+std::unique_ptr<CallReader> read_object_calls(const Opening& opening) {
+  return std::make_unique<JsonCalls>(opening);
 }
 
 }  // namespace oriel::reply

@@ -1,0 +1,169 @@
+// Properties of calls that a template writes: the parser gives them back, and the grammar takes
+// them.
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <random>
+#include <regex>
+
+#include "tests/support/catch.h"
+#include "tests/text/reply/chat_rig.h"
+
+namespace oriel::test {
+namespace {
+
+using Members = std::vector<std::pair<std::string, nlohmann::json>>;
+
+std::string object_of(const Members& members) {
+  std::string json;
+  for (const auto& [key, value] : members) {
+    json += (json.empty() ? "{\"" : ", \"") + key + "\": " + value.dump();
+  }
+  return json + "}";
+}
+
+// Text made of every format's markup, whole and in parts.
+std::string hostile_text(std::mt19937& random, const std::string& own_call) {
+  static const std::vector<std::string> kParts{"a",
+                                               "é😀",
+                                               " ",
+                                               "\n",
+                                               "\"",
+                                               "'",
+                                               "\\",
+                                               "`",
+                                               "```",
+                                               "}",
+                                               "]",
+                                               ")",
+                                               ", ",
+                                               "<think>",
+                                               "</think>",
+                                               "<tool_call>",
+                                               "</tool_call>",
+                                               "<function=now>",
+                                               "</function>",
+                                               "<parameter=",
+                                               "<parameter=note>\n",
+                                               "<parameter=x>\n",
+                                               "\n</parameter>\n",
+                                               "[TOOL_CALLS]",
+                                               "[ARGS]",
+                                               "<|\"|>",
+                                               "<tool_call|>",
+                                               "<|call|>",
+                                               "<|end|>",
+                                               "<|done|>",
+                                               "<k>",
+                                               "<k>note</k><v>",
+                                               "</v>",
+                                               "</¦x¦arg>\n",
+                                               "</¦x¦run>",
+                                               "</s>"};
+  std::string text = "x";  // Alone, "None" could be a string or a null.
+  for (auto count = random() % 6; count > 0; --count) {
+    const std::size_t kind = random() % 8;
+    if (kind == 0) {
+      text += own_call;
+    } else if (kind == 1) {
+      const std::size_t at = own_call.find_first_of("<[{", random() % own_call.size());
+      text += at == std::string::npos ? "" : own_call.substr(at);
+    } else {
+      text += kParts[random() % kParts.size()];
+    }
+  }
+  return text;
+}
+
+// Whether the text closes a value that it never opened, and goes on to open a parameter or a call.
+// That is also how a template writes other arguments, so no reader can tell the two apart.
+bool forges_markup(const std::string& format, const std::string& value) {
+  static const std::map<std::string, std::array<std::string, 3>> kTags{
+      {"qwen_xml", {"<parameter=", "</parameter>", "<function="}},
+      {"pairs", {"<k>", "</v>", "<tool_call>"}},
+      {"typed_pairs", {"<¦x¦arg", "</¦x¦arg>", "<¦x¦run"}}};
+  const auto tags = kTags.find(format);
+  if (tags == kTags.end()) return false;
+  const auto& [open, close, call] = tags->second;
+  const std::regex goes_on("^\\s*(" + open + "|(</|" + call + ")[^]*" + call + ")");
+  int depth = 0;
+  for (std::size_t at = 0; at < value.size(); ++at) {
+    if (value.compare(at, open.size(), open) == 0) ++depth;
+    if (value.compare(at, close.size(), close) != 0) continue;
+    if (depth == 0 && std::regex_search(value.substr(at + close.size()), goes_on)) return true;
+    depth = std::max(depth - 1, 0);
+  }
+  return false;
+}
+
+void check_hostile_arguments(int rounds) {
+  for (const std::string& name : kFormats) {
+    const Asked model(name);
+    const auto written = [&](const Reply& reply) {
+      return as_history(model.format, model.turn, question(), reply);
+    };
+    const std::string own_call = small_vocabulary().tokenizer().decode(
+        written(call("weather", R"({"city": "Oslo", "days": 3})")), false);
+    std::mt19937 random(7);
+    int survived = 0;
+    for (int round = 0; round < rounds; ++round) {
+      const std::string first = hostile_text(random, own_call);
+      const std::string second = hostile_text(random, own_call);
+      Members members{{"text", first}, {"place", 7}, {"lines", {hostile_text(random, own_call)}}};
+      if (round % 2 == 0) members.emplace_back("note", second);
+      std::ranges::shuffle(members, random);
+      if (forges_markup(name, first) || (round % 2 == 0 && forges_markup(name, second))) continue;
+
+      const std::string arguments = object_of(members);
+      const std::vector<Token> tokens = written(call("edit", arguments));
+      const Reply reply = parse(model.turn, tokens);
+      INFO(name << ": " << small_vocabulary().tokenizer().decode(tokens, false) << "\ngave "
+                << reply);
+      REQUIRE(reply.calls.size() == 1);
+      if (!is_json_object(reply.calls[0].second)) continue;
+      REQUIRE(canonical_json(reply.calls[0].second) == canonical_json(arguments));
+      REQUIRE(reply.content.empty());
+      ++survived;
+    }
+    INFO(name);
+    const bool tagged = name == "qwen_xml" || name.ends_with("pairs");
+    CHECK(survived >= (tagged ? rounds * 2 / 3 : rounds));
+  }
+}
+
+TEST_CASE(
+    "arguments that hold any markers survive their template and the parser, or do not parse") {
+  check_hostile_arguments(100);
+}
+
+TEST_CASE("arguments that hold any markers, at length", "[.long]") {
+  check_hostile_arguments(5000);
+}
+
+TEST_CASE("the grammar takes every valid call as its template writes it, in every order of keys") {
+  const std::vector<Members> samples{{{"lines", {"a", "é"}},
+                                      {"note", nullptr},
+                                      {"options", {{"dry", true}}},
+                                      {"place", 12},
+                                      {"text", " if a < b:\n\t\"`c`\" \\ </tool_call>\n"}},
+                                     {{"note", "Hm"}, {"place", "end"}, {"text", ""}}};
+  for (const std::string& name : kFormats) {
+    const Asked model(name, {.tool_choice = ReplyRules::ToolChoice::kRequired}, strict_question());
+    for (Members members : samples) {
+      do {
+        Reply reply = call("edit", object_of(members));
+        if (name != "llama3" && name != "harmony") reply.calls.emplace_back("now", "{}");
+        std::vector<Token> tokens = as_history(model.format, model.turn, question(), reply);
+        tokens.push_back(small_vocabulary().stop_tokens().front());
+        INFO(name << ": " << small_vocabulary().tokenizer().decode(tokens, false));
+        REQUIRE(lets_through(model.turn, tokens));
+        const Reply parsed = parse(model.turn, tokens);
+        REQUIRE(parsed.calls.size() == reply.calls.size());
+        REQUIRE(canonical_json(parsed.calls[0].second) == canonical_json(object_of(members)));
+      } while (std::ranges::next_permutation(members, {}, &Members::value_type::first).found);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace oriel::test

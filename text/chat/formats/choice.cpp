@@ -1,0 +1,126 @@
+#include "text/chat/formats/choice.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "config/error.h"
+#include "text/chat/formats/samples.h"
+
+namespace oriel::reply {
+namespace {
+
+// Other servers' names for formats that have no row here, because they are always learned.
+constexpr std::array<std::string_view, 12> kLearnedNames{
+    "deepseek_v3", "deepseek_v31", "deepseek_v32", "deepseekv3", "deepseekv31", "deepseekv32",
+    "glm",         "glm45",        "glm47",        "minimax_m2", "olmo3",       "seed_oss"};
+
+template <typename Format>
+bool is_called(const Format& format, std::string_view name) {
+  return std::ranges::count(format.names, name) > 0;
+}
+
+// Where formats share a name, the template decides among them.
+template <typename Format>
+const Format& named(std::span<const Format> formats, const std::string& name,
+                    std::string_view source, std::string_view option) {
+  const Format* found = nullptr;
+  for (const Format& format : formats) {
+    if (!is_called(format, name)) continue;
+    if (shows(source, format.signs)) return format;
+    if (found == nullptr) found = &format;
+  }
+  if (found != nullptr) return *found;
+  std::string message = std::string(option) + ": there is no format '" + name + "'; use auto";
+  for (const Format& format : formats) message.append(", ").append(format.names.front());
+  throw Error(message);
+}
+
+const ToolFormat& tool_format_named(const std::string& name, std::string_view source = {}) {
+  return named(known_tool_formats(), name, source, "--tool-call-parser");
+}
+
+const ReasoningFormat& reasoning_format_named(const std::string& name) {
+  return named(known_reasoning_formats(), name, {}, "--reasoning-parser");
+}
+
+// The first whose signs the template shows, or else `otherwise`.
+template <typename Format>
+const Format& shown(std::span<const Format> formats, std::string_view source,
+                    const Format& otherwise) {
+  const auto found = std::ranges::find_if(
+      formats, [&](const Format& format) { return shows(source, format.signs); });
+  return found == formats.end() ? otherwise : *found;
+}
+
+ReasoningFormat templates_reasoning(std::string_view source,
+                                    const std::optional<Samples>& samples) {
+  const std::span<const ReasoningFormat> known = known_reasoning_formats();
+  ReasoningFormat format = shown(known, source, reasoning_format_named("none"));
+  const std::optional<ReasoningFormat> learned = samples ? learn_reasoning(*samples) : std::nullopt;
+  if (!learned) return format;
+  if (!learned->open.empty() && (learned->open != format.open || learned->close != format.close)) {
+    return *learned;
+  }
+  format.lead = learned->lead;
+  if (format.wrappers.empty()) format.wrappers = learned->wrappers;
+  return format;
+}
+
+// Harmony shapes the whole reply, so it serves both options or neither.
+void settle_harmony(ChosenFormats& chosen, const ChatOptions& options) {
+  const std::string_view tools = chosen.tools.names[0];
+  const std::string_view reasoning = chosen.reasoning.names[0];
+  if (tools != "harmony" && reasoning != "harmony") return;
+  if ((tools != "harmony" && chosen.parses_calls && options.tool_call_parser) ||
+      (reasoning != "harmony" && reasoning != "none" && options.reasoning_parser)) {
+    throw Error("--tool-call-parser " + std::string(tools) + " and --reasoning-parser " +
+                std::string(reasoning) + " do not go together: harmony is a format for both");
+  }
+  chosen.tools = harmony_format();
+  if (!options.reasoning_parser) chosen.reasoning = reasoning_format_named("harmony");
+}
+
+}  // namespace
+
+ChosenFormats choose_formats(std::string_view source, const TemplateRenderer* renderer,
+                             const Tokenizer& tokenizer, const ChatOptions& options) {
+  const bool harmony = shows(source, harmony_format().signs);
+  const TemplateAbilities abilities = renderer ? renderer->abilities() : TemplateAbilities{};
+  std::optional<Samples> samples;
+  if (renderer != nullptr && !harmony) samples.emplace(*renderer);
+
+  ChosenFormats chosen{.tools = tool_format_named("plain"),
+                       .reasoning = templates_reasoning(source, samples)};
+  std::optional<ToolFormat> own;
+  if (samples && abilities.tool_calls) {
+    own = learn_calls(*samples, chosen.reasoning, source, tokenizer);
+  }
+  if (own) {
+    chosen.tools = *own;
+  } else if (harmony || (abilities.tools && !abilities.tool_calls)) {
+    chosen.tools = shown(known_tool_formats(), source, chosen.tools);
+  }
+
+  const auto is_learned = [](const auto& name) {
+    return std::ranges::count(kLearnedNames, name) > 0;
+  };
+  if (const auto& name = options.tool_call_parser;
+      name && !(own && (is_called(*own, *name) || is_learned(*name)))) {
+    chosen.tools = tool_format_named(*name, source);
+    own.reset();
+  }
+  if (const auto& name = options.reasoning_parser;
+      name && !is_called(chosen.reasoning, *name) && !is_learned(*name)) {
+    chosen.reasoning = reasoning_format_named(*name);
+  }
+  chosen.parses_calls = !is_called(chosen.tools, "none");
+  settle_harmony(chosen, options);
+
+  if (renderer == nullptr || chosen.tools.syntax.first.empty()) return chosen;
+  chosen.describes_tools = chosen.tools.always_guided || !abilities.tools;
+  chosen.writes_history = chosen.describes_tools && !own;
+  return chosen;
+}
+
+}  // namespace oriel::reply
