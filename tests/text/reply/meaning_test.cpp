@@ -188,12 +188,17 @@ TEST_CASE("a key may come again in another object, but a call may not have two n
   CHECK(model.says(twice) == text(twice));
 }
 
-TEST_CASE("a call that the rest of a broken one shows is not made, but one that follows it is") {
+TEST_CASE("a call that the rest of a broken one shows is not made, but JSON that follows it is") {
   const Asked model("qwen_xml");
   const std::string broken = parameter("text", "a") + "<parameter=text>\n";
   CHECK(fails_closed(model.says(xml("edit", broken + xml("now", "") + "\n</parameter>\n"))));
-  const Reply reply = model.says(xml("edit", broken + "b\n</parameter>\n") + xml("now", ""));
-  CHECK(reply.calls == Calls{{"edit", R"({"text": "a")"}, {"now", "{}"}});
+  const std::string shown = xml("weather", parameter("city", "a") + parameter("days", "3"));
+  CHECK(
+      fails_closed(model.says(xml("edit", parameter("text", shown + "<function=now><parameter=x>") +
+                                              parameter("place", "7")))));
+  const Reply reply =
+      Asked("hermes").says(hermes("f", R"({"a": 1, "a": 2})") + hermes("now", "{}"));
+  CHECK(reply.calls == Calls{{"f", R"({"a": 1)"}, {"now", "{}"}});
 }
 
 TEST_CASE("Gemma's slips into Python, and its missing commas, are mended") {

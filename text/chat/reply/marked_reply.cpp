@@ -192,8 +192,9 @@ class MarkedReply final : public ReplyReader {
   void leave_call(Output& out) {
     call_.reset();
     wary_ |= progress_.open;
-    // A grammar has checked no call that lies inside a value.
-    if (progress_.open && plan_.guided) takes_calls_ = false;
+    // A tagged value can show a call that ends the reply, and a grammar checks none inside a value.
+    const bool tagged = syntax_.arguments == CallSyntax::Arguments::kTagged;
+    if (progress_.open && (tagged || plan_.guided)) takes_calls_ = false;
     write(progress_.unspent, out);
     held_.rewind(progress_.given_back, unread_);
   }

@@ -46,8 +46,8 @@ ValueEnd::Found ValueEnd::at_reply_end(std::string_view text) {
     if (begins_line) return {Found::Kind::kAmbiguous, *slip_};
   }
   if (!passed_) return open;
-  if (ran_into_next_call_) return {Found::Kind::kAmbiguous, *passed_};
-  pairs_ = holds_next_call_ = false;
+  if (ran_into_next_call_ || holds_next_call_) return {Found::Kind::kAmbiguous, *passed_};
+  pairs_ = false;
   at_ = depth_ = 0;
   passed_ = slip_ = std::nullopt;
   swallowed_.clear();
@@ -161,7 +161,8 @@ ValueEnd::Seen ValueEnd::try_next_call(std::string_view text) {
   const std::string_view after = text.substr(at_ + head.size);
   const Match follower = tags.after_value(after);
   if (!follower.whole()) return undecided(follower) ? Seen::kUndecided : Seen::kText;
-  found_ = call_end_;
+  // Without pairing, that end may belong to a call that the value shows.
+  found_ = pairs_ ? *call_end_ : Found{Found::Kind::kAmbiguous, call_end_->size};
   return Seen::kMarkup;
 }
 
