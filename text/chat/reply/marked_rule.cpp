@@ -102,7 +102,7 @@ Rule answer_rule(const Plan& plan, bool may_reason) {
   if (plan.continues_text) openers.bare.clear();
   Words markup = openers.marked;
   if (may_reason) markup.push_back(plan.reasoning_format->open);
-  const Rule text = text_rule(markup, openers.bare);
+  Rule text = text_rule(markup, openers.bare);
   if (forbids_calls) return text;
 
   std::vector<Rule> ways{all_of({text, maybe(calls_rule(plan, Spellings::kMarked))})};
