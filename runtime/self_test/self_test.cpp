@@ -244,8 +244,10 @@ void choose_launching(const Subject& subject, Launching wanted, Report& report) 
 }  // namespace
 
 std::string Report::summary() const {
-  return fmt::format("the self-test passed in {:.1f} s; graphs are {}, and early starts are {}",
-                     seconds, graphs ? "on" : "off", early_starts ? "on" : "off");
+  std::string text = fmt::format("the self-test passed in {:.1f} s", seconds);
+  if (!graphs && !early_starts && warnings.empty()) return text;  // Neither was on offer.
+  return fmt::format("{}; graphs are {}, and early starts are {}", text, graphs ? "on" : "off",
+                     early_starts ? "on" : "off");
 }
 
 Report run(const Subject& subject) {
