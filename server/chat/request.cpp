@@ -54,6 +54,7 @@ void prepare(const Service& service, ChatRequest& request) {
   GenerationRequest& generation = request.generation;
   ReplyRules& rules = request.rules;
   rules.stop_strings = std::exchange(generation.stop_strings, {});
+  rules.has_thinking_budget = generation.thinking_budget.has_value();
   rules.keep_stop = generation.keep_stop;
   rules.min_tokens = generation.min_tokens;
   rules.skip_special_tokens = generation.skip_special_tokens;

@@ -42,8 +42,10 @@ class TagReader {
 
   Rule root(const Field& field) {
     field.skip();
-    return field["format"].present() ? format(field["format"], {})
-                                     : triggered(field, field["structures"], {});
+    Rule rule = field["format"].present() ? format(field["format"], {})
+                                          : triggered(field, field["structures"], {});
+    rule.has_markup = true;
+    return rule;
   }
 
  private:

@@ -1,6 +1,9 @@
 #include "server/masks/constraints.h"
 
+#include <string>
 #include <utility>
+
+#include "server/api_error.h"
 
 namespace oriel {
 namespace {
@@ -26,12 +29,27 @@ class StopsInGrammar final : public TokenConstraint {
   std::unique_ptr<TokenConstraint> grammar_;
 };
 
+// Otherwise the reasoning could never end, and the exit would be begun again and again.
+void require_a_way_out(const ThinkingBudget& budget, TokenFilter filter) {
+  MaskWords room;
+  for (const Token token : budget.exit()) {
+    if (!allows(filter.narrow({}, room), token)) {
+      throw bad_request("",
+                        "The thinking budget cannot end the reasoning, since 'bad_words' or "
+                        "'allowed_token_ids' rules out its closing marker, at token " +
+                            std::to_string(raw(token)) + ". Allow that token, or drop the budget.");
+    }
+    filter.take(token);
+  }
+}
+
 }  // namespace
 
 Constraints::Constraints(const GenerationRequest& request, const Service& service)
     : request_(request), filter_(TokenFilter::of(request, service)) {
   for (const std::vector<Token>& prompt : request.prompts) {
     budgets_.push_back(ThinkingBudget::of(request, prompt, service));
+    if (filter_ && budgets_.back()) require_a_way_out(*budgets_.back(), *filter_);
   }
 }
 

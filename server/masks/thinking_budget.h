@@ -22,6 +22,9 @@ class ThinkingBudget {
   static std::optional<ThinkingBudget> of(const GenerationRequest& request,
                                           std::span<const Token> prompt, const Service& service);
 
+  // The tokens that end the reasoning.
+  [[nodiscard]] std::span<const Token> exit() const { return terms_->exit; }
+
   void take(Token token);
   TokenMask narrow(TokenMask allowed, MaskWords& room) const;
 

@@ -7,7 +7,7 @@ import shutil
 import jsonschema
 import pytest
 
-from tests.e2e.support.dialects import ROUTES, TOOLS, body_for, chat, outcome, user
+from tests.e2e.support.dialects import ROUTES, TOOLS, body_for, chat, hermes_call, outcome, user
 from tests.e2e.support.emulator import Emulated
 from tests.e2e.support.server import Server, build_dir
 from tests.e2e.support.tiny import VOCAB_SIZE, tiny_checkpoint
@@ -151,6 +151,38 @@ def test_a_thinking_budget_holds_in_a_completion_and_under_a_required_call(herme
     fields = {"tools": TOOLS[1:], "tool_choice": "required", "parallel_tool_calls": False}
     [choice] = chat(xml, "Roll.", max_tokens=80, thinking_token_budget=2, **fields).choices
     assert choice.message.reasoning == "pp" and choice.message.tool_calls[0].function.name == "time"
+
+
+def calls_and_content(server, text, **fields):
+    [choice] = chat(server, server.say(text), tools=TOOLS, max_tokens=300, **fields).choices
+    calls = [(c.function.name, c.function.arguments) for c in choice.message.tool_calls or []]
+    return calls, choice.message.content or ""
+
+
+def test_structural_tags_may_spell_a_call_after_text_and_a_special_token(hermes):
+    def spelling(text):
+        tag = {"type": "structural_tag", "format": {"type": "const_string", "value": text}}
+        return calls_and_content(hermes, text, structural_tag=tag)
+
+    assert spelling("Sure." + hermes_call("time", "{}")) == ([("time", "{}")], "Sure.")
+    assert spelling("a<|im_start|>b") == ([], "a<|im_start|>b")
+
+
+def test_a_budget_that_ends_inside_an_argument_leaves_the_call_open(hermes):
+    opening = '<tool_call>\n{"name": "weather", "arguments": {"city": "Os'
+    budget = len(hermes.post("/tokenize", {"prompt": opening})["tokens"])
+    text = "<think>" + opening + 'xlo"}}\n</tool_call>'
+    [(_, arguments)], _ = calls_and_content(hermes, text, thinking_token_budget=budget)
+    assert "</think>" in arguments
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(arguments)
+
+
+def test_a_budget_whose_marker_is_ruled_out_is_refused(hermes, harmony):
+    only_p = {"allowed_token_ids": [ord("p")], "thinking_token_budget": 2}
+    assert "closing marker" in error_of(hermes, ROUTES[0], **only_p)
+    bad = {"bad_words": ["assistant"], "reasoning_effort": "none"}
+    assert "closing marker" in error_of(harmony, ROUTES[0], **bad)
 
 
 def test_harmony_leaves_its_analysis_and_cannot_go_back(harmony):

@@ -30,6 +30,7 @@ struct ReplyRules {
   bool parallel_calls = true;
   std::optional<std::string> content_schema;  // A JSON schema.
   std::optional<Rule> content_pattern;        // In its place: a regex, a choice or a grammar.
+  bool has_thinking_budget = false;
 
   std::vector<std::string> stop_strings;  // They apply to the content alone.
   bool keep_stop = false;

@@ -53,6 +53,10 @@ struct Rule {
   // For a kFreeText or an unbounded kBareString in a part of kAnyOrder, with no kRepeat in between:
   // it differs from each such text before it, as the names of undeclared arguments must.
   bool distinct = false;
+
+  // For a client's whole rule: it is written in the model's own markup, as structural tags are. So
+  // calls in its text are read as calls, and the special tokens that it spells are kept.
+  bool has_markup = false;
 };
 
 // Each member's `occurs` says whether it is required.

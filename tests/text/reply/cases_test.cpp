@@ -240,6 +240,14 @@ TEST_CASE("with no tools, or none to be chosen, nothing is a call") {
         text("{}"));
 }
 
+TEST_CASE("under a pattern, the white space between calls is no answer") {
+  const std::string two = hermes("now", "{}") + "\n" + hermes("now", "{}");
+  const ReplyRules rules{.content_pattern = choice_rule({"a"}, "the choice")};
+  const Reply reply = Asked("hermes", rules).says(two);
+  CHECK(reply.calls.size() == 2);
+  CHECK(reply.content.empty());
+}
+
 TEST_CASE("the prompt sets the first state") {
   const Reply both{"Hm.", "Yes."};
   CHECK(Asked("hermes").says("\n<think>\nHm.\n</think>\n\nYes.") == both);

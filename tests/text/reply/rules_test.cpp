@@ -240,6 +240,11 @@ TEST_CASE("where no tool may be chosen, a model can write words but no markup") 
   CHECK(model.turn.prompt.tokens == Asked(name).turn.prompt.tokens);
 }
 
+TEST_CASE("with no call to be chosen, an answer may still have its wrappers") {
+  const Asked model("granite", {.tool_choice = Choice::kNone});
+  CHECK(lets_through(model.turn, "<think>Hm.</think><response>Yes.</response></s>"));
+}
+
 TEST_CASE("Gemma's keys come in any order, each once") {
   Conversation conversation = strict_question();
   conversation.tools[2].parameters = R"({"additionalProperties": false, "properties": {

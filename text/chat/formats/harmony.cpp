@@ -215,7 +215,7 @@ Rule rule(const Plan& plan) {
   const Rule json_type =
       maybe(all_of({exactly(" "), maybe(marker(plan, kConstrain)), exactly("json")}));
 
-  const Rule answer = plan.content_schema ? content_rule(plan) : text;
+  const Rule answer = plan.content_rule ? content_rule(plan) : text;
   const Rule call = any_tool(plan, [&](const std::string& name, const OfferedTool& tool) {
     const Rule to = exactly(std::string(" to=").append(kFunctions).append(name));
     return all_of({one_of({all_of({on("commentary"), to}), all_of({to, on("commentary")})}),
@@ -231,7 +231,7 @@ Rule rule(const Plan& plan) {
   std::vector<Rule> parts{plan.start == Plan::Start::kInReasoning
                               ? all_of({text, next})
                               : maybe(all_of({on(kAnalysis), message, text, next}))};
-  if (!plan.must_call && !plan.content_schema) {
+  if (!plan.must_call && !plan.content_rule) {
     parts.push_back(maybe(all_of({on("commentary"), message, text, next})));
   }
   parts.push_back(one_of(std::move(endings)));

@@ -62,7 +62,7 @@ class MarkedReply final : public ReplyReader {
         // The limit ended the reply, whatever stop string the call's unfinished markup holds.
         if (cut_off && !progress_.unspent.empty()) out.set_stops(StopMatcher::Stops::kNotYet);
         leave_call(out);
-      } else if (!cut_off && trial_->deliver(trial_holds_end_ && plan_.guided, out)) {
+      } else if (!cut_off && trial_->deliver(trial_holds_end_ && doubts_calls_with_end(), out)) {
         trial_.reset();
       } else {
         drop_trial(out);
@@ -77,6 +77,11 @@ class MarkedReply final : public ReplyReader {
   }
 
  private:
+  // See read_trial. A budget may also have put the reasoning's end in the middle of an argument.
+  [[nodiscard]] bool doubts_calls_with_end() const {
+    return plan_.guided || (plan_.has_thinking_budget && in_reasoning_);
+  }
+
   void step(Symbol symbol, Output& out) {
     if (trial_) {
       read_trial(symbol, out);
@@ -128,8 +133,12 @@ class MarkedReply final : public ReplyReader {
   }
 
   bool read_markup(Symbol symbol, Output& out) {
-    // An answer that follows a schema or a pattern may hold anything.
-    if (plan_.content_schema && out.has_content()) return false;
+    // Under a schema or a pattern, a reply is either an answer, which may hold anything, or calls
+    // with white space between them.
+    if (plan_.content_rule && !plan_.content_rule->has_markup) {
+      if (out.has_content()) return false;
+      if (has_called_ && symbol.is_space()) return true;
+    }
     const bool is_thinking = symbol.is(thinking_.open) || symbol.is(thinking_.close);
     if (is_thinking && (on_trial_ || (quotes_.in_backticks() && !symbol.special))) return false;
     if (symbol.is(thinking_.open) && (thinking_.reopens || (may_reason_ && !out.has_content()))) {
@@ -169,6 +178,7 @@ class MarkedReply final : public ReplyReader {
     } else {
       call_ = syntax_.name_key.empty() ? read_named_calls(opening) : read_object_calls(opening);
     }
+    has_called_ = true;
     progress_ = {.unspent = std::string(symbol.text)};
     held_ = {};
     held_.push(symbol);
@@ -240,6 +250,7 @@ class MarkedReply final : public ReplyReader {
 
   std::unique_ptr<CallReader> call_;
   CallProgress progress_;
+  bool has_called_ = false;
   bool takes_calls_ = true;
   bool wary_ = false;  // A call has broken or was only shown, so later ones are put on trial.
   std::unique_ptr<Trial> trial_;

@@ -80,20 +80,31 @@ Rule text_rule(const Words& markup, std::string_view not_first) {
                  maybe(one_of(std::move(left_open)))});
 }
 
-Rule after_lead(const std::string& lead, const Rule& rule) {
-  return lead.empty() ? rule : all_of({maybe(exactly(lead)), rule});
+// Under a pattern no white space is trimmed, so a lead would be taken for the answer.
+Rule after_lead(const Plan& plan, const std::string& lead, const Rule& rule) {
+  return lead.empty() || plan.has_pattern() ? rule : all_of({maybe(exactly(lead)), rule});
 }
 
 // A model with no format of its own is held to the tag, so that its reply is cached as history.
 Rule leading_calls_rule(const Plan& plan) {
   const bool marked = plan.continues_text || plan.tool_format->always_guided;
-  return after_lead(plan.tool_format->lead,
+  return after_lead(plan, plan.tool_format->lead,
                     calls_rule(plan, marked ? Spellings::kMarked : Spellings::kAll));
+}
+
+Rule maybe_wrapped(const Plan& plan, Rule text) {
+  std::vector<Rule> wrappers;
+  for (const std::string& wrapper : plan.reasoning_format->wrappers) {
+    wrappers.push_back(marker(plan, wrapper));
+  }
+  if (wrappers.empty()) return text;
+  const Rule wrapper = maybe(one_of(std::move(wrappers)));
+  return all_of({wrapper, std::move(text), wrapper});
 }
 
 Rule answer_rule(const Plan& plan, bool may_reason) {
   if (plan.must_call) return leading_calls_rule(plan);
-  if (plan.content_schema) {
+  if (plan.content_rule) {
     if (plan.tools.empty()) return content_rule(plan);
     return one_of({content_rule(plan), leading_calls_rule(plan)});
   }
@@ -103,7 +114,7 @@ Rule answer_rule(const Plan& plan, bool may_reason) {
   Words markup = openers.marked;
   if (may_reason) markup.push_back(plan.reasoning_format->open);
   Rule text = text_rule(markup, openers.bare);
-  if (forbids_calls) return text;
+  if (forbids_calls) return maybe_wrapped(plan, std::move(text));
 
   std::vector<Rule> ways{all_of({text, maybe(calls_rule(plan, Spellings::kMarked))})};
   if (!openers.bare.empty()) {
@@ -127,7 +138,7 @@ Rule marked_reply_rule(const Plan& plan) {
   if (plan.start == Plan::Start::kInAnswer) return answer;
 
   const Rule open = plan.start == Plan::Start::kFresh
-                        ? after_lead(thinking.lead, marker(plan, thinking.open))
+                        ? after_lead(plan, thinking.lead, marker(plan, thinking.open))
                         : all_of({});
   Rule reasoning = all_of({open, free_text({thinking.close}), marker(plan, thinking.close),
                            plan.has_pattern() ? Rule{} : some_space()});

@@ -42,7 +42,8 @@ struct Plan {
   bool many_calls = true;
   std::vector<std::string> forbidden_tools;  // The prompt lists them, but none may be called.
   bool guided = false;                       // A grammar holds the reply.
-  std::optional<Rule> content_schema;        // The client's JSON schema or pattern, as a rule.
+  bool has_thinking_budget = false;  // The reasoning's end may be forced, even inside a call.
+  std::optional<Rule> content_rule;  // The client's JSON schema or pattern, as a rule.
 
   Start start = Start::kFresh;
   bool continues_text = false;  // Whether the prompt ends inside the text of that part.
@@ -50,7 +51,7 @@ struct Plan {
 
   // A pattern must match the content exactly, so no white space is added to it or trimmed off it.
   [[nodiscard]] bool has_pattern() const {
-    return content_schema && content_schema->kind != Rule::Kind::kJson;
+    return content_rule && content_rule->kind != Rule::Kind::kJson;
   }
 };
 

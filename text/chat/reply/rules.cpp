@@ -70,7 +70,7 @@ Rule text_like(std::string_view pattern, std::vector<std::string> excluded) {
           .excluded = std::move(excluded)};
 }
 
-Rule content_rule(const Plan& plan) { return *plan.content_schema; }
+Rule content_rule(const Plan& plan) { return *plan.content_rule; }
 
 Rule arguments_rule(const std::string& name, const OfferedTool& tool) {
   const std::string origin = "the parameters of " + name;

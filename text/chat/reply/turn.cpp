@@ -100,7 +100,7 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
 }
 
 bool needs_grammar(const Plan& plan) {
-  if (plan.content_schema || plan.must_call || !plan.forbidden_tools.empty()) return true;
+  if (plan.content_rule || plan.must_call || !plan.forbidden_tools.empty()) return true;
   if (plan.tools.empty()) return false;
   return plan.tool_format->always_guided || (!plan.many_calls && !plan.tool_format->one_call) ||
          std::ranges::any_of(plan.tools, [](const auto& tool) { return tool.second.strict; });
@@ -149,13 +149,15 @@ std::shared_ptr<const Grammar> compile_grammar(Plan& plan, const GrammarCompiler
 ChatTurn plan_turn(Plan plan, std::span<const Tool> tools, const ReplyRules& rules,
                    const GrammarCompiler& compiler) {
   offer_tools(tools, rules, plan);
-  plan.skip_special_tokens = rules.skip_special_tokens;
-  if (!plan.must_call) plan.content_schema = rules.content_pattern;
+  plan.has_thinking_budget = rules.has_thinking_budget;
+  if (!plan.must_call) plan.content_rule = rules.content_pattern;
+  plan.skip_special_tokens =
+      rules.skip_special_tokens && !(plan.content_rule && plan.content_rule->has_markup);
   if (!plan.must_call && rules.content_schema) {
-    plan.content_schema = {
+    plan.content_rule = {
         .kind = Rule::Kind::kJson, .text = *rules.content_schema, .origin = "the response format"};
   }
-  if (plan.content_schema && plan.start == Plan::Start::kInAnswer && plan.continues_text) {
+  if (plan.content_rule && plan.start == Plan::Start::kInAnswer && plan.continues_text) {
     throw Error("a response format cannot be enforced on an answer that is already begun");
   }
 
