@@ -73,7 +73,8 @@ def refusals() -> Iterator[Refusal]:
             cap = memory_of(server, "VmData") + MEMORY_CAP
             resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
         for name, route, fields, limit in cases():
-            body = json.dumps({"prompt": "p", "messages": [USER]} | fields).encode()
+            least: dict[str, Any] = {"messages": [USER]} if route == CHAT else {"prompt": "p"}
+            body = json.dumps(least | fields).encode()
             began, used = time.monotonic(), processor_seconds_of(server)
             answer = server.request("POST", route, body)
             took, used = time.monotonic() - began, processor_seconds_of(server) - used
