@@ -74,6 +74,7 @@ std::vector<Token> as_written(const ChatFormat& format, const ChatVocabulary& vo
   conversation.ending = Conversation::Ending::kClosed;
   const std::vector<Token> tokens = format.render(conversation).tokens;
   std::vector<Token> ends;
+  ends.reserve(std::size(kTurnEnds));
   for (const std::string& end : kTurnEnds) ends.push_back(vocabulary.encode(end).at(0));
   auto first = std::ranges::mismatch(turn.prompt.tokens, tokens).in2;
   // The history may close reasoning that the prompt has already closed.
