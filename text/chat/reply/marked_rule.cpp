@@ -94,6 +94,7 @@ Rule leading_calls_rule(const Plan& plan) {
 
 Rule maybe_wrapped(const Plan& plan, Rule text) {
   std::vector<Rule> wrappers;
+  wrappers.reserve(plan.reasoning_format->wrappers.size());
   for (const std::string& wrapper : plan.reasoning_format->wrappers) {
     wrappers.push_back(marker(plan, wrapper));
   }
