@@ -22,6 +22,7 @@
 #include "cli/signals.h"
 #include "client/bench/bench.h"
 #include "client/chat.h"
+#include "compute/cpu/memory.h"
 
 namespace oriel {
 namespace {
@@ -46,6 +47,7 @@ int run(const std::vector<std::string>& arguments) {
   }
   // A reader that goes away, of a socket or of the log, must not take the server with it.
   std::signal(SIGPIPE, SIG_IGN);
+  cpu::fit_heap_to_limits();
   if (!command.is_doctor) catch_signals();
   start_logging(command.serve->log_level, command.serve->log_format);
   for (const std::string& warning : command.warnings) spdlog::warn("{}", warning);

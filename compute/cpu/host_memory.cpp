@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <string>
@@ -70,7 +71,9 @@ class ImmediateCopies final : public CopyQueue {
 class HostMemory final : public DeviceMemory {
  public:
   [[nodiscard]] std::size_t total_bytes() const override {
-    return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+    // The pool reserves this many addresses to grow into, and must leave some for the rest.
+    return std::min<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                                 mappable_memory() / 2);
   }
 
   [[nodiscard]] std::unique_ptr<AddressRange> reserve(std::size_t bytes) override {

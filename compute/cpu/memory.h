@@ -15,6 +15,13 @@ Buffer allocate_host(std::size_t bytes);
 // In small pages, and reading as zero until written.
 Buffer allocate_zeroed(std::size_t bytes);
 
+// Bytes that can still be mapped under `ulimit -v` and `ulimit -d`. It is huge if neither is set.
+std::size_t mappable_memory();
+
+// Under either limit, keeps malloc from setting memory aside for each thread. It must be called
+// before any thread starts.
+void fit_heap_to_limits();
+
 // Lays weights end to end, so that matrices smaller than a huge page share one. Its memory is
 // zeroed, and a slab of it is returned to the system when the last piece of that slab goes.
 class WeightArena {
@@ -23,7 +30,8 @@ class WeightArena {
 
  private:
   std::weak_ptr<Buffer> slab_;
-  std::size_t used_ = 0;
+  std::size_t used_ = 0;   // Of that slab.
+  std::size_t taken_ = 0;  // Of all slabs.
 };
 
 // An array of T for each thread of a pool, none sharing a cache line with another.

@@ -10,6 +10,7 @@
 #include <sstream>
 #include <vector>
 
+#include "compute/cpu/memory.h"
 #include "compute/cpu/thread_pool.h"
 
 namespace oriel::cpu {
@@ -128,7 +129,7 @@ int usable_threads(const std::string& root) {
   return std::clamp(static_cast<int>(allowed), 1, ThreadPool::kMaxThreads);
 }
 
-std::size_t available_memory(const std::string& root) {
+std::size_t available_memory(const std::string& root, std::size_t untouched) {
   const auto kibibytes = amount_after(root + "/proc/meminfo", "MemAvailable:");
   std::int64_t bytes =
       kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -139,7 +140,8 @@ std::size_t available_memory(const std::string& root) {
       }
     }
   }
-  return static_cast<std::size_t>(std::max<std::int64_t>(bytes, 0));
+  bytes -= static_cast<std::int64_t>(untouched);
+  return std::min<std::size_t>(std::max<std::int64_t>(bytes, 0), mappable_memory());
 }
 
 }  // namespace oriel::cpu

@@ -15,7 +15,8 @@ std::optional<double> cpu_quota(const std::string& root = "");
 // physical core in the affinity mask, since two on one core share its FMA units.
 int usable_threads(const std::string& root = "");
 
-// Bytes that can be made resident without swapping or meeting a cgroup's limit.
-std::size_t available_memory(const std::string& root = "");
+// Bytes that can be mapped and made resident without swapping or meeting a limit, once `untouched`
+// bytes that are mapped already have become resident too.
+std::size_t available_memory(const std::string& root = "", std::size_t untouched = 0);
 
 }  // namespace oriel::cpu

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 import unittest
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -75,6 +75,7 @@ class Server(Client):
         binary: str | Path | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float = 300,
+        launcher: Sequence[str] = (),
     ) -> None:
         skip_if_unfollowable(Path(binary or "").name)
         timeout = patience(timeout)
@@ -91,7 +92,7 @@ class Server(Client):
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._final_output: str | None = None
         self.process = subprocess.Popen(
-            [str(part) for part in (binary, "serve", "--model", model, *flags)],
+            [str(part) for part in (*launcher, binary, "serve", "--model", model, *flags)],
             env={**environment, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
