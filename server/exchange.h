@@ -52,7 +52,7 @@ struct Caller {
   std::string_view label;  // The key's number from 1, "admin", or empty if there is no key.
   std::string_view salt;   // What its cache salts start with. Empty if it shares the cache.
   bool admin = false;      // Whether it may use the routes that need the admin key.
-  bool sees_all = false;   // Whether it has the admin key itself, and so may see every key's tree.
+  bool sees_all = false;   // Whether it may see what every key has done.
 };
 
 struct HttpRequest {

@@ -60,7 +60,10 @@ void Gate::check_key(Access needed, const HeaderOf& header, HttpRequest& request
                        : "The key is not one of this server's.",
                    "", "invalid_api_key");
   }
-  if (lacks_admin) throw ApiError(403, "This route needs the admin key.", "", "admin_key_required");
+  if (lacks_admin) {
+    throw ApiError(403, "This route needs the admin key, which the server's --admin-key sets.", "",
+                   "admin_key_required");
+  }
 }
 
 // If the cache's memory keeps the batch small, the places that it leaves empty are not the queue's.

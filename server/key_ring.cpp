@@ -32,12 +32,13 @@ KeyRing::KeyRing(const AccessOptions& options) : has_api_keys_(!options.api_keys
     // With no API keys, the admin is one of the public.
     keys_.push_back({digest, has_api_keys_ ? static_cast<int>(keys_.size()) : 0, std::move(label),
                      has_api_keys_ && !options.share_cache ? salt_of(key) : "",
-                     !options.admin_key || key == options.admin_key, key == options.admin_key});
+                     key == options.admin_key});
   };
   for (std::size_t i = 0; i < options.api_keys.size(); ++i) {
     add(options.api_keys[i], std::to_string(i + 1));
   }
   if (options.admin_key) add(*options.admin_key, "admin");
+  if (keys_.size() == 1) keys_[0].admin = true;
   if (has_api_keys_) tenants_ = static_cast<int>(keys_.size());
 }
 
@@ -51,7 +52,7 @@ std::optional<Caller> KeyRing::find(std::string_view key) const {
   }
   if (number == 0) return std::nullopt;
   const Key& found = keys_[number - 1];
-  return Caller{found.tenant, found.label, found.salt, found.admin, found.sees_all};
+  return Caller{found.tenant, found.label, found.salt, found.admin, found.admin || !has_api_keys_};
 }
 
 }  // namespace oriel

@@ -23,7 +23,9 @@ class KeyRing {
   // Its time depends neither on which key this is, nor on how much of one it matches.
   [[nodiscard]] std::optional<Caller> find(std::string_view key) const;
   // One who has shown no key.
-  [[nodiscard]] Caller anyone() const { return {.admin = keys_.empty()}; }
+  [[nodiscard]] Caller anyone() const {
+    return {.admin = keys_.empty(), .sees_all = !has_api_keys_};
+  }
 
  private:
   using Digest = std::array<unsigned char, 32>;
@@ -33,7 +35,6 @@ class KeyRing {
     std::string label;
     std::string salt;
     bool admin;
-    bool sees_all;
   };
 
   std::vector<Key> keys_;

@@ -13,7 +13,7 @@ namespace oriel {
 enum class Access {
   kOpen,
   kKey,
-  kAdmin,  // The admin key, or any key if there is none.
+  kAdmin,  // The admin key, or the server's only key.
 };
 
 struct Route {

@@ -122,7 +122,7 @@ def test_keys_can_share_a_cache_and_prompts_can_be_logged(
     flags = ["--api-key", ALICE, BOB, "--share-cache", "--log-prompts", "--threads", 1]
     server = serve(scripted_folder, *flags)
     assert [cached(server.with_key(key), "s\n" * 50) > 0 for key in (ALICE, BOB)] == [False, True]
-    assert status(server, "/flush_cache", {}, x_api_key=BOB) == 200
+    assert status(server, "/v1/cache/resize", {"size": "64MiB"}, x_api_key=BOB) == 403
     assert r"s\\ns\\n" in server.output()
     assert "secret" not in server.output()
 

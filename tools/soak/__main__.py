@@ -17,6 +17,7 @@ from .traffic import FLOODING_KEYS, PATIENCE, QUIET_KEY, Traffic
 
 MIB = 1 << 20
 RUNNING = 32
+ADMIN_KEY = "key-admin"
 # The allocator takes this long to reach its level, so a shorter soak says nothing of a leak.
 LEAST_SECONDS_FOR_MEMORY = 60
 
@@ -80,7 +81,7 @@ def judge_levels(samples: list[Sample], streams: int, judge_memory: bool) -> lis
 
 def judge_rest(server: Server, descriptors: int) -> list[str]:
     """Once the clients have gone, nothing is held."""
-    client = server.with_key(QUIET_KEY)
+    client = server.with_key(ADMIN_KEY)
     deadline = time.monotonic() + PATIENCE
     while True:
         client.post("/flush_cache")
@@ -109,7 +110,7 @@ def soak(
     places = RUNNING + 2 * streams
     flags = ["--max-running-requests", RUNNING, "--max-queued-requests", places - RUNNING]
     flags += ["--kv-cache-size", "1MiB", "--max-seq-len", 1024, "--log-level", "warning"]
-    flags += ["--api-key", ",".join([*FLOODING_KEYS, QUIET_KEY])]
+    flags += ["--api-key", ",".join([*FLOODING_KEYS, QUIET_KEY]), "--admin-key", ADMIN_KEY]
     with tempfile.TemporaryDirectory() as folder, tiny_server(Path(folder), *flags) as server:
         is_long = seconds >= LEAST_SECONDS_FOR_MEMORY
         if is_long:
