@@ -16,9 +16,9 @@ set_source_files_properties(command_line.cpp
 add_library(oriel_cli OBJECT cache_size.cpp device_watch.cpp hardware.cpp loaded_model.cpp
             main.cpp planned_model.cpp serve.cpp signals.cpp tiers.cpp
             doctor/doctor.cpp doctor/generations.cpp)
-target_link_libraries(oriel_cli PRIVATE oriel_command_line oriel_attention_cpu oriel_hub
-                      oriel_models oriel_scheduler oriel_self_test oriel_server oriel_text
-                      oriel_tiers spdlog::spdlog)
+target_link_libraries(oriel_cli PRIVATE oriel_command_line oriel_attention_cpu oriel_cache_identity
+                      oriel_hub oriel_models oriel_scheduler oriel_self_test oriel_server
+                      oriel_text oriel_tiers spdlog::spdlog)
 
 add_executable(oriel)
 target_link_libraries(oriel PRIVATE oriel_cli oriel_attention_cuda)

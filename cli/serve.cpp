@@ -60,7 +60,8 @@ void serve(const ServeOptions& options) {
   if (gpu && options.skip_self_test) {
     spdlog::warn("--skip-self-test is set, so nothing has checked this GPU's answers");
   }
-  tiers.identify(folder, plan.weights->checkpoint, plan.weights->description, plan.length);
+  const CacheIdentity identity(options, backend, plan.weights->description, plan.length);
+  tiers.identify(folder, plan.weights->checkpoint, identity);
   LoadedModel model(plan, gpu && !options.skip_self_test);
 
   const ServedModel served{utf8::mended(options.served_model_name.value_or(options.model)),
@@ -70,7 +71,7 @@ void serve(const ServeOptions& options) {
                            served_cache(plan.layout, plan.settings),
                            utf8::mended(options.model),
                            options.tensor_parallel_size,
-                           system_fingerprint(folder, options, backend.arithmetic)};
+                           system_fingerprint(folder, options, identity.arithmetic())};
   const std::vector<std::unique_ptr<Tier>> open_tiers = tiers.open(backend, model.copier());
   for (const std::unique_ptr<Tier>& tier : open_tiers) plan.settings.tiers.push_back(tier.get());
   std::string details = plan.describe_memory() + tiers.description();

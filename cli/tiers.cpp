@@ -2,10 +2,8 @@
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "cli/logging.h"
 #include "compute/cpu/resources.h"
@@ -35,15 +33,6 @@ void require_a_page(const char* flag, std::uint64_t bytes, std::uint64_t least) 
                           readable_bytes(bytes), readable_bytes(least)));
 }
 
-// The CPU's kernels call a few of its functions, such as exp.
-std::string c_library() {
-  std::array<char, 64> version{};
-#ifdef _CS_GNU_LIBC_VERSION
-  confstr(_CS_GNU_LIBC_VERSION, version.data(), version.size());
-#endif
-  return version.data();
-}
-
 }  // namespace
 
 Tiers::Tiers(const ServeOptions& options) : options_(options), started_(tiers::wall_time()) {
@@ -56,7 +45,7 @@ Tiers::Tiers(const ServeOptions& options) : options_(options), started_(tiers::w
 }
 
 void Tiers::identify(const std::filesystem::path& folder, const Checkpoint& checkpoint,
-                     const ModelDescription& model, Position length) {
+                     const CacheIdentity& identity) {
   if (!options_.cache_dir || options_.cache_type == CacheType::kNaive) return;
   std::vector<std::filesystem::path> files = checkpoint.files();
   for (const char* name : {"config.json", "quantize_config.json", "quant_config.json"}) {
@@ -64,14 +53,7 @@ void Tiers::identify(const std::filesystem::path& folder, const Checkpoint& chec
     if (std::filesystem::exists(folder / name, ignored)) files.push_back(folder / name);
   }
   model_files_.emplace(std::move(files), *options_.cache_dir, started_);
-  // The program itself stands for our kernels, layouts and keys, so no change in them is missed.
-  program_.emplace(std::vector<std::filesystem::path>{"/proc/self/exe"}, *options_.cache_dir,
-                   started_);
-  for (const BlockDescription& block : model.blocks) {
-    if (block.attention && block.attention->rope.scaling == RopeScaling::kDynamic) {
-      rope_length_ = length;
-    }
-  }
+  identity_ = identity;
 }
 
 std::vector<std::unique_ptr<Tier>> Tiers::open(const Backend& backend, PoolCopier& copier) {
@@ -117,7 +99,7 @@ std::unique_ptr<Tier> Tiers::open_disk(const Backend& backend, PoolCopier& copie
   if (backend.device->queues_work()) settings.staging_bytes = kGpuStagingBytes;
   settings.staging_bytes = std::min(settings.staging_bytes, settings.capacity);
   try {
-    settings.identity = identity(backend, copier);
+    settings.identity = identity_->text(model_files_->text());
   } catch (const Error& error) {
     spdlog::warn("serving without --cache-dir: {}", error.what());
     return nullptr;
@@ -129,19 +111,6 @@ std::unique_ptr<Tier> Tiers::open_disk(const Backend& backend, PoolCopier& copie
                               readable_bytes(status.capacity_bytes), one_line(*options_.cache_dir),
                               status.pages, readable_bytes(status.used_bytes));
   return tier;
-}
-
-// The layout follows from the rest. Whatever else comes to change a page's bits must be added here.
-std::string Tiers::identity(const Backend& backend, const PoolCopier& copier) {
-  const PoolLayout& layout = copier.pools().front()->largest_layout();
-  const bool gpu = backend.device->queues_work();
-  return fmt::format(
-      "model {}; program {}; {}; {}; deterministic {}; ranks {}; format {}; page size {}; "
-      "RoPE length {}; quantization {}; MoE back end {}",
-      model_files_->text(), program_->text(), c_library(), backend.arithmetic,
-      !gpu || options_.deterministic, copier.pools().size(), static_cast<int>(layout.kv_format),
-      layout.cache.page_size, rope_length_, static_cast<int>(options_.quantization),
-      gpu ? static_cast<int>(options_.moe_backend) : 0);
 }
 
 }  // namespace oriel

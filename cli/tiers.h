@@ -1,4 +1,4 @@
-// Opens the tiers that the options ask for, and spells out what a stored page's bits depend on.
+// Opens the tiers that the options ask for.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,8 @@
 #include "config/options.h"
 #include "kvcache/tiers/file_digest.h"
 #include "models/checkpoint.h"
-#include "models/description.h"
 #include "models/pool_copier.h"
+#include "runtime/cache_identity.h"
 #include "step/tier.h"
 
 namespace oriel {
@@ -22,10 +22,9 @@ class Tiers {
   // Comes before the model's files are opened. Warns of options that have no effect.
   explicit Tiers(const ServeOptions& options);
 
-  // Starts to digest the model's files, which then goes on while they are loaded. `length` is the
-  // context that the model is built for.
+  // Starts to digest the model's files, which then goes on while they are loaded.
   void identify(const std::filesystem::path& folder, const Checkpoint& checkpoint,
-                const ModelDescription& model, Position length);
+                const CacheIdentity& identity);
 
   // The quickest first. `copier` must outlive them. Throws Error if the host's memory is short.
   [[nodiscard]] std::vector<std::unique_ptr<Tier>> open(const Backend& backend, PoolCopier& copier);
@@ -36,13 +35,11 @@ class Tiers {
  private:
   [[nodiscard]] std::unique_ptr<Tier> open_host(const Backend& backend, PoolCopier& copier);
   [[nodiscard]] std::unique_ptr<Tier> open_disk(const Backend& backend, PoolCopier& copier);
-  [[nodiscard]] std::string identity(const Backend& backend, const PoolCopier& copier);
 
   const ServeOptions& options_;
   std::int64_t started_;
   std::optional<FileDigest> model_files_;
-  std::optional<FileDigest> program_;
-  Position rope_length_ = 0;  // Unless the context decides RoPE's frequencies.
+  std::optional<CacheIdentity> identity_;
   std::string description_;
 };
 

@@ -3,3 +3,4 @@ set(sources block_kinds.cpp bounded.cpp checked_attention.cpp checked_collective
     self_test.cpp trial.cpp weight_row.cpp)
 list(TRANSFORM sources PREPEND self_test/)
 oriel_library(self_test SOURCES ${sources} USES oriel_models PRIVATE_USES fmt::fmt)
+oriel_library(cache_identity SOURCES cache_identity.cpp USES oriel_models PRIVATE_USES fmt::fmt)

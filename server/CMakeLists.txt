@@ -79,5 +79,5 @@ oriel_embed(monitoring/embedded.cpp page
 oriel_embed(monitoring/embedded.cpp openapi
   openapi/paths.json openapi/components.json openapi/requests.json openapi/replies.json
   openapi/operations.json)
-set_source_files_properties(monitoring/embedded.cpp
+set_source_files_properties(fingerprint.cpp monitoring/embedded.cpp
   PROPERTIES COMPILE_DEFINITIONS ORIEL_VERSION="${PROJECT_VERSION}")

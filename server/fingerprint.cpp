@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <openssl/sha.h>
-#include <unistd.h>
 
 #include <array>
 #include <set>
@@ -27,24 +26,17 @@ std::string spelled(const std::optional<Values>&... values) {
 
 std::string system_fingerprint(const std::filesystem::path& folder, const ServeOptions& options,
                                std::string_view arithmetic) {
-  std::set<std::string> stamps{stamp_of("/proc/self/exe")};
+  std::set<std::string> stamps;
   std::error_code unreadable;
   for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
     if (entry.is_regular_file(unreadable)) stamps.insert(stamp_of(entry.path()));
   }
   const ChatOptions& chat = options.chat;
   if (chat.chat_template) stamps.insert(stamp_of(*chat.chat_template));
-  // Some kernels call the C library's mathematical functions.
-  std::array<char, 64> c_library{};
-#ifdef _CS_GNU_LIBC_VERSION
-  confstr(_CS_GNU_LIBC_VERSION, c_library.data(), c_library.size());
-#endif
 
   const GenerationOptions& defaults = options.generation;
   const std::string text = fmt::format(
-      "{} {} {} {} {} {} {} {} {} {}", fmt::join(stamps, ""), c_library.data(), arithmetic,
-      static_cast<int>(options.quantization), static_cast<int>(options.kv_cache_dtype),
-      static_cast<int>(options.moe_backend), options.tensor_parallel_size, options.deterministic,
+      "{} {} {} {} {}", ORIEL_VERSION, fmt::join(stamps, ""), arithmetic,
       spelled(options.max_seq_len, chat.template_date, chat.tool_call_parser, chat.reasoning_parser,
               defaults.temperature, defaults.top_p, defaults.top_k, defaults.min_p,
               defaults.repetition_penalty, defaults.max_output_tokens),

@@ -1,0 +1,81 @@
+#include "runtime/cache_identity.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "models/precision.h"
+
+namespace oriel {
+namespace {
+
+std::string c_library() {
+  std::array<char, 64> version{};
+#ifdef _CS_GNU_LIBC_VERSION
+  confstr(_CS_GNU_LIBC_VERSION, version.data(), version.size());
+#endif
+  return version.data();
+}
+
+// The same source gives other bits when it is built or run with other software. The C library's
+// exp and sin are not correctly rounded, and Highway chooses the order of a sum across lanes.
+std::string software_of(const Backend& backend) {
+  std::string text = backend.diagnostics->software() + ", " + c_library();
+#ifdef __x86_64__
+  // The C library has a second set of functions for such processors.
+  if (!__builtin_cpu_supports("fma") || !__builtin_cpu_supports("avx2")) text += " without FMA";
+#endif
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__)
+  // The compiler was free to round as it liked, so no other build can be trusted to agree.
+  text += ", fast math of " __DATE__ " " __TIME__;
+#endif
+  return text;
+}
+
+}  // namespace
+
+CacheIdentity::CacheIdentity(const ServeOptions& options, const Backend& backend,
+                             const ModelDescription& model, Position length)
+    : gpu_(backend.device->queues_work()),
+      hardware_(backend.arithmetic),
+      software_(software_of(backend)),
+      deterministic_(!gpu_ || options.deterministic),
+      ranks_(options.tensor_parallel_size),
+      kv_cache_dtype_(options.kv_cache_dtype),
+      quantization_(options.quantization),
+      moe_backend_(gpu_ ? options.moe_backend : MoeBackend::kAuto),
+      page_size_(options.page_size) {
+  for (const BlockDescription& block : model.blocks) {
+    if (block.attention && block.attention->rope.scaling == RopeScaling::kDynamic) {
+      rope_length_ = length;
+    }
+  }
+}
+
+std::string CacheIdentity::version() const {
+  return gpu_ ? fmt::format("CUDA arithmetic {}", kCudaArithmetic)
+              : fmt::format("CPU arithmetic {}", kCpuArithmetic);
+}
+
+// A new flag must add nothing to this text while it has its default value.
+std::string CacheIdentity::flags() const {
+  std::string text = kv_cache_dtype_ == KvCacheDtype::kFp8 ? "FP8 cache" : "16-bit cache";
+  if (!deterministic_) text += ", not deterministic";
+  if (ranks_ > 1) text += fmt::format(", {} ranks", ranks_);
+  if (const int bits = bits_of(quantization_)) text += fmt::format(", int{} weights", bits);
+  if (moe_backend_ == MoeBackend::kFused) text += ", fused experts";
+  if (moe_backend_ == MoeBackend::kOffload) text += ", offloaded experts";
+  if (rope_length_ > 0) text += fmt::format(", RoPE for {} tokens", rope_length_);
+  return text;
+}
+
+std::string CacheIdentity::arithmetic() const {
+  return fmt::format("{}; {}; {}; {}", version(), hardware_, software_, flags());
+}
+
+std::string CacheIdentity::text(const std::string& weights) const {
+  return fmt::format("weights {}; {}, pages of {}", weights, arithmetic(), page_size_);
+}
+
+}  // namespace oriel
