@@ -13,8 +13,8 @@ set_source_files_properties(command_line.cpp
 
 # The whole program but its CUDA back end. As objects, it precedes every archive in the link, so
 # `add_executable(NAME)` and a link to this and to one back end make a server.
-add_library(oriel_cli OBJECT cache_size.cpp device_watch.cpp hardware.cpp loaded_model.cpp
-            main.cpp planned_model.cpp serve.cpp signals.cpp tiers.cpp
+add_library(oriel_cli OBJECT cache_size.cpp cache_upgrade.cpp device_watch.cpp hardware.cpp
+            loaded_model.cpp main.cpp planned_model.cpp serve.cpp signals.cpp tiers.cpp
             doctor/doctor.cpp doctor/generations.cpp)
 target_link_libraries(oriel_cli PRIVATE oriel_command_line oriel_attention_cpu oriel_cache_identity
                       oriel_hub oriel_models oriel_scheduler oriel_self_test oriel_server

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cli/cache_upgrade.h"
 #include "cli/logging.h"
 #include "compute/cpu/resources.h"
 #include "config/error.h"
@@ -99,12 +100,11 @@ std::unique_ptr<Tier> Tiers::open_disk(const Backend& backend, PoolCopier& copie
   if (backend.device->queues_work()) settings.staging_bytes = kGpuStagingBytes;
   settings.staging_bytes = std::min(settings.staging_bytes, settings.capacity);
   try {
-    settings.identity = identity_->text(model_files_->text());
+    choose_disk_identities(*identity_, model_files_->text(), settings);
   } catch (const Error& error) {
     spdlog::warn("serving without --cache-dir: {}", error.what());
     return nullptr;
   }
-  spdlog::debug("pages on the disk are filed under: {}", settings.identity);
   std::unique_ptr<Tier> tier = open_disk_tier(copier, std::move(settings));
   const TierStatus status = tier->status();
   description_ += fmt::format("Tier:   {} in {}, where {} pages ({}) are this model's\n",

@@ -4,11 +4,19 @@
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
 
 #include "models/precision.h"
 
 namespace oriel {
 namespace {
+
+// If the compiler was free to round as it liked, no other build can be trusted to agree.
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__)
+constexpr bool kFastMath = true;
+#else
+constexpr bool kFastMath = false;
+#endif
 
 std::string c_library() {
   std::array<char, 64> version{};
@@ -16,6 +24,11 @@ std::string c_library() {
   confstr(_CS_GNU_LIBC_VERSION, version.data(), version.size());
 #endif
   return version.data();
+}
+
+auto build_time() {
+  std::error_code ignored;
+  return std::filesystem::last_write_time("/proc/self/exe", ignored).time_since_epoch().count();
 }
 
 // The same source gives other bits when it is built or run with other software. The C library's
@@ -26,10 +39,7 @@ std::string software_of(const Backend& backend) {
   // The C library has a second set of functions for such processors.
   if (!__builtin_cpu_supports("fma") || !__builtin_cpu_supports("avx2")) text += " without FMA";
 #endif
-#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__)
-  // The compiler was free to round as it liked, so no other build can be trusted to agree.
-  text += ", fast math of " __DATE__ " " __TIME__;
-#endif
+  if (kFastMath) text += fmt::format(", fast math {}", build_time());
   return text;
 }
 
@@ -74,8 +84,28 @@ std::string CacheIdentity::arithmetic() const {
   return fmt::format("{}; {}; {}; {}", version(), hardware_, software_, flags());
 }
 
+std::array<std::string, 5> CacheIdentity::parts(const std::string& weights) const {
+  return {"weights " + weights, version(), hardware_, software_,
+          fmt::format("{}, pages of {}", flags(), page_size_)};
+}
+
 std::string CacheIdentity::text(const std::string& weights) const {
-  return fmt::format("weights {}; {}, pages of {}", weights, arithmetic(), page_size_);
+  return fmt::format("{}", fmt::join(parts(weights), "; "));
+}
+
+// A flag that the release lacked, and that changes the bits, must make this false.
+bool CacheIdentity::is_that_of_release() const {
+  return !gpu_ && kCpuArithmetic == 1 && !kFastMath;
+}
+
+std::string CacheIdentity::released_text(const std::string& weights,
+                                         const std::string& program) const {
+  const int bits = bits_of(quantization_);
+  return fmt::format(
+      "model {}; program {}; {}; {}; deterministic true; ranks 1; format {:d}; page size {}; "
+      "RoPE length {}; quantization {}; MoE back end 0",
+      weights, program, c_library(), hardware_, kv_cache_dtype_ == KvCacheDtype::kFp8, page_size_,
+      rope_length_, bits == 0 ? 0 : 8 / bits);
 }
 
 }  // namespace oriel

@@ -2,8 +2,8 @@
 // identities make equal pages, whichever build of Oriel each is, so they may load each other's.
 #pragma once
 
+#include <array>
 #include <string>
-#include <vector>
 
 #include "attention/backend.h"
 #include "config/options.h"
@@ -29,6 +29,14 @@ class CacheIdentity {
   // The whole identity, given a digest of the checkpoint. Stored pages are filed under this text,
   // so a change to its wording loses them.
   [[nodiscard]] std::string text(const std::string& weights) const;
+  // The pieces of that text: the weights, the version, the hardware, the software and the flags.
+  [[nodiscard]] std::array<std::string, 5> parts(const std::string& weights) const;
+
+  // Whether release 0.1.0 had this arithmetic. If it had, it filed the same pages under the text
+  // below, where `program` is a digest of its executable file.
+  [[nodiscard]] bool is_that_of_release() const;
+  [[nodiscard]] std::string released_text(const std::string& weights,
+                                          const std::string& program) const;
 
  private:
   [[nodiscard]] std::string version() const;

@@ -104,12 +104,22 @@ cached() {
   [[ ! -f $root/$build/build.ninja ]] || sed -n "s/^$1:[A-Z]*=//p" "$root/$build/CMakeCache.txt"
 }
 
+# Release 0.1.0 filed its disk cache under a digest of its program, which the new one may need. Only
+# that release has the first text below without the second.
+keep_released_program() {
+  local program=$root/$build/oriel
+  if grep -qsaF 'model {}; program {}' "$program" && ! grep -qaF 'CPU arithmetic' "$program"; then
+    cp -p "$program" "$program.previous"
+  fi
+}
+
 # configure [NAME=VALUE...]
 #
 # Gives the build these CMake settings and keeps its others. A new one is set for the quickest first
 # build.
 configure() {
   local setting current=true settings=("$@") forget=()
+  keep_released_program
   if [[ ! -f $root/$build/build.ninja ]]; then
     current=false
     settings=(ORIEL_CUDA=OFF ORIEL_UNITY=ON "$@")

@@ -13,6 +13,9 @@
 
 namespace oriel::tiers {
 
+inline constexpr std::string_view kSegmentExtension = ".pages";
+inline constexpr std::size_t kSegmentWords = 2;  // Half of the identity, then a random one.
+
 struct OwnFile {
   std::string name;
   std::vector<std::uint64_t> words;  // What the name spells.

@@ -7,8 +7,10 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "kvcache/tiers/digest.h"
 #include "step/block_copier.h"
 #include "step/tier.h"
 
@@ -19,6 +21,8 @@ struct DiskSettings {
   std::uint64_t capacity = 0;  // Of the whole folder, in bytes.
   // Spells out all that a page's bits depend on but its key. Other identities' pages are not seen.
   std::string identity;
+  // The digest of another name for the same identity. Its segments are used as they are.
+  std::optional<tiers::Digest> former_identity;
 
   int largest_page = 1;                  // In blocks.
   std::size_t staging_bytes = 64 << 20;  // Each way, unless the largest page needs more.

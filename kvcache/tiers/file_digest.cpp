@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "config/error.h"
-#include "kvcache/tiers/cache_folder.h"
 #include "kvcache/tiers/disk_threads.h"
 
 namespace oriel {
@@ -27,6 +26,10 @@ constexpr std::int64_t kSettledNanoseconds = 2'000'000'000;
 
 constexpr std::int64_t kDigestPieceBytes = 1 << 20;
 constexpr int kDigestThreads = 4;
+
+std::string spelled(const Digest& digest) {
+  return std::to_string(digest[0]) + "-" + std::to_string(digest[1]);
+}
 
 // Whether the job ended in time. The folder is only a short cut, so its failures do not matter.
 bool try_in_folder(std::function<void()> job) {
@@ -74,7 +77,16 @@ std::string FileDigest::text() {
   if (stamp().digest != first_stamp_.digest || (change > opened_ && change <= tiers::wall_time())) {
     throw Error("the model's files changed while they were being loaded");
   }
-  return std::to_string(digest[0]) + "-" + std::to_string(digest[1]);
+  return spelled(digest);
+}
+
+std::vector<std::string> FileDigest::remembered_by(const tiers::CacheFolder& folder) {
+  const std::vector<tiers::OwnFile> notes = folder.list(kNoteExtension, kNoteWords);
+  std::vector<std::string> digests;
+  digests.reserve(notes.size());
+  for (const tiers::OwnFile& note : notes)
+    digests.push_back(spelled({note.words[2], note.words[3]}));
+  return digests;
 }
 
 // No program can set a change time back, as it can a modification time.

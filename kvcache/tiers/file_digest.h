@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "kvcache/tiers/cache_folder.h"
 #include "kvcache/tiers/digest.h"
 
 namespace oriel {
@@ -23,6 +24,9 @@ class FileDigest {
   // Waits for it, and may be called once. Throws Error if a file cannot be read, or has changed
   // since `opened`: the digest might then not be of what the caller has read.
   [[nodiscard]] std::string text();
+
+  // Every digest that the folder remembers, as `text` would give it.
+  [[nodiscard]] static std::vector<std::string> remembered_by(const tiers::CacheFolder& folder);
 
  private:
   struct Stamp {

@@ -11,9 +11,6 @@
 namespace oriel::tiers {
 namespace {
 
-constexpr std::string_view kSegmentExtension = ".pages";
-constexpr std::size_t kSegmentWords = 2;  // Half of the identity, then a random one.
-
 // Space changes hands a segment at a time, and each that is held takes a file descriptor.
 constexpr std::int64_t kSegmentsInFolder = 64;
 constexpr std::int64_t kSmallSegmentBytes = 256 << 10;
@@ -62,6 +59,7 @@ void assemble_pages(std::vector<FoundBlock>& blocks, Survey& survey) {
 FolderKeeper::FolderKeeper(const DiskSettings& settings, std::size_t block_bytes)
     : path_(settings.folder),
       capacity_(static_cast<std::int64_t>(settings.capacity)),
+      former_identity_(settings.former_identity),
       fresh_{.slots = slots_in_segment(capacity_, static_cast<std::int64_t>(block_bytes)),
              .block_bytes = block_bytes,
              .identity = digest_of(settings.identity),
@@ -110,7 +108,7 @@ void FolderKeeper::clear() {
   }
   const CacheFolder folder(path_);
   for (const OwnFile& file : folder.list(kSegmentExtension, kSegmentWords)) {
-    if (file.words.front() == fresh_.identity.front()) folder.remove(file);
+    if (is_named_as_ours(file)) folder.remove(file);
   }
   folder.sync();
 }
@@ -142,16 +140,29 @@ void FolderKeeper::read_entries(const CacheFolder& folder) {
   }
 }
 
-bool FolderKeeper::is_of_our_kind(const Entry& entry) const {
-  return entry.header && entry.header->identity == fresh_.identity &&
-         entry.header->block_bytes == fresh_.block_bytes &&
-         entry.file.words.front() == fresh_.identity.front();
+bool FolderKeeper::is_named_as_ours(const OwnFile& file) const {
+  return file.words.front() == fresh_.identity.front() ||
+         (former_identity_ && file.words.front() == former_identity_->front());
 }
 
+bool FolderKeeper::is_of_our_kind(const Entry& entry) const {
+  return entry.header &&
+         (entry.header->identity == fresh_.identity ||
+          entry.header->identity == former_identity_) &&
+         entry.header->block_bytes == fresh_.block_bytes &&
+         entry.file.words.front() == entry.header->identity.front();
+}
+
+// The newest segment's is taken. The former identity comes first, since a server may have started
+// once without finding it.
 void FolderKeeper::choose_secret(const SurveyRequest& request) {
   if (request.secret) return;
-  for (const Entry& entry : entries_) {
-    if (is_of_our_kind(entry)) fresh_.secret = entry.header->secret;
+  for (const bool former : {false, true}) {
+    for (const Entry& entry : entries_) {
+      if (is_of_our_kind(entry) && (entry.header->identity == former_identity_) == former) {
+        fresh_.secret = entry.header->secret;
+      }
+    }
   }
 }
 

@@ -69,6 +69,7 @@ class FolderKeeper {
 
   void read_entries(const CacheFolder& folder);
   void choose_secret(const SurveyRequest& request);
+  [[nodiscard]] bool is_named_as_ours(const OwnFile& file) const;
   [[nodiscard]] bool is_of_our_kind(const Entry& entry) const;
   void adopt(const CacheFolder& folder);
   void grow(const CacheFolder& folder, const SurveyRequest& request, Survey& survey);
@@ -80,6 +81,7 @@ class FolderKeeper {
 
   std::filesystem::path path_;
   std::int64_t capacity_;
+  std::optional<Digest> former_identity_;
   SegmentHeader fresh_;                                         // Of the next new segment.
   std::map<std::string, std::shared_ptr<const Segment>> held_;  // By name.
   std::int32_t last_number_ = 0;

@@ -1,6 +1,7 @@
 // The disk tier in a folder that others use too.
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <chrono>
 #include <thread>
 
@@ -147,6 +148,27 @@ TEST_CASE("a server takes over the pages of one that has stopped") {
   old_server.tier.reset();
   new_server.store(4, 6);
   CHECK(new_server.load(pages_in(0, 6)));
+}
+
+TEST_CASE("a former identity's pages pass from a running server, even on a full disk") {
+  const TemporaryFolder folder;
+  DiskRig old_server(folder.path);
+  DiskRig new_server(folder.path);
+  new_server.settings.identity = "the same model, renamed";
+  new_server.settings.former_identity = tiers::digest_of(old_server.settings.identity);
+  old_server.restart();
+  old_server.store(0, 5);
+  new_server.restart();
+  CHECK(new_server.tier->secret() == old_server.tier->secret());
+  CHECK(old_server.load(pages_in(0, 5)));
+  old_server.tier.reset();
+  {
+    const DiskFault full({.allocation_error = ENOSPC});
+    new_server.store(5, 6);
+    CHECK(new_server.load(pages_in(0, 6)));
+  }
+  CHECK(new_server.clear().empty());
+  CHECK(folder.files().empty());
 }
 
 TEST_CASE("two servers that start on an empty folder each find their pages after a restart") {

@@ -48,3 +48,15 @@ def test_the_device_in_a_configuration_file_counts_unless_it_is_overridden(machi
     assert machine.serve(f"--config={other}", ORIEL_CONFIG=str(cpu)).returncode == 1
     assert machine.serve("--config", cpu, ORIEL_DEVICE="cuda").returncode == 1
     assert machine.serve("--config", cpu, "--device=auto").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("strings", "kept"),
+    [("model {}; program {}", True), ("model {}; program {}; CPU arithmetic", False), ("", False)],
+)
+def test_the_released_program_is_kept_for_its_disk_caches_sake(machine, strings, kept):
+    program = machine.clone / "build/oriel"
+    machine.write(program, f"# {strings}")
+    assert machine.serve("--device", "cpu").returncode == 0
+    copies = [file.read_bytes() for file in program.parent.glob("oriel.previous")]
+    assert copies == [program.read_bytes()] * kept
