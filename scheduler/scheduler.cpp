@@ -79,6 +79,7 @@ const StepPlan& Scheduler::plan() {
   prefill_budget_ = settings_.max_prefill_length;
 
   started_.clear();
+  plan_masks();
   waiting_.wake_followers(*cache_, running_);
   waiting_.note_prefills(running_);
   make_way();
@@ -96,9 +97,20 @@ const StepPlan& Scheduler::plan() {
   }
   if (!short_of_memory) plan_drafts();
   cache_->hand_over_freed_blocks(plan_);
-  expect(!planned_.empty() || !owed_.empty() || loads_.waiting() > 0 || idle(),
+  expect(!planned_.empty() || !owed_.empty() || loads_.waiting() > 0 || idle() ||
+             mask_budget_.holds_any(),
          "some request advances in every step");
   return plan_;
+}
+
+// A sequence whose sample went unused has computed its last token, and can do that again only by
+// being admitted again.
+void Scheduler::plan_masks() {
+  mask_budget_.begin_step(running_);
+  for (std::size_t i = running_.size(); i-- > 0;) {
+    Sequence& sequence = *running_[i];
+    if (!sequence.due && !sequence.masks.held && sequence.uncomputed() == 0) preempt(sequence);
+  }
 }
 
 // On shortage: evict, shrink the chunk, wait, preempt. Returns whether there was memory for all.
@@ -107,6 +119,7 @@ bool Scheduler::plan_running() {
   for (std::size_t i = 0; i < running_.size(); ++i) {
     Sequence& sequence = *running_[i];
     if (sequence.uncomputed() == 0) continue;  // Its last result is on its way.
+    if (sequence.masks.held) continue;
     const bool decodes = sequence.uncomputed() == 1;
     const int wanted = decodes ? 1 : std::min(sequence.uncomputed(), prefill_share(i));
     int size = make_room(sequence, wanted);
@@ -170,7 +183,7 @@ void Scheduler::commit() {
     Chunk& chunk = plan_.chunks[i];
     sequence.planned = false;
     sequence.advance(chunk);
-    sequence.complete(chunk, results, events_);
+    sequence.complete(chunk, results, mask_budget_, events_);
     results += chunk.scored() + chunk.sampled();
     committed_.rows += chunk.size();
     committed_.drafted += chunk.drafted();

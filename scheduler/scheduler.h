@@ -43,7 +43,7 @@ class Scheduler {
 
   [[nodiscard]] bool idle() const { return sequences_.empty(); }
 
-  // The next step. It has no chunk only while a result or a load is awaited.
+  // The next step. It has no chunk only while a result, a load or a mask is awaited.
   const StepPlan& plan();
   // Gives the cache the step's tokens, and completes the plan for Runner::sample.
   void commit();
@@ -86,6 +86,7 @@ class Scheduler {
   };
 
   // scheduler.cpp
+  void plan_masks();
   bool plan_running();
   [[nodiscard]] int prefill_share(std::size_t index) const;
   int make_room(Sequence& sequence, int wanted);
@@ -127,6 +128,7 @@ class Scheduler {
   std::vector<Sequence*> owed_;     // Those to whom the committed step owes its result.
   int prefill_budget_ = 0;
   StepSize committed_;  // Until its result is accepted.
+  MaskBudget mask_budget_;
   CostMeter meter_{settings_.costs};
 
   std::vector<Event> events_;

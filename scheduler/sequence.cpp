@@ -10,7 +10,8 @@
 namespace oriel {
 
 Sequence::Sequence(RequestId id, Request request, Position max_length)
-    : id_(id),
+    : masks(request.constraint.get()),
+      id_(id),
       tokens_(std::move(request.prompt)),
       prompt_length_(length()),
       final_length_(prompt_length_ +
@@ -103,7 +104,7 @@ void Sequence::advance(const Chunk& chunk) {
   lease->advance(tokens().first(end), end - chunk.begin > 1 || end <= prompt_length_);
 }
 
-void Sequence::complete(Chunk& chunk, int first, std::vector<Event>& events) {
+void Sequence::complete(Chunk& chunk, int first, MaskBudget& budget, std::vector<Event>& events) {
   chunk.tokens = tokens_;
   if (ended || aborted) return;
   due = {first, chunk.scored(), chunk.sampled(), chunk.draft_begin() == length()};
@@ -112,16 +113,28 @@ void Sequence::complete(Chunk& chunk, int first, std::vector<Event>& events) {
   chunk.banned_end = prompt_length_ + std::min(request_.min_tokens, final_length_ - prompt_length_);
   if (!request_.constraint) return;
   try {
-    masks_.assign(chunk.sampled(), {});
-    masks_.front() = request_.constraint->mask();
-    if (!chunk.draft.empty()) {
-      request_.constraint->look_ahead(chunk.draft, std::span(masks_).subspan(1));
-    }
-    chunk.allowed = masks_;
+    set_masks(chunk, budget);
   } catch (const std::exception& error) {
     events.push_back(last_event(FinishReason::kFailed, error.what()));
     settle(events);
   }
+}
+
+void Sequence::set_masks(Chunk& chunk, MaskBudget& budget) {
+  if (!budget.make_late(masks)) {
+    due->sampled = 0;
+    due->reaches_end = false;
+    due->unused_draft = !chunk.draft.empty();
+    return;
+  }
+  masks_.assign(chunk.sampled(), {});
+  masks_.front() = request_.constraint->mask();
+  const std::span<TokenMask> ahead = std::span(masks_).subspan(1);
+  if (!ahead.empty() && !budget.look_ahead(masks, chunk.draft, ahead)) {
+    std::ranges::fill(ahead, TokenMask());
+    draft_ = {};  // Its rows have no masks, so none of them may count.
+  }
+  chunk.allowed = masks_;
 }
 
 int Sequence::accept(const StepResult& result, std::vector<Event>& events) {
@@ -136,13 +149,14 @@ int Sequence::accept(const StepResult& result, std::vector<Event>& events) {
     return 0;
   }
   prompt_scores_.insert(prompt_scores_.end(), scores.begin(), scores.end());
+  if (owed.unused_draft) lease->keep_draft(tokens().first(lease->computed()));
   if (!owed.reaches_end) return 0;
   emit(samples.empty() ? nullptr : &samples.front(), events);
   if (owed.sampled <= 1) return 0;
 
   // A row's sample counts only if the row was given the token that the one before it chose.
   int kept = 0;
-  while (kept + 1 < owed.sampled && !ended && samples[kept].token == draft_[kept]) {
+  while (kept < std::ssize(draft_) && !ended && samples[kept].token == draft_[kept]) {
     emit(&samples[++kept], events);
   }
   lease->keep_draft(tokens().first(lease->computed() + kept));
@@ -195,8 +209,7 @@ bool Sequence::is_stop(Token token) const {
 
 std::optional<FinishReason> Sequence::append(Token token) {
   tokens_.push_back(token);
-  const bool constraint_stops =
-      request_.constraint && request_.constraint->accept(token) == TokenConstraint::Verdict::kStop;
+  const bool constraint_stops = masks.accept(token) == TokenConstraint::Verdict::kStop;
   if (is_stop(token)) return FinishReason::kStopToken;
   if (constraint_stops) return FinishReason::kConstraint;
   if (length() == final_length_) return FinishReason::kLength;

@@ -11,6 +11,8 @@
 
 #include "kvcache/lease.h"
 #include "scheduler/drafter.h"
+#include "scheduler/mask_account.h"
+#include "scheduler/mask_budget.h"
 #include "scheduler/request.h"
 
 namespace oriel {
@@ -22,7 +24,8 @@ class Sequence {
     int first = 0;  // Its first token's index in the step's result.
     int scored = 0;
     int sampled = 0;
-    bool reaches_end = false;  // Whether it computed the last token.
+    bool reaches_end = false;   // Whether it computed the last token.
+    bool unused_draft = false;  // Whether it had a draft, and its mask was broken off.
   };
 
   // Prompt and output together never pass `max_length`.
@@ -36,6 +39,7 @@ class Sequence {
   [[nodiscard]] Position length() const { return static_cast<Position>(tokens_.size()); }
   [[nodiscard]] Position prompt_length() const { return prompt_length_; }
   [[nodiscard]] Position final_length() const { return final_length_; }
+  [[nodiscard]] bool awaits_token() const { return due && due->sampled > 0; }
   [[nodiscard]] bool is_scoring() const { return scored_ < prompt_length_ - 1; }
 
   // The tokens that may come from the cache. The last is always computed, for its logits, and so is
@@ -54,8 +58,9 @@ class Sequence {
   void add_draft(std::span<const Token> draft, int chunk, std::int64_t& allowance, StepPlan& plan);
   // Records that `chunk` has been started. If the token that it awaited never came, the lease goes.
   void advance(const Chunk& chunk);
-  // Gives `chunk` what sampling needs, and waits for the results from `first` on.
-  void complete(Chunk& chunk, int first, std::vector<Event>& events);
+  // Gives `chunk` what sampling needs, and waits for the results from `first` on. If the mask
+  // is broken off, the sample is not used, and the sequence is left with nothing to compute.
+  void complete(Chunk& chunk, int first, MaskBudget& budget, std::vector<Event>& events);
 
   // Takes what is due from `result`, and adds the events that it causes. Returns how many of the
   // draft's tokens were right.
@@ -65,6 +70,7 @@ class Sequence {
   std::optional<Lease> lease;         // While it runs.
   std::optional<CacheReport> report;  // Of its first admission.
   std::optional<Due> due;
+  MaskAccount masks;
   bool planned = false;  // Whether it is in a step that is not yet committed.
   bool aborted = false;
   bool ended = false;   // Whether its last event has been added.
@@ -81,6 +87,7 @@ class Sequence {
     return length() + (due && due->sampled > 0 && length() + 1 < final_length_ ? 1 : 0);
   }
   [[nodiscard]] bool is_stop(Token token) const;
+  void set_masks(Chunk& chunk, MaskBudget& budget);
   [[nodiscard]] bool allows_no_token() const;
   void emit(const ScoredToken* token, std::vector<Event>& events);
   void sign(Event& event) const;

@@ -256,7 +256,8 @@ struct CompletionStart {
 
   void run(Response& response) {
     if (rule) {
-      request.make_constraint = [grammar = service.chat.compiler().compile(*rule),
+      const GrammarOwner owner = grammar_owner(request, http.caller);
+      request.make_constraint = [grammar = service.chat.compiler().compile(*rule, owner),
                                  stop_tokens = all_stop_tokens(request, service.model)] {
         return follow(grammar, stop_tokens);
       };

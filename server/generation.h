@@ -16,6 +16,7 @@
 
 #include "server/exchange.h"
 #include "text/chat/reply_parser.h"
+#include "text/grammar/owner.h"
 
 namespace oriel {
 
@@ -138,6 +139,11 @@ void check_prompt_bytes(const ServedModel& model, std::string_view text, const s
 
 // The request's own and, unless it ignores them, the model's.
 std::vector<Token> all_stop_tokens(const GenerationRequest& request, const ServedModel& model);
+
+// Compiled grammars are kept apart by the same salts as cached prefixes.
+inline GrammarOwner grammar_owner(const GenerationRequest& request, const Caller& caller) {
+  return {caller.tenant, std::string(caller.salt) + request.cache_salt};
+}
 
 // Throws ApiError if the request is beyond the model or the limits.
 void check_request(const GenerationRequest& request, const ServedModel& model);

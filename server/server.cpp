@@ -15,6 +15,7 @@
 #include "server/monitoring/monitor.h"
 #include "server/responses/store.h"
 #include "server/stall_watch.h"
+#include "text/grammar/grammar.h"
 
 namespace oriel {
 namespace {
@@ -119,6 +120,7 @@ class Server::Listener {
 
   void run(const Service& service, const std::function<void()>& ready) {
     for (const std::string& warning : warnings_) log_warning(warning);
+    if (gate_.tenants() > 1) service.chat.compiler().prepare();
     Workers workers(gate_.tenants());
     front_.emplace(FrontEnd{service, gate_, workers, timeouts_, log_, capacity_});
     accept();

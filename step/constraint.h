@@ -1,5 +1,6 @@
 // A per-request rule over generated tokens that needs their text, such as stop strings or a
 // grammar. It runs on the engine thread, so that a request ends on the very token that stops it.
+// Work that may be costly is reported to MaskMeter, which can break off `mask` and `look_ahead`.
 #pragma once
 
 #include "step/sampling.h"

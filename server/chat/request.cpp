@@ -95,6 +95,7 @@ struct ChatStart {
   const HttpRequest& http;
 
   void run(Response& response) {
+    request.rules.owner = grammar_owner(request.generation, http.caller);
     prepare(service, request);
     try {
       check_request(request.generation, service.model);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -46,11 +47,15 @@ class Narrowing final : public TokenConstraint {
       : state_(std::move(state)), inner_(std::move(inner)) {}
 
   Verdict accept(Token token) override {
+    mask_.reset();
     state_.take(token);
     return inner_ ? inner_->accept(token) : Verdict::kContinue;
   }
 
-  TokenMask mask() override { return state_.narrow(inner_ ? inner_->mask() : TokenMask(), now_); }
+  TokenMask mask() override {
+    if (!mask_) mask_ = state_.narrow(inner_ ? inner_->mask() : TokenMask(), now_);
+    return *mask_;
+  }
 
   void look_ahead(std::span<const Token> draft, std::span<TokenMask> masks) override {
     if (inner_) inner_->look_ahead(draft, masks);
@@ -65,6 +70,7 @@ class Narrowing final : public TokenConstraint {
  private:
   State state_;
   std::unique_ptr<TokenConstraint> inner_;
+  std::optional<TokenMask> mask_;
   MaskWords now_;
   std::vector<MaskWords> ahead_;
 };

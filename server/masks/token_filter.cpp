@@ -4,6 +4,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "step/mask_meter.h"
+
 namespace oriel {
 
 std::optional<TokenFilter> TokenFilter::of(const GenerationRequest& request,
@@ -70,6 +72,7 @@ TokenMask TokenFilter::narrow(TokenMask allowed, MaskWords& room) const {
   for (const std::string& text : begun_) {
     for (auto word = std::ranges::lower_bound(words, text);
          word != words.end() && word->starts_with(text); ++word) {
+      MaskMeter::spend(4);
       lists_->forbid_ending(std::string_view(*word).substr(text.size()), room);
     }
   }

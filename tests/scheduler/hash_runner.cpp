@@ -40,6 +40,44 @@ Token next_token(Hash prefix, Token last, const SamplingParams& sampling, int vo
 
 float score(Hash prefix) { return -static_cast<float>(prefix >> 44); }
 
+EchoConstraint::Words EchoConstraint::words_after(Token token) const {
+  return {static_cast<std::uint32_t>(raw(token)), costs_.mask + costs_.token > 0 ? 1U : 0U};
+}
+
+void EchoConstraint::spend(std::int64_t steps) {
+  constexpr std::int64_t kPiece = 4000;
+  for (; steps > 0 && costs_.free_tokens <= 0; steps -= kPiece) {
+    work_ += std::min(steps, kPiece);
+    MaskMeter::spend(std::min(steps, kPiece));
+  }
+}
+
+TokenConstraint::Verdict EchoConstraint::accept(Token token) {
+  verify(!masks_.empty(), "a token is sampled only under its mask");
+  masks_.pop_front();
+  if (!masks_.empty() && masks_.front() != words_after(token)) masks_.clear();
+  last_ = token;
+  --costs_.free_tokens;
+  spend(costs_.token);
+  return Verdict::kContinue;
+}
+
+TokenMask EchoConstraint::mask() {
+  if (masks_.empty()) {
+    spend(costs_.mask);
+    masks_.push_back(words_after(last_));
+  }
+  return masks_.front();
+}
+
+void EchoConstraint::look_ahead(std::span<const Token> draft, std::span<TokenMask> masks) {
+  masks_.resize(1);
+  for (std::size_t i = 0; i < draft.size(); ++i) {
+    spend(costs_.mask);
+    masks[i] = masks_.emplace_back(words_after(draft[i]));
+  }
+}
+
 HashRunner::HashRunner(CacheShape shape, int vocabulary, bool overlaps, int habit)
     : shape_(std::move(shape)), vocabulary_(vocabulary), habit_(habit), overlaps_(overlaps) {}
 
@@ -90,11 +128,19 @@ void HashRunner::choose(const Chunk& chunk, std::span<const Hash> hashes) {
     right = right && (p < chunk.draft_begin() || last == unsampled_.tokens.back().token);
     unsampled_.tokens.push_back(
         {next_token(hashes[p], last, *chunk.sampling, vocabulary_, habit_), score(hashes[p])});
-    for (int g = 0; !right && g < std::ssize(shape_.groups); ++g) {
-      if (shape_.groups[g].kind == GroupKind::kState) continue;
-      set(g, chunk.rows[g][p / shape_.page_size], p % shape_.page_size, kRejected);
-    }
+    if (!right) reject(chunk, p);
   }
+}
+
+void HashRunner::reject(const Chunk& chunk, Position position) {
+  for (int g = 0; g < std::ssize(shape_.groups); ++g) {
+    if (shape_.groups[g].kind == GroupKind::kState) continue;
+    set(g, chunk.rows[g][position / shape_.page_size], position % shape_.page_size, kRejected);
+  }
+}
+
+void HashRunner::reject_draft(const Chunk& chunk) {
+  for (Position p = chunk.draft_begin(); p < chunk.end; ++p) reject(chunk, p);
 }
 
 // A replay reads the full pages up to its end, so the hashes reach that far.
@@ -123,7 +169,8 @@ void HashRunner::sample(const StepPlan& plan) {
     verify(chunk.draft_begin() <= std::ssize(chunk.tokens), "sampling sees every token");
     for (Position p = chunk.draft_begin(); !chunk.allowed.empty() && p <= chunk.end; ++p) {
       const TokenMask mask = chunk.allowed_at(p);
-      verify(chunk.allowed.front().empty() ||
+      const TokenMask first = chunk.allowed.front();
+      verify(first.empty() || (mask.empty() && first[1] != 0) ||
                  (!mask.empty() && std::cmp_equal(mask[0], raw(chunk.token_at(p - 1)))),
              "a mask follows from the token before");
     }

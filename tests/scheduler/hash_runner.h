@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "step/constraint.h"
+#include "step/mask_meter.h"
 #include "step/runner.h"
 
 namespace oriel::test {
@@ -32,23 +33,34 @@ Token next_token(Hash prefix, Token last, const SamplingParams& sampling, int vo
                  int habit);
 float score(Hash prefix);
 
-// Its mask is the last token that it saw, which the runner checks.
+// How much work a constraint reports for each mask but the first, and for each token that it takes.
+struct MaskCosts {
+  std::int64_t mask = 0;
+  std::int64_t token = 0;
+  int free_tokens = 0;  // The costs begin only after so many.
+};
+
+// Its mask is the last token that it saw, which the runner checks, and then whether it has costs.
 class EchoConstraint final : public TokenConstraint {
  public:
-  explicit EchoConstraint(Token last) : last_(raw(last)) {}
-  Verdict accept(Token token) override {
-    last_ = raw(token);
-    return Verdict::kContinue;
-  }
-  TokenMask mask() override { return {&last_, 1}; }
-  void look_ahead(std::span<const Token> draft, std::span<TokenMask> masks) override {
-    ahead_.resize(draft.size());
-    for (std::size_t i = 0; i < draft.size(); ++i) masks[i] = {&(ahead_[i] = raw(draft[i])), 1};
-  }
+  // Its work is added to `work`.
+  EchoConstraint(Token last, MaskCosts costs, std::int64_t& work)
+      : costs_(costs), work_(work), masks_{words_after(last)} {}
+
+  Verdict accept(Token token) override;
+  TokenMask mask() override;
+  void look_ahead(std::span<const Token> draft, std::span<TokenMask> masks) override;
 
  private:
-  std::uint32_t last_;
-  std::vector<std::uint32_t> ahead_;
+  using Words = std::array<std::uint32_t, 2>;
+
+  [[nodiscard]] Words words_after(Token token) const;
+  void spend(std::int64_t steps);
+
+  MaskCosts costs_;
+  std::int64_t& work_;
+  std::deque<Words> masks_;  // Those that have been made, from the next token's on.
+  Token last_ = kNoToken;
 };
 
 class HashRunner : public Runner {
@@ -60,6 +72,9 @@ class HashRunner : public Runner {
   void sample(const StepPlan& plan) override;
   void collect(StepResult& result) override;
   void resize(const PoolChange& change) override;
+
+  // For a draft whose rows count for nothing, whether its tokens were right or not.
+  void reject_draft(const Chunk& chunk);
 
   // For tiers. Only a block of a live page may be read, and only an unwritten one written. With no
   // slots given, it is filled with garbage.
@@ -83,6 +98,7 @@ class HashRunner : public Runner {
   void copy(const PageCopy& copy);
   void write(const Chunk& chunk, std::span<const Hash> hashes);
   void read(const Chunk& chunk, std::span<const Hash> hashes) const;
+  void reject(const Chunk& chunk, Position position);
   void choose(const Chunk& chunk, std::span<const Hash> hashes);
   void set(int group, PageId page, int slot, Hash hash);
   [[nodiscard]] std::span<const BlockId> blocks_of(int group, PageId page) const;

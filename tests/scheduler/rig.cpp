@@ -59,7 +59,8 @@ const Answer& Rig::add(Ask ask) {
                   .max_tokens = ask.max_tokens,
                   .stop_tokens = ask.stop_tokens,
                   .constraint = ask.masked && !ask.prompt.empty()
-                                    ? std::make_unique<EchoConstraint>(ask.prompt.back())
+                                    ? std::make_unique<EchoConstraint>(ask.prompt.back(),
+                                                                       ask.mask_costs, mask_work)
                                     : nullptr,
                   .score_prompt = ask.score_prompt,
                   .priority = ask.priority,
@@ -133,6 +134,11 @@ void Rig::commit() {
     uncollected_rows_ += chunk.size();
   }
   take_events();
+  for (const Chunk& chunk : in_flight_->chunks) {
+    const Answer& answer = answer_to(chunk);
+    const bool broken_off = chunk.allowed.empty() || chunk.allowed.back().empty();
+    if (answer.ask.masked && !answer.finish && broken_off) runner_.reject_draft(chunk);
+  }
   if (!runner_.overlaps() || scheduler_.has_drafts() || scheduler_.idle()) collect();
 }
 

@@ -43,6 +43,7 @@ struct Ask {
   bool sampled = false;  // Otherwise equal prompts get equal replies.
   Tokens stop_tokens;
   bool masked = false;
+  MaskCosts mask_costs;
   int priority = 0;
   int tenant = 0;
 };
@@ -105,6 +106,7 @@ class Rig {
 
   // How long the scheduler is told that a step of so many rows took. Without it, none is timed.
   std::function<StepTime(int rows)> timer;
+  std::int64_t mask_work = 0;  // Of all constraints so far.
 
  private:
   void collect();

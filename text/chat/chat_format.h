@@ -15,6 +15,7 @@
 #include "text/chat/conversation.h"
 #include "text/chat/prompt_renderer.h"
 #include "text/chat/reply_parser.h"
+#include "text/grammar/owner.h"
 #include "text/grammar/rule.h"
 #include "text/tokenizer.h"
 
@@ -31,6 +32,7 @@ struct ReplyRules {
   std::optional<std::string> content_schema;  // A JSON schema.
   std::optional<Rule> content_pattern;        // In its place: a regex, a choice or a grammar.
   bool has_thinking_budget = false;
+  GrammarOwner owner;
 
   std::vector<std::string> stop_strings;  // They apply to the content alone.
   bool keep_stop = false;

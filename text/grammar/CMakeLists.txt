@@ -2,9 +2,11 @@ oriel_library(grammar
   SOURCES
     automaton.cpp
     char_set.cpp
+    compile_turns.cpp
     exclusion.cpp
     formats.cpp
     grammar.cpp
+    grammar_cache.cpp
     grammar_scanner.cpp
     grammar_syntax.cpp
     json_network.cpp

@@ -174,4 +174,8 @@ const Language* find_format(std::string_view name) {
   return &*format.language;
 }
 
+void build_formats() {
+  for (const auto& [name, format] : list_formats()) find_format(name);
+}
+
 }  // namespace oriel::grammar

@@ -3,26 +3,41 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
+#include <thread>
 #include <unordered_map>
 
+#include "text/grammar/compile_turns.h"
+#include "text/grammar/formats.h"
+#include "text/grammar/grammar_cache.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/rule_network.h"
 
 namespace oriel {
 
+// Every reply's first mask is the same, so it is made here, once, and not on the engine thread.
 class Grammar {
  public:
-  explicit Grammar(grammar::Network compiled) : network(std::move(compiled)) {}
+  explicit Grammar(grammar::Network compiled)
+      : network(std::move(compiled)), start(network), first_mask(network.vocabulary->mask_words()) {
+    start.allow_next(first_mask);
+  }
 
   const grammar::Network network;
+  grammar::Matcher start;
+  std::vector<std::uint32_t> first_mask;
 };
 
 namespace {
 
+constexpr int kCoresPerCompilation = 4;
+
 // Spells out a rule, so that equal spellings mean equal grammars. A repeated text is spelled once.
 class RuleKey {
  public:
-  explicit RuleKey(const Rule& rule) { add(rule); }
+  RuleKey(const std::string& salt, const Rule& rule) {
+    add(salt);
+    add(rule);
+  }
 
   std::string spelling;
 
@@ -59,11 +74,12 @@ class GrammarConstraint : public TokenConstraint {
   GrammarConstraint(std::shared_ptr<const Grammar> compiled, std::span<const Token> stop_tokens)
       : grammar_(std::move(compiled)),
         stop_tokens_(stop_tokens.begin(), stop_tokens.end()),
-        now_{grammar::Matcher(grammar_->network)} {
-    std::size_t words = grammar_->network.vocabulary->mask_words();
+        now_{grammar_->start, kNoToken, grammar_->first_mask} {
+    std::size_t words = now_.mask.size();
     for (const Token token : stop_tokens_)
       words = std::max<std::size_t>(words, raw(token) / 32 + 1);
     now_.mask.resize(words);
+    settle_stops(now_);
   }
 
   Verdict accept(Token token) override {
@@ -74,7 +90,8 @@ class GrammarConstraint : public TokenConstraint {
       ahead_.clear();
       expect(take(now_, token), "a sampled token is one that the mask allowed");
     }
-    const bool stuck = stop_tokens_.empty() && now_.matcher.whole() && is_empty(mask());
+    const bool stuck = stop_tokens_.empty() && now_.matcher.whole() &&
+                       !now_.matcher.surely_goes_on() && is_empty(mask());
     return stuck ? Verdict::kStop : Verdict::kContinue;
   }
 
@@ -114,9 +131,13 @@ class GrammarConstraint : public TokenConstraint {
     if (state.current) return state.mask;
     std::ranges::fill(state.mask, 0);
     state.matcher.allow_next(state.mask);
+    settle_stops(state);
+    return state.mask;
+  }
+
+  void settle_stops(State& state) const {
     for (const Token token : stop_tokens_) settle_stop(state, token);
     state.current = true;
-    return state.mask;
   }
 
   // A stop token may also be the rule's own last token, or the only way on.
@@ -126,9 +147,10 @@ class GrammarConstraint : public TokenConstraint {
     if (state.matcher.whole()) {
       word |= bit;
     } else if ((word & bit) != 0) {
-      grammar::Matcher after = state.matcher;
-      const bool special = grammar_->network.vocabulary->tokenizer().is_special(token);
-      if (special && after.take(token) && after.whole()) return;
+      if (grammar_->network.vocabulary->tokenizer().is_special(token)) {
+        grammar::Matcher after = state.matcher;
+        if (after.take(token) && after.whole()) return;
+      }
       word &= ~bit;
       if (is_empty(state.mask)) word |= bit;
     }
@@ -143,42 +165,20 @@ class GrammarConstraint : public TokenConstraint {
 }  // namespace
 
 struct GrammarCompiler::Parts {
-  struct Entry {
-    std::string key;
-    std::shared_ptr<const Grammar> compiled;
-
-    [[nodiscard]] std::size_t bytes() const { return 1024 + key.size() + compiled->network.bytes; }
-  };
-
   explicit Parts(const Tokenizer& model_tokenizer) : tokenizer(model_tokenizer) {}
 
-  std::shared_ptr<const Grammar> find(std::string_view key) {
-    const std::lock_guard lock(mutex);
-    const auto found = index.find(key);
-    if (found == index.end()) return nullptr;
-    recent.splice(recent.begin(), recent, found->second);
-    return found->second->compiled;
-  }
-
-  void keep(Entry entry) {
-    const std::lock_guard lock(mutex);
-    if (index.contains(entry.key)) return;
-    bytes += entry.bytes();
-    recent.push_front(std::move(entry));
-    index.emplace(recent.front().key, recent.begin());
-    for (; bytes > grammar::kCacheBytes; recent.pop_back()) {
-      bytes -= recent.back().bytes();
-      index.erase(recent.back().key);
-    }
+  const std::shared_ptr<const grammar::Vocabulary>& arranged_vocabulary() {
+    std::call_once(arranged,
+                   [&] { vocabulary = std::make_shared<grammar::Vocabulary>(tokenizer); });
+    return vocabulary;
   }
 
   const Tokenizer& tokenizer;
   std::once_flag arranged;
   std::shared_ptr<const grammar::Vocabulary> vocabulary;
-  std::mutex mutex;
-  std::list<Entry> recent;
-  std::unordered_map<std::string_view, std::list<Entry>::iterator> index;
-  std::size_t bytes = 0;
+  grammar::GrammarCache cache{grammar::kCacheBytes};
+  grammar::CompileTurns turns{
+      std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / kCoresPerCompilation)};
 };
 
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer)
@@ -186,15 +186,33 @@ GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer)
 
 GrammarCompiler::~GrammarCompiler() = default;
 
-std::shared_ptr<const Grammar> GrammarCompiler::compile(const Rule& rule) const {
-  RuleKey key(rule);
-  if (auto kept = parts_->find(key.spelling)) return kept;
-  std::call_once(parts_->arranged, [&] {
-    parts_->vocabulary = std::make_shared<grammar::Vocabulary>(parts_->tokenizer);
-  });
-  auto compiled = std::make_shared<const Grammar>(grammar::compile_rule(rule, parts_->vocabulary));
-  parts_->keep({std::move(key.spelling), compiled});
+std::shared_ptr<const Grammar> GrammarCompiler::compile(const Rule& rule,
+                                                        const GrammarOwner& owner) const {
+  RuleKey key(owner.salt, rule);
+  if (auto kept = parts_->cache.find(key.spelling)) return kept;
+  const auto& vocabulary = parts_->arranged_vocabulary();
+  grammar::CompileTurns::Turn turn(parts_->turns, owner.tenant);
+  auto compiled = std::make_shared<const Grammar>(
+      grammar::compile_rule(rule, vocabulary, [&] { turn.renew(); }));
+  const std::size_t bytes =
+      1024 + key.spelling.size() + compiled->network.bytes + 4 * compiled->first_mask.size();
+  parts_->cache.keep(owner.tenant, std::move(key.spelling), compiled, bytes);
   return compiled;
+}
+
+// The rules here are of no use but that they need every table other than the formats'.
+void GrammarCompiler::prepare() const {
+  grammar::build_formats();
+  const Rule numbers{.kind = Rule::Kind::kJson,
+                     .text = R"({"type": "number", "not": {"type": "integer"}})"};
+  for (const Rule& rule : {numbers, regex_rule(R"((?i)a\d\w\s.)", ""),
+                           grammar_rule("start: INT\n%import common.INT", "")}) {
+    try {
+      grammar::compile_rule(rule, parts_->arranged_vocabulary());
+    } catch (const Error&) {
+      continue;  // The vocabulary lacks a byte, which comes to light after the tables are built.
+    }
+  }
 }
 
 std::unique_ptr<TokenConstraint> follow(std::shared_ptr<const Grammar> grammar,

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "step/constraint.h"
+#include "text/grammar/owner.h"
 #include "text/grammar/rule.h"
 #include "text/tokenizer.h"
 
@@ -21,7 +22,12 @@ class GrammarCompiler {
   ~GrammarCompiler();
 
   // Throws Error, naming the keyword and its place, for what cannot be enforced.
-  [[nodiscard]] std::shared_ptr<const Grammar> compile(const Rule& rule) const;
+  [[nodiscard]] std::shared_ptr<const Grammar> compile(const Rule& rule,
+                                                       const GrammarOwner& owner = {}) const;
+
+  // Builds the tables that all grammars share. Otherwise each is built when it is first needed,
+  // and the time that a compilation takes shows whether anyone has needed it before.
+  void prepare() const;
 
  private:
   struct Parts;

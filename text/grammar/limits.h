@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <utility>
 
 #include "config/error.h"
 
@@ -45,9 +47,18 @@ inline constexpr int kRivalDepth = 512;
 // most a byte, so that a schema meets the same fate on any machine.
 class Budget {
  public:
+  static constexpr std::size_t kTurnSteps = 1 << 20;
+
+  Budget() = default;
+  // `end_turn` is called after every kTurnSteps, and may let other compilations run.
+  explicit Budget(std::function<void()> end_turn) : end_turn_(std::move(end_turn)) {}
+
   void spend(std::size_t steps) {
     left_ -= static_cast<std::int64_t>(steps);
     if (left_ < 0) throw Error("it takes too much work to compile; simplify it");
+    if ((in_turn_ += steps) < kTurnSteps) return;
+    in_turn_ = 0;
+    if (end_turn_) end_turn_();
   }
 
   // Runs `work` with a fifth of the steps that are left, and returns false if it throws Error.
@@ -68,6 +79,8 @@ class Budget {
 
  private:
   std::int64_t left_ = kCompileSteps;
+  std::size_t in_turn_ = 0;
+  std::function<void()> end_turn_;
 };
 
 // The whole numbers from `least` to `most`.

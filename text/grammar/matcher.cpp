@@ -51,6 +51,8 @@ Matcher::Matcher(const Network& network) : network_(&network) {
 }
 
 bool Matcher::take(Token token) {
+  // This stands for the copying and the sweeping of the history.
+  MaskMeter::spend(std::ssize(history_.callers) / 8 + std::ssize(history_.notes) / 4);
   Stepper& stepper = this_threads_stepper();
   const Place root = stepper.begin(*network_, history_, Stepper::Mode::kExact);
   const Place place = stepper.take(root, threads_, token);
@@ -59,8 +61,10 @@ bool Matcher::take(Token token) {
       (network_->has_distinct &&
        Rivals(*network_, history_, stepper).outlook(place) == Rivals::Outlook::kDeadEnd)) {
     stepper.back_to(root);
+    stepper.report_work();
     return false;
   }
+  stepper.report_work();
   stepper.back_to(place);
   const std::span<const Thread> threads = stepper.threads_at(place);
   const auto before = std::exchange(threads_, std::vector<Thread>(threads.begin(), threads.end()));
@@ -166,18 +170,52 @@ bool Matcher::whole() const {
   });
 }
 
+bool Matcher::surely_goes_on() {
+  const Vocabulary& vocabulary = *network_->vocabulary;
+  Stepper& stepper = this_threads_stepper();
+  const Place root = stepper.begin(*network_, history_, Stepper::Mode::kExact);
+  Place here;
+  Place next;
+  stepper.load(root, threads_, here);
+  bool found = false;
+  for (std::size_t byte = 0; byte < here.bytes.size() && !found; ++byte) {
+    if (!here.bytes[byte] || !vocabulary.has_token_for(byte)) continue;
+    stepper.step(here, byte, next);
+    found = !next.empty() &&
+            (!network_->has_distinct ||
+             Rivals(*network_, history_, stepper).outlook(next) == Rivals::Outlook::kOpen);
+  }
+  stepper.back_to(root);
+  stepper.report_work();
+  return found;
+}
+
+void Matcher::allow_next(std::span<std::uint32_t> mask) {
+  Stepper& stepper = this_threads_stepper();
+  const Place root = stepper.begin(*network_, history_, Stepper::Mode::kExact);
+  try {
+    search(mask);
+  } catch (const MaskMeter::Exhausted&) {
+    stepper.back_to(root);
+    throw;
+  }
+}
+
 // The search takes every value to be distinct, which lets it settle tokens in bulk. The few tokens
 // for which that may be wrong are then tried one by one.
-void Matcher::allow_next(std::span<std::uint32_t> mask) {
+void Matcher::search(std::span<std::uint32_t> mask) {
   Stepper& stepper = this_threads_stepper();
   const Place root = stepper.begin(*network_, history_, Stepper::Mode::kHopeful);
   MaskSearch search(*network_, stepper, root, mask);
   overworked_ = !search.run(threads_);
   stepper.back_to(root);
+  stepper.report_work();
   if (!network_->has_distinct) return;
   Rivals rivals(*network_, history_, stepper);
   rivals.find_doubtful(threads_, mask, search.doubtful);
+  stepper.report_work();
   settle_doubts(rivals, std::move(search.doubtful), mask);
+  stepper.report_work();
 }
 
 // A token whose outlook is unknown is allowed only if no other is.

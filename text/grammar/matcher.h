@@ -19,10 +19,14 @@ class Matcher {
  public:
   explicit Matcher(const Network& network);
 
-  // Returns false, and changes nothing, if the token cannot come next.
+  // Returns false, and changes nothing, if the token cannot come next. If MaskMeter breaks it off,
+  // the matcher is of no more use.
   bool take(Token token);
   [[nodiscard]] bool whole() const;
+  // True only if some token can come next. It costs far less than a mask.
+  [[nodiscard]] bool surely_goes_on();
   // Sets the bit of each token that `take` would. If that passes kMaskSteps, it sets only some.
+  // If MaskMeter breaks it off, the matcher is as it was.
   void allow_next(std::span<std::uint32_t> mask);
   // Whether the last token left every thread where it was, as in the midst of free text.
   [[nodiscard]] bool unmoved() const { return unmoved_; }
@@ -32,6 +36,7 @@ class Matcher {
   std::vector<Caller> live_frames();
   void drop_dead_notes();
   void keep_few_threads(std::size_t room, bool one_caller_each);
+  void search(std::span<std::uint32_t> mask);
   void settle_doubts(Rivals& rivals, std::vector<Token> doubtful, std::span<std::uint32_t> mask);
 
   const Network* network_;

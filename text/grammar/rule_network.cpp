@@ -55,8 +55,9 @@ CharSet chars_beginning_with(const ByteSet& bytes) {
 class RuleCompiler {
  public:
   // Lenient schemas begin at `stage`.
-  RuleCompiler(std::shared_ptr<const Vocabulary> vocabulary, Loosening::Stage stage)
-      : builder_(std::move(vocabulary), budget_), stage_(stage) {}
+  RuleCompiler(std::shared_ptr<const Vocabulary> vocabulary, Loosening::Stage stage,
+               std::function<void()> end_turn)
+      : budget_(std::move(end_turn)), builder_(std::move(vocabulary), budget_), stage_(stage) {}
 
   Network whole(const Rule& rule) { return builder_.finish(compile(rule, builder_.end(), {})); }
 
@@ -247,16 +248,17 @@ bool has_lenient_part(const Rule& rule) {
 }  // namespace
 
 // Lenient schemas may use up the budget or the room, for themselves or for the others.
-Network compile_rule(const Rule& rule, const std::shared_ptr<const Vocabulary>& vocabulary) {
+Network compile_rule(const Rule& rule, const std::shared_ptr<const Vocabulary>& vocabulary,
+                     const std::function<void()>& end_turn) {
   using Stage = Loosening::Stage;
   for (const Stage stage : {Stage::kKeywords, Stage::kOutline}) {
     try {
-      return RuleCompiler(vocabulary, stage).whole(rule);
+      return RuleCompiler(vocabulary, stage, end_turn).whole(rule);
     } catch (const Error&) {
       if (!has_lenient_part(rule)) throw;
     }
   }
-  return RuleCompiler(vocabulary, Stage::kType).whole(rule);
+  return RuleCompiler(vocabulary, Stage::kType, end_turn).whole(rule);
 }
 
 }  // namespace oriel::grammar

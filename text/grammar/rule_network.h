@@ -6,7 +6,8 @@
 
 namespace oriel::grammar {
 
-// Throws Error, which begins with the origin of the rule at fault.
-Network compile_rule(const Rule& rule, const std::shared_ptr<const Vocabulary>& vocabulary);
+// Throws Error, which begins with the origin of the rule at fault. `end_turn` is the Budget's.
+Network compile_rule(const Rule& rule, const std::shared_ptr<const Vocabulary>& vocabulary,
+                     const std::function<void()>& end_turn = {});
 
 }  // namespace oriel::grammar

@@ -16,7 +16,8 @@ Place Stepper::begin(const Network& network, History& history, Mode mode) {
   exact_ = mode == Mode::kExact && network.has_distinct;
   if (marks_.size() < network.nodes.size()) marks_.resize(network.nodes.size());
   tally_.forget_all();
-  work = 0;
+  pending_.clear();  // A move may have been broken off.
+  work = reported_ = 0;
   return {.callers = history.callers.size(),
           .notes = history.notes.size(),
           .text = history.text.size()};
@@ -33,6 +34,7 @@ void Stepper::back_to(const Place& place) {
 }
 
 void Stepper::open(const Place& from, Place& to) {
+  report_much_work();
   back_to(from);
   old_notes_ = from.notes;
   to.opened = from.opened;
@@ -153,6 +155,7 @@ void Stepper::settle(Place& place) {
     const Thread thread = pending_.back();
     pending_.pop_back();
     ++work;
+    report_much_work();
     if (!first_visit(thread)) continue;
     const Node& node = network_->nodes[thread.node];
     const auto go_on = [&] { go(node.next, thread); };

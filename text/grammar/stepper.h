@@ -2,6 +2,9 @@
 // walk over the vocabulary's trie backs up by cutting them short.
 #pragma once
 
+#include <utility>
+
+#include "step/mask_meter.h"
 #include "text/grammar/tally.h"
 
 namespace oriel::grammar {
@@ -52,9 +55,18 @@ class Stepper {
     return std::span(threads_).subspan(place.first, place.end - place.first);
   }
 
+  // Tells MaskMeter of the work that it has not been told of. Every move does so now and then, so
+  // any of them may throw MaskMeter::Exhausted.
+  void report_work() { MaskMeter::spend(work - std::exchange(reported_, work)); }
+  void report_much_work() {
+    if (work - reported_ > kReportSteps) report_work();
+  }
+
   std::int64_t work = 0;
 
  private:
+  static constexpr std::int64_t kReportSteps = 1024;
+
   // What has happened at a node at the current place. Each half is valid if its stamp is current.
   struct Marks {
     std::uint32_t visit_stamp = 0;
@@ -90,6 +102,7 @@ class Stepper {
   std::vector<Visit> visits_;
   std::vector<Marks> marks_;
   std::uint32_t stamp_ = 0;
+  std::int64_t reported_ = 0;
 };
 
 }  // namespace oriel::grammar

@@ -7,8 +7,6 @@
 namespace oriel::grammar {
 namespace {
 
-constexpr std::size_t kKeptTries = 16;
-
 bool is_control(char byte) { return static_cast<std::uint8_t>(byte) < ' '; }
 
 bool is_plain(std::string_view bytes) {
@@ -77,17 +75,24 @@ Vocabulary::Vocabulary(const Tokenizer& tokenizer)
   for (std::uint32_t node = 0; node < all_.size(); node = all_.nodes[node].past) {
     lone_bytes_[all_.nodes[node].byte] = !all_.tokens_at(node).empty();
   }
+  later_bytes_.reserve(all_.tokens.size());
+  for (const Token token : all_.tokens) {
+    const std::string_view bytes = tokenizer.bytes(token);
+    ByteSet& later = later_bytes_.emplace_back();
+    if (!is_plain(bytes)) continue;
+    for (const char byte : bytes.substr(1)) later.set(static_cast<std::uint8_t>(byte));
+  }
 }
 
 std::shared_ptr<const TokenTrie> Vocabulary::inside_text(const ByteSet& following) const {
-  const std::lock_guard lock(mutex_);
-  if (const auto kept = inside_text_.find(following); kept != inside_text_.end())
-    return kept->second;
-  if (inside_text_.size() == kKeptTries) inside_text_.clear();
-  const auto follows = [&](char byte) { return following[static_cast<std::uint8_t>(byte)]; };
-  return inside_text_[following] = std::make_shared<TokenTrie>(select([&](std::string_view bytes) {
-           return std::ranges::any_of(bytes.substr(1), follows) || !is_plain(bytes);
-         }));
+  std::vector<Token> chosen;
+  for (std::size_t i = 0; i < later_bytes_.size(); ++i) {
+    const ByteSet& later = later_bytes_[i];
+    const bool tried =
+        later.none() ? !is_plain(tokenizer_.bytes(all_.tokens[i])) : (later & following).any();
+    if (tried) chosen.push_back(all_.tokens[i]);
+  }
+  return std::make_shared<TokenTrie>(std::move(chosen), tokenizer_);
 }
 
 }  // namespace oriel::grammar

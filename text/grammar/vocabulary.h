@@ -7,9 +7,7 @@
 #include <bitset>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "text/tokenizer.h"
@@ -48,7 +46,7 @@ struct TokenTrie {
   std::vector<Token> tokens;
 };
 
-// Any number of threads may use it.
+// It never changes, so any number of threads may use it, and no request warms it for another.
 class Vocabulary {
  public:
   explicit Vocabulary(const Tokenizer& tokenizer);
@@ -73,8 +71,8 @@ class Vocabulary {
   TokenTrie plain_;
   std::shared_ptr<const TokenTrie> inside_quotes_;
   ByteSet lone_bytes_;
-  mutable std::mutex mutex_;
-  mutable std::unordered_map<ByteSet, std::shared_ptr<const TokenTrie>> inside_text_;
+  // For each token of `all_`, its bytes but the first. A token that is not plain has none.
+  std::vector<ByteSet> later_bytes_;
 };
 
 }  // namespace oriel::grammar

@@ -48,6 +48,15 @@ Bpe::Bpe(Vocabulary vocabulary, const StringList& merges, const Options& options
   for (std::size_t rank = 0; 2 * rank < merges.size(); ++rank) {
     add_merge(merges[2 * rank], merges[2 * rank + 1], static_cast<std::uint32_t>(rank));
   }
+  if (options.unknown && unknown_ == kNoToken) return;  // Some spellings could not be encoded.
+  std::vector<Token> merged;
+  for (int id = 0; id < vocabulary_.size(); ++id) {
+    const std::string_view spelling = vocabulary_.spelling(Token{id});
+    if (spelling.empty()) continue;
+    merged.clear();
+    encode_part(spelling, merged);
+    merges_whole_[id] = merged.size() == 1 && merged[0] == Token{id};
+  }
 }
 
 void Bpe::add_merge(std::string_view left, std::string_view right, std::uint32_t rank) {
@@ -84,7 +93,7 @@ Token Bpe::token_of(char32_t code, std::string_view spelling) const {
 void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
   const Token whole = vocabulary_.find(word);
   if (whole != kNoToken) {
-    if (options_.ignore_merges || merges_whole_[raw(whole)].load(std::memory_order_relaxed)) {
+    if (options_.ignore_merges || merges_whole_[raw(whole)]) {
       return out.push_back(whole);
     }
     return encode_part(word, out);
@@ -111,7 +120,7 @@ void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
 
 void Bpe::encode_part(std::string_view part, std::vector<Token>& out) const {
   const Token whole = vocabulary_.find(part);
-  if (whole != kNoToken && merges_whole_[raw(whole)].load(std::memory_order_relaxed)) {
+  if (whole != kNoToken && merges_whole_[raw(whole)]) {
     return out.push_back(whole);
   }
   const std::size_t begin = out.size();
@@ -119,9 +128,6 @@ void Bpe::encode_part(std::string_view part, std::vector<Token>& out) const {
   const std::span<Token> tokens = std::span(out).subspan(begin);
   const std::size_t left = tokens.size() <= kShortWord ? merge_short(tokens) : merge_long(tokens);
   out.resize(begin + left);
-  if (left == 1 && out.back() == whole) {
-    merges_whole_[raw(whole)].store(true, std::memory_order_relaxed);
-  }
 }
 
 void Bpe::add_characters(std::string_view part, std::vector<Token>& out) const {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -66,9 +65,9 @@ class Bpe {
   std::vector<Merge> merges_;       // Open addressing, at most two thirds full.
   // Hashed pairs of characters that some merge joins. Between any other two, a word can be cut.
   std::vector<bool> joined_;
-  // Tokens whose spelling has been seen to merge into them, and so need not be merged again. It is
-  // filled on use, and changes no result.
-  mutable std::vector<std::atomic<bool>> merges_whole_;
+  // Tokens whose spelling merges into them, and so need not be merged again. It is filled at the
+  // start, since a list filled on use would show in its timing which words others have sent.
+  std::vector<bool> merges_whole_;
 };
 
 }  // namespace oriel

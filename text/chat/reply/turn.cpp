@@ -106,42 +106,44 @@ bool needs_grammar(const Plan& plan) {
          std::ranges::any_of(plan.tools, [](const auto& tool) { return tool.second.strict; });
 }
 
-std::shared_ptr<const Grammar> grammar_if_any(const Plan& plan, const GrammarCompiler& compiler) {
+using Compile = std::function<std::shared_ptr<const Grammar>(const Plan&)>;
+
+std::shared_ptr<const Grammar> grammar_if_any(const Plan& plan, const Compile& compile) {
   try {
-    return compiler.compile(plan.tool_format->reply_rule(plan));
+    return compile(plan);
   } catch (const Error&) {
     return nullptr;
   }
 }
 
-bool can_be_enforced(const Plan& plan, const std::string& name, const GrammarCompiler& compiler) {
+bool can_be_enforced(const Plan& plan, const std::string& name, const Compile& compile) {
   const Plan alone{.tokenizer = plan.tokenizer,
                    .tool_format = plan.tool_format,
                    .reasoning_format = plan.reasoning_format,
                    .tools = {{name, plan.tools.at(name)}},
                    .must_call = true};
-  return grammar_if_any(alone, compiler) != nullptr;
+  return grammar_if_any(alone, compile) != nullptr;
 }
 
 // Every tool is held to its schema if that can be done, and the plan then says which are. Only a
 // strict tool or the response format can fail the request.
-std::shared_ptr<const Grammar> compile_grammar(Plan& plan, const GrammarCompiler& compiler) {
+std::shared_ptr<const Grammar> compile_grammar(Plan& plan, const Compile& compile) {
   bool any_loose = false;
   for (auto& [name, tool] : plan.tools) {
     tool.enforced = tool.callable;
     any_loose |= tool.callable && !tool.strict;
   }
   if (any_loose) {
-    if (auto grammar = grammar_if_any(plan, compiler)) return grammar;
+    if (auto grammar = grammar_if_any(plan, compile)) return grammar;
     int tried = 0;
     for (auto& [name, tool] : plan.tools) {
       if (!tool.enforced || tool.strict) continue;
-      tool.enforced = ++tried <= kMostToolsTriedAlone && can_be_enforced(plan, name, compiler);
+      tool.enforced = ++tried <= kMostToolsTriedAlone && can_be_enforced(plan, name, compile);
     }
-    if (auto grammar = grammar_if_any(plan, compiler)) return grammar;
+    if (auto grammar = grammar_if_any(plan, compile)) return grammar;
     for (auto& [name, tool] : plan.tools) tool.enforced = tool.strict;
   }
-  return compiler.compile(plan.tool_format->reply_rule(plan));
+  return compile(plan);
 }
 
 }  // namespace
@@ -169,8 +171,11 @@ ChatTurn plan_turn(Plan plan, std::span<const Tool> tools, const ReplyRules& rul
   std::vector<Token> stop_tokens = rules.stop_tokens;
   stop_tokens.insert(stop_tokens.end(), turn.stop_tokens.begin(), turn.stop_tokens.end());
   plan.guided = needs_grammar(plan);
+  const Compile compile = [&](const Plan& tried) {
+    return compiler.compile(tried.tool_format->reply_rule(tried), rules.owner);
+  };
   const std::shared_ptr<const Grammar> grammar =
-      plan.guided ? compile_grammar(plan, compiler) : nullptr;
+      plan.guided ? compile_grammar(plan, compile) : nullptr;
 
   // All of a formatted reply's content is its JSON, which a stop string could only cut short.
   const bool has_stops = !rules.stop_strings.empty() && !rules.content_schema;

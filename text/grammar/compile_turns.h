@@ -1,0 +1,53 @@
+// Lets only a few compilations run at once, each for a short turn, so that they leave the model its
+// cores and none waits for another's end. Tenants take turns. Within a tenant, a compilation waits
+// the longer the more turns it has had, so a small one passes large ones.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <vector>
+
+namespace oriel::grammar {
+
+class CompileTurns {
+ public:
+  // One compilation's right to run. The constructor and `renew` wait for it.
+  class Turn {
+   public:
+    Turn(CompileTurns& turns, int tenant);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    void renew();
+
+   private:
+    friend class CompileTurns;
+
+    void wait(std::unique_lock<std::mutex>& lock);
+
+    CompileTurns& turns_;
+    int tenant_;
+    std::int64_t had_ = 0;
+    std::int64_t due_ = 0;
+    bool granted_ = false;
+    std::condition_variable wake_;
+  };
+
+  explicit CompileTurns(int at_once) : free_(at_once) {}
+
+  [[nodiscard]] std::size_t waiting() const;
+
+ private:
+  void grant();
+
+  mutable std::mutex mutex_;
+  int free_;
+  std::int64_t granted_ = 0;
+  std::map<int, std::int64_t> last_granted_;  // By tenant.
+  std::vector<Turn*> waiting_;
+};
+
+}  // namespace oriel::grammar
