@@ -19,11 +19,25 @@ bool Cache::evict(std::int64_t blocks) {
   return pool_.free_blocks() >= blocks;
 }
 
-void Cache::flush() {
-  tree_.clear();
-  recent_ = {};
-  replies_ = {};
-  ++flushes_;
+void Cache::flush(const std::string& salt_prefix) {
+  tree_.clear(salt_prefix);
+  replies_.forget(salt_prefix);
+  if (salt_prefix.empty()) {
+    recent_ = {};  // It holds only hashes, so one key's cannot be picked out.
+    last_flushes_.clear();
+  }
+  last_flushes_[salt_prefix] = ++flushes_;
+}
+
+bool Cache::flushed_since(std::uint64_t flushes, const std::string& salt) const {
+  if (flushes == flushes_) return false;
+  const auto covers = [&](const auto& flush) {
+    return flush.second > flushes && salt.starts_with(flush.first);
+  };
+  // No key's prefix begins with another's, so only the empty one and the nearest can cover a salt.
+  const auto after = last_flushes_.upper_bound(salt);
+  return after != last_flushes_.begin() &&
+         (covers(*last_flushes_.begin()) || covers(*std::prev(after)));
 }
 
 void Cache::shelter(const std::string& salt, std::span<const Token> tokens, int shelter,

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -35,8 +36,9 @@ class Cache {
     return blocks <= pool_.free_blocks() || (blocks <= available_blocks() && evict(blocks));
   }
 
-  // Empties the tree. Present leases keep their pages, and commit no more.
-  void flush();
+  // Empties the tree of the salts that begin with `salt_prefix`, which is empty or an API key's.
+  // Their present leases keep their pages, and commit no more.
+  void flush(const std::string& salt_prefix = {});
 
   // Shelters whatever is cached of `tokens`.
   void shelter(const std::string& salt, std::span<const Token> tokens, int shelter,
@@ -62,6 +64,8 @@ class Cache {
   friend class Load;
 
   bool evict(std::int64_t blocks);
+  // Whether one of the flushes after the first `flushes` has taken in this salt.
+  [[nodiscard]] bool flushed_since(std::uint64_t flushes, const std::string& salt) const;
 
   CacheType type_;
   PagePool pool_;
@@ -70,6 +74,7 @@ class Cache {
   RecentPrefixes recent_;
   RecentReplies replies_;
   std::uint64_t flushes_ = 0;
+  std::map<std::string, std::uint64_t> last_flushes_;  // The number of each prefix's latest.
   std::array<std::int64_t, kMaxGroups> evicted_pages_{};
 };
 

@@ -54,7 +54,7 @@ class Lease {
   [[nodiscard]] Replay replay() const { return replaying() ? Replay{begin_, hit_} : Replay{}; }
   [[nodiscard]] Row row(int group) const { return rows_[group].ids(); }
   // False in a naive cache, and after a flush.
-  [[nodiscard]] bool commits() const { return cursor_ && flushes_ == cache_->flushes_; }
+  [[nodiscard]] bool commits() const { return cursor_ && !cache_->flushed_since(flushes_, salt_); }
 
   // What `extend(end)` will allocate.
   [[nodiscard]] std::int64_t blocks_needed(Position end) const;

@@ -343,11 +343,12 @@ void RadixTree::drop_leaf(Node& node) {
   order_.update(parent);
 }
 
-void RadixTree::clear() {
+void RadixTree::clear(const std::string& salt_prefix) {
   std::vector<std::unique_ptr<Node>> pending;
-  pending.reserve(roots_.size());
-  for (auto& [salt, root] : roots_) pending.push_back(std::move(root));
-  roots_.clear();
+  auto root = roots_.lower_bound(salt_prefix);
+  for (; root != roots_.end() && root->first.starts_with(salt_prefix); root = roots_.erase(root)) {
+    pending.push_back(std::move(root->second));
+  }
   while (!pending.empty()) {
     const std::unique_ptr<Node> node = std::move(pending.back());
     pending.pop_back();

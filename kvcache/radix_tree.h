@@ -87,8 +87,8 @@ class RadixTree {
 
   // Drops the least valuable thing, which may free no page yet. False if nothing can go.
   bool evict();
-  // Every pointer into the tree dies.
-  void clear();
+  // Drops the salts that begin with `salt_prefix`. Every pointer to one of their nodes dies.
+  void clear(const std::string& salt_prefix = {});
 
   void for_each_node(const std::function<void(const Node&)>& visit) const;
   [[nodiscard]] const std::map<std::string, std::unique_ptr<Node>>& roots() const { return roots_; }

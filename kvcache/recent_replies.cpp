@@ -28,6 +28,10 @@ void RecentReplies::record(const std::string& salt, std::span<const Token> reply
   text.index.extend(text.tokens);
 }
 
+void RecentReplies::forget(const std::string& salt_prefix) {
+  std::erase_if(texts_, [&](const auto& entry) { return entry.first.starts_with(salt_prefix); });
+}
+
 const RecentReplies::Text* RecentReplies::of(const std::string& salt) const {
   const auto found = texts_.find(salt);
   return found == texts_.end() ? nullptr : &found->second;

@@ -24,6 +24,7 @@ class RecentReplies {
   };
 
   void record(const std::string& salt, std::span<const Token> reply);
+  void forget(const std::string& salt_prefix);
 
   // Null if the salt has none. Valid until the next `record`.
   [[nodiscard]] const Text* of(const std::string& salt) const;

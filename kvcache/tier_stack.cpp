@@ -11,7 +11,7 @@ TierStack::TierStack(std::span<Tier* const> tiers, const PagePool& pool) : pool_
 }
 
 PrefixKeys TierStack::keys(const std::string& salt) const {
-  return {levels_.back().tier->secret(), salt};
+  return {levels_.back().tier->secret_for(owner_of(salt)), salt};
 }
 
 std::optional<TierKind> TierStack::holder(const PageKey& key) const {
@@ -25,27 +25,42 @@ Tier& TierStack::operator[](TierKind kind) const {
   return *std::ranges::find(levels_, kind, &Level::kind)->tier;
 }
 
-void TierStack::offer(const PageKey& key, const TreePage& page) {
+void TierStack::offer(const PageKey& key, Owner owner, const TreePage& page) {
   for (Level& level : levels_) {
     if (level.tier->contains(key)) {
       level.tier->touch(key);
       continue;
     }
-    level.backlog.push_back({key, page.weak()});
+    level.backlogs[owner].push_back({key, page.weak()});
     // So many can only be repeats, or pages that are gone.
-    if (std::ssize(level.backlog) > 2 * std::int64_t{pool_->shape().blocks}) {
-      level.backlog.pop_front();
+    if (++level.waiting > 2 * std::int64_t{pool_->shape().blocks}) {
+      const auto length = [](const auto& backlog) { return backlog.second.size(); };
+      level.pop(std::ranges::max_element(level.backlogs, {}, length)->first);
     }
-    if (level.backlog.size() == 1) drain(level);
+    if (level.waiting == 1) drain(level);
   }
 }
 
+void TierStack::Level::pop(Owner owner) {
+  std::deque<Save>& backlog = backlogs.at(owner);
+  backlog.pop_front();
+  if (backlog.empty()) backlogs.erase(owner);
+  --waiting;
+}
+
+// An owner whose page is refused keeps its turn, or small pages could always go before a large one.
 void TierStack::drain(Level& level) {
-  for (; !level.backlog.empty(); level.backlog.pop_front()) {
-    const Save& save = level.backlog.front();
+  while (level.waiting > 0) {
+    auto next = level.backlogs.upper_bound(level.last_served);
+    if (next == level.backlogs.end()) next = level.backlogs.begin();
+    const Owner owner = next->first;
+    const Save& save = next->second.front();
     const std::span<const BlockId> blocks = pool_->blocks_of(save.page);
-    if (blocks.empty() || level.tier->contains(save.key)) continue;
-    if (!level.tier->save({save.key, blocks})) return;
+    if (!blocks.empty() && !level.tier->contains(save.key)) {
+      if (!level.tier->save({save.key, blocks, owner})) return;
+      level.last_served = owner;
+    }
+    level.pop(owner);
   }
 }
 
@@ -54,26 +69,39 @@ bool TierStack::poll(std::vector<EndedLoad>& ended) {
   for (Level& level : levels_) {
     drain(level);
     results_.clear();
-    busy = level.tier->poll(results_) || !level.backlog.empty() || busy;
+    busy = level.tier->poll(results_) || level.waiting > 0 || busy;
     for (const LoadResult& result : results_) ended.push_back({level.kind, result});
   }
   return busy;
 }
 
-void TierStack::clear(std::function<void(const std::string& error)> done) {
+void TierStack::clear(std::optional<Owner> owner, ClearDone done) {
   if (empty()) return done({});
   struct Tally {
-    std::function<void(const std::string&)> done;
-    std::size_t left;
-    std::string error;
+    ClearDone done;
+    std::size_t tiers;
+    ClearResult result;
   };
   const auto tally = std::make_shared<Tally>(Tally{std::move(done), levels_.size(), {}});
   for (Level& level : levels_) {
-    level.backlog.clear();
-    level.tier->clear([tally](const std::string& error) {
-      if (tally->error.empty()) tally->error = error;
-      if (--tally->left == 0) tally->done(tally->error);
+    std::erase_if(level.backlogs, [&](const auto& backlog) {
+      const bool goes = !owner || backlog.first == *owner;
+      if (goes) level.waiting -= std::ssize(backlog.second);
+      return goes;
     });
+    level.tier->clear(owner, [tally](const ClearResult& result) {
+      if (tally->result.error.empty()) tally->result.error = result.error;
+      if (tally->result.left.empty()) tally->result.left = result.left;
+      if (--tally->tiers == 0) tally->done(tally->result);
+    });
+  }
+}
+
+void TierStack::discard() {
+  for (Level& level : levels_) {
+    level.backlogs.clear();
+    level.waiting = 0;
+    level.tier->discard();
   }
 }
 

@@ -1,10 +1,11 @@
 // The tiers behind the pool, taken together. Pages are written through to every tier once they are
 // committed, so eviction never waits for a copy. What a tier is too busy to take waits in a backlog
 // that holds no handle: it keeps nobody from memory, and a page that is freed first goes unsaved.
+// Each owner has a backlog of its own, and they take turns.
 #pragma once
 
 #include <deque>
-#include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -34,13 +35,14 @@ class TierStack {
   [[nodiscard]] Tier& operator[](TierKind kind) const;
 
   // Saves the page where it is missing, and marks it as just used where it is not.
-  void offer(const PageKey& key, const TreePage& page);
+  void offer(const PageKey& key, Owner owner, const TreePage& page);
 
   // Appends the loads that have ended, and returns whether work remains.
   bool poll(std::vector<EndedLoad>& ended);
 
   // As Tier::clear. With no tiers, `done` is called at once.
-  void clear(std::function<void(const std::string& error)> done);
+  void clear(std::optional<Owner> owner, ClearDone done);
+  void discard();
 
  private:
   struct Save {
@@ -50,7 +52,11 @@ class TierStack {
   struct Level {
     Tier* tier;
     TierKind kind;
-    std::deque<Save> backlog;
+    std::map<Owner, std::deque<Save>> backlogs;  // None is empty.
+    std::int64_t waiting = 0;                    // In all of them.
+    Owner last_served = Owner::kNone;
+
+    void pop(Owner owner);
   };
 
   void drain(Level& level);

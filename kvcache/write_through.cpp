@@ -3,7 +3,7 @@
 namespace oriel {
 
 WriteThrough::WriteThrough(TierStack& tiers, const CacheShape& shape, const std::string& salt)
-    : tiers_(&tiers), shape_(&shape) {
+    : tiers_(&tiers), shape_(&shape), owner_(owner_of(salt)) {
   if (!tiers.empty()) keys_ = tiers.keys(salt);
 }
 
@@ -28,7 +28,8 @@ void WriteThrough::save_path(const Node& end, std::span<const Token> tokens) {
 
 void WriteThrough::offer(const Node& node, GroupKind kind) {
   for (int g = 0; g < std::ssize(shape_->groups); ++g) {
-    if (shape_->groups[g].kind == kind) tiers_->offer(keys_->key(node.end, g), node.slots[g].page);
+    if (shape_->groups[g].kind == kind)
+      tiers_->offer(keys_->key(node.end, g), owner_, node.slots[g].page);
   }
 }
 
@@ -36,7 +37,7 @@ void WriteThrough::offer_windows(const Node& node) {
   for (int g = 0; g < std::ssize(shape_->groups); ++g) {
     if (shape_->groups[g].kind != GroupKind::kWindow) continue;
     for_each_window_page(node, shape_->groups[g], shape_->page_size, [&](const Node& last) {
-      tiers_->offer(keys_->key(last.end, g), last.slots[g].page);
+      tiers_->offer(keys_->key(last.end, g), owner_, last.slots[g].page);
     });
   }
 }

@@ -26,6 +26,7 @@ class WriteThrough {
 
   TierStack* tiers_;
   const CacheShape* shape_;
+  Owner owner_;
   std::optional<PrefixKeys> keys_;  // Empty if there are no tiers.
 };
 

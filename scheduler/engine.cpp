@@ -114,11 +114,12 @@ class Engine::Loop {
   }
 
   void apply(EngineMailbox::Flush& flush) {
-    if (failure_) return flush.done(*failure_);
-    scheduler_.flush_cache([this, done = std::move(flush.done)](const std::string& error) {
-      publish_status();
-      done(error);
-    });
+    if (failure_) return flush.done({*failure_});
+    scheduler_.flush_cache(flush.salt_prefix,
+                           [this, done = std::move(flush.done)](const ClearResult& result) {
+                             publish_status();
+                             done(result);
+                           });
   }
 
   void apply(const EngineMailbox::Resize& resize) {
@@ -265,8 +266,8 @@ std::vector<RequestId> Engine::submit(std::vector<Submission> submissions) {
 
 void Engine::abort(RequestId request) { loop_->mailbox().send(EngineMailbox::Abort{request}); }
 
-void Engine::flush_cache(Done done) {
-  loop_->mailbox().send(EngineMailbox::Flush{std::move(done)});
+void Engine::flush_cache(std::string salt_prefix, ClearDone done) {
+  loop_->mailbox().send(EngineMailbox::Flush{std::move(salt_prefix), std::move(done)});
 }
 
 void Engine::retain(Retention retention) { loop_->mailbox().send(std::move(retention)); }

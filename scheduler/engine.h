@@ -50,9 +50,10 @@ class Engine {
   // Takes effect before the next step. Does nothing if the request has finished.
   void abort(RequestId request);
 
-  // Forgets everything cached, in the tiers too. Running requests go on unharmed, and nothing that
-  // they computed is matched afterwards.
-  void flush_cache(Done done);
+  // Forgets what is cached under the salts that begin with `salt_prefix`, in the tiers too. That is
+  // an API key's, or empty for everything. Running requests go on unharmed, and nothing that they
+  // computed under those salts is matched afterwards.
+  void flush_cache(std::string salt_prefix, ClearDone done);
 
   // Takes effect on whatever is cached of its tokens.
   void retain(Retention retention);

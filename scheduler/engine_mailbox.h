@@ -28,7 +28,8 @@ class EngineMailbox {
     RequestId id;
   };
   struct Flush {
-    Engine::Done done;
+    std::string salt_prefix;
+    ClearDone done;
   };
   struct Resize {
     int blocks;

@@ -60,6 +60,16 @@ bool Loads::give_up() {
   return !std::exchange(entries_, {}).empty();
 }
 
+void Loads::give_up_under(const std::string& salt_prefix) {
+  const auto goes = [&](const Entry& entry) {
+    return entry.owner->salt().starts_with(salt_prefix);
+  };
+  for (Entry& entry : entries_) {
+    if (goes(entry)) release(entry);
+  }
+  std::erase_if(entries_, goes);
+}
+
 int Loads::waiting() const {
   std::size_t count = 0;
   for (const Entry& entry : entries_) count += entry.waiting.size();

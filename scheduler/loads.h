@@ -32,6 +32,8 @@ class Loads {
   void forget(Sequence& sequence);
   // Drops every load, and returns whether there was any.
   bool give_up();
+  // Drops the loads of the salts that begin with `salt_prefix`.
+  void give_up_under(const std::string& salt_prefix);
 
   [[nodiscard]] int waiting() const;
   [[nodiscard]] std::vector<const Load*> all() const;

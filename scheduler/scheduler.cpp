@@ -50,10 +50,11 @@ void Scheduler::abort(RequestId id) {
   if (!sequence.planned) retire(sequence);  // Otherwise commit() does.
 }
 
-void Scheduler::flush_cache(std::function<void(const std::string& error)> done) {
-  loads_.give_up();
-  cache_->flush();
-  cache_->tiers().clear(std::move(done));
+void Scheduler::flush_cache(const std::string& salt_prefix, ClearDone done) {
+  loads_.give_up_under(salt_prefix);
+  cache_->flush(salt_prefix);
+  const auto owner = salt_prefix.empty() ? std::nullopt : std::optional(owner_of(salt_prefix));
+  cache_->tiers().clear(owner, std::move(done));
 }
 
 void Scheduler::retain(const Retention& retention) {
@@ -278,7 +279,7 @@ void Scheduler::rebuild(const std::string& why) {
   cache_->flush();  // So that no lease touches a tree that cannot be trusted.
   end_all(FinishReason::kFailed, "the cache failed its integrity check and was rebuilt: " + why);
   cache_ = make_cache(settings_);
-  cache_->tiers().clear([](const std::string&) {});  // A wrong page there would outlast a restart.
+  cache_->tiers().discard();  // A wrong page there would outlast a restart.
 }
 
 void Scheduler::end_all(FinishReason reason, const std::string& error) {

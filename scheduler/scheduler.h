@@ -34,8 +34,8 @@ class Scheduler {
   // These may be called at any time, also while a step is in flight. Ids must rise.
   void add(RequestId id, Request request);
   void abort(RequestId id);
-  // `done` is called once the tiers have forgotten their pages too.
-  void flush_cache(std::function<void(const std::string& error)> done);
+  // As in Engine. `done` is called once the tiers have forgotten their pages too.
+  void flush_cache(const std::string& salt_prefix, ClearDone done);
   void retain(const Retention& retention);
   void set_time(Seconds time) { cache_->set_time(time); }
   // Moves the tiers' work along, and returns whether any remains.

@@ -19,7 +19,10 @@ std::string_view bearer_token(std::string_view authorization) {
 }  // namespace
 
 Gate::Gate(const AccessOptions& options, const Capacity& capacity)
-    : keys_(options), origins_(options), capacity_(capacity) {}
+    : has_admin_key_(options.admin_key.has_value()),
+      keys_(options),
+      origins_(options),
+      capacity_(capacity) {}
 
 bool Gate::screen(const Service& service, const Route* route, const HeaderOf& header,
                   const Arrival& arrival, HttpRequest& request, Response& response) const {
@@ -51,6 +54,10 @@ void Gate::check_key(Access needed, const HeaderOf& header, HttpRequest& request
   }
   request.caller = caller.value_or(keys_.anyone());
 
+  if (needed == Access::kAdminOrOwner) {
+    const bool owns = !has_admin_key_ && !request.caller.salt.empty();
+    needed = owns ? Access::kKey : Access::kAdmin;
+  }
   const bool lacks_admin = needed == Access::kAdmin && !request.caller.admin;
   if (!caller && (lacks_admin || (needed != Access::kOpen && keys_.has_api_keys()))) {
     throw ApiError(401,

@@ -32,6 +32,7 @@ class Gate {
  private:
   void check_key(Access needed, const HeaderOf& header, HttpRequest& request) const;
 
+  bool has_admin_key_;
   KeyRing keys_;
   OriginPolicy origins_;
   Capacity capacity_;

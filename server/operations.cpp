@@ -122,14 +122,23 @@ void show_cache_status(const Service& service, const HttpRequest& /*request*/, R
 }
 
 void flush_cache(const Service& service, const HttpRequest& request, Response& response) {
-  auto flush = std::make_unique<Operation>([](const std::string& error, Response& answer) {
+  const auto left = std::make_shared<std::string>();
+  auto flush = std::make_unique<Operation>([left](const std::string& error, Response& answer) {
     if (!error.empty()) {
       throw ApiError(503, fmt::format("The cache was not wholly flushed: {}.", error), "",
                      "flush_failed");
     }
-    answer.body = R"({"status":"flushed"})";
+    JsonWriter json(answer.body);
+    json.begin_object().field("status", "flushed");
+    if (!left->empty()) json.field("left", *left);
+    json.end_object();
   });
-  service.engine.flush_cache(flush->on_done(request.wake));
+  service.engine.flush_cache(
+      std::string(request.caller.admin ? "" : request.caller.salt),
+      [left, done = flush->on_done(request.wake)](const ClearResult& result) {
+        *left = result.left;
+        done(result.error);
+      });
   response.pending = std::move(flush);
 }
 

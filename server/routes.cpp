@@ -33,7 +33,7 @@ constexpr std::array kRoutes{
     Route{"GET", "/health", check_health, kOpen},
     Route{"GET", "/v1/cache/status", show_cache_status},
     Route{"POST", "/v1/cache/resize", resize_cache, kAdmin},
-    Route{"POST", "/flush_cache", flush_cache, kAdmin},
+    Route{"POST", "/flush_cache", flush_cache, kAdminOrOwner},
     Route{"GET", "/metrics", show_metrics, kOpen},
     Route{"GET", "/v1/stats", show_stats},
     Route{"GET", "/version", show_version},

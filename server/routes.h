@@ -13,7 +13,8 @@ namespace oriel {
 enum class Access {
   kOpen,
   kKey,
-  kAdmin,  // The admin key, or the server's only key.
+  kAdminOrOwner,  // The same as the next, or with no admin key one that has a cache of its own.
+  kAdmin,         // The admin key, or the server's only key.
 };
 
 struct Route {

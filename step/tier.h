@@ -7,11 +7,15 @@
 // step, and it is the tier's and the runner's business to keep the two apart.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "step/types.h"
@@ -26,10 +30,29 @@ inline constexpr int kTierKinds = 2;
 using PageKey = std::array<std::uint64_t, 2>;
 using TierSecret = std::array<std::uint64_t, 4>;
 
+// The API key that a page belongs to. Owners share a tier fairly, and can be cleared one by one.
+enum class Owner : std::uint32_t { kNone };
+
+// An API key's salts all begin with the byte 0xFF and hex digits that depend on that key alone.
+inline Owner owner_of(std::string_view salt) {
+  constexpr std::size_t kDigits = 8;
+  if (salt.size() <= kDigits || salt.front() != '\xFF') return Owner::kNone;
+  std::uint32_t number = 0;
+  std::from_chars(&salt[1], &salt[1] + kDigits, number, 16);
+  return Owner{std::max(number, 1U)};
+}
+
 struct TierPage {
   PageKey key{};
   std::span<const BlockId> blocks;  // All of the page, in order. Valid only during the call.
+  Owner owner = Owner::kNone;       // Only `save` reads it.
 };
+
+struct ClearResult {
+  std::string error;  // Why a restart might bring a page back, or nothing.
+  std::string left;   // Describes the pages that were not this call's to remove, if there are any.
+};
+using ClearDone = std::function<void(const ClearResult&)>;
 
 enum class LoadId : std::uint64_t {};
 
@@ -58,10 +81,12 @@ class Tier {
   // last as long as the pages do, and never change while the tier is open. Where there are several
   // tiers, the last one's keys them all.
   [[nodiscard]] virtual TierSecret secret() const = 0;
+  // The same for one owner's pages. It may change when that owner is cleared, and at no other time.
+  [[nodiscard]] virtual TierSecret secret_for(Owner /*owner*/) const { return secret(); }
 
   // Whether a load of it would be expected to succeed now. A page counts from its `save` on.
   [[nodiscard]] virtual bool contains(const PageKey& key) const = 0;
-  // Makes the page, if it is there, the last to be forgotten. So does saving it.
+  // Makes the page, if it is there, the last of its owner's to be forgotten. So does saving it.
   virtual void touch(const PageKey& key) = 0;
 
   // False if it is too far behind to take the page now. A failure later on only forgets the page.
@@ -77,9 +102,13 @@ class Tier {
   // case it is called again within a millisecond or a step.
   virtual bool poll(std::vector<LoadResult>& ended) = 0;
 
-  // Forgets every page at once, those being saved too. Loads under way may still succeed. `done` is
-  // called from a later `poll`, once no restart can bring a page back, or else with the reason.
-  virtual void clear(std::function<void(const std::string& error)> done) = 0;
+  // Forgets one owner's pages at once, or with no owner everyone's, those being saved too. Loads
+  // under way may still succeed. `done` is called from a later `poll`.
+  virtual void clear(std::optional<Owner> owner, ClearDone done) = 0;
+  // Forgets the pages that this server could have made, since they may be wrong.
+  virtual void discard() {
+    clear(std::nullopt, [](const ClearResult& /*result*/) {});
+  }
 
   [[nodiscard]] virtual TierStatus status() const = 0;
 };

@@ -4,9 +4,11 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <ctime>
 #include <system_error>
+#include <vector>
 
 #include "config/error.h"
 
@@ -62,6 +64,20 @@ void DiskFile::allocate(std::int64_t bytes) const {
   if (fallocate(descriptor_, 0, 0, bytes) == 0) return;
   if (errno != EOPNOTSUPP && errno != EINTR) throw_errno("make room for a file");
   set_size(bytes);
+}
+
+void DiskFile::wipe(std::int64_t offset, std::int64_t bytes) const {
+  for (const int mode : {FALLOC_FL_ZERO_RANGE, FALLOC_FL_PUNCH_HOLE}) {
+    if (fallocate(descriptor_, mode | FALLOC_FL_KEEP_SIZE, offset, bytes) == 0) return;
+  }
+  const std::vector<std::byte> zeros(1 << 20);
+  for (std::int64_t done = 0; done < bytes; done += std::ssize(zeros)) {
+    write_at(offset + done, std::span(zeros).first(std::min(std::ssize(zeros), bytes - done)));
+  }
+}
+
+void DiskFile::sync() const {
+  if (fdatasync(descriptor_) != 0 && errno != EINVAL) throw_errno("sync a file");
 }
 
 // Where a file system has no locks, servers may overwrite each other's pages. Those are misses.

@@ -38,6 +38,10 @@ class DiskFile {
   void set_size(std::int64_t bytes) const;
   // Takes the space too where the file system can, so that a full disk shows at once.
   void allocate(std::int64_t bytes) const;
+  // Makes a range read as zeros.
+  void wipe(std::int64_t offset, std::int64_t bytes) const;
+  // Makes the writes so far last through a power cut.
+  void sync() const;
 
   // Until the file closes, or its process dies. False if another has it.
   [[nodiscard]] bool try_lock() const;

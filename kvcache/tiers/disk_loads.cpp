@@ -1,6 +1,7 @@
 #include "kvcache/tiers/disk_loads.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace oriel::tiers {
@@ -39,6 +40,7 @@ LoadId DiskLoads::start(std::span<const TierPage> pages) {
     deadline_ = last_read_ + longest_lag();
   }
   load.pages = std::move(*pins);
+  if (!load.pages.empty()) load.owner = load.pages.back()->owner;
   for (const TierPage& page : pages) {
     load.blocks.insert(load.blocks.end(), page.blocks.begin(), page.blocks.end());
   }
@@ -73,27 +75,37 @@ void DiskLoads::feed() {
     const Clock::time_point now = Clock::now();
     deadline_ += now - std::exchange(last_read_, now);
   }
-  for (bool fed = true; fed;) {
-    fed = false;
-    for (auto& [id, load] : loads_) fed = feed(id, load) || fed;
+  // The next owner in a circle goes first, with its load that has waited longest.
+  const auto rank = [&](const Load& load) {
+    return std::tuple(load.owner <= last_fed_, load.owner, load.last_turn);
+  };
+  for (;;) {
+    auto next = loads_.end();
+    for (auto load = loads_.begin(); load != loads_.end(); ++load) {
+      if (next != loads_.end() && rank(load->second) >= rank(next->second)) continue;
+      if (can_feed(load->second)) next = load;
+    }
+    if (next == loads_.end()) return;
+    last_fed_ = next->second.owner;
+    next->second.last_turn = ++turns_;
+    feed(next->first, next->second);
   }
 }
 
-bool DiskLoads::feed(LoadId id, Load& load) {
+bool DiskLoads::can_feed(const Load& load) {
   if (load.page == load.pages.size()) return false;
   const PageIndex::Pin& page = load.pages[load.page];
-  if (!page->staged) {
-    if (staging_.free_blocks() == 0) return false;
-    post_reads(id, load);
-    return true;
-  }
-  if (!copier_.finished(page->saving)) return false;
+  return page->staged ? copier_.finished(page->saving) : staging_.free_blocks() > 0;
+}
+
+void DiskLoads::feed(LoadId id, Load& load) {
+  const PageIndex::Pin& page = load.pages[load.page];
+  if (!page->staged) return post_reads(id, load);
   for (const std::byte* const buffer : *page->staged) {
     load.last_copy = copier_.copy_in(buffer, load.blocks[load.block++]);
   }
   copying_.emplace_back(*load.last_copy, page->staged);
   ++load.page;
-  return true;
 }
 
 void DiskLoads::post_reads(LoadId id, Load& load) {

@@ -1,6 +1,6 @@
-// The disk tier's loads. Each streams through the staging a batch at a time, in turn with the
-// others: read and checked on a disk thread, then copied into the pool. A page that is not on the
-// disk yet comes from where it waits to be written.
+// The disk tier's loads. Each streams through the staging a batch at a time: read and checked on a
+// disk thread, then copied into the pool. Owners take turns, and so do one owner's loads. A page
+// that is not on the disk yet comes from where it waits to be written.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +39,8 @@ class DiskLoads {
     int reads = 0;  // Batches under way.
     std::optional<CopyId> last_copy;
     bool failed = false;
+    Owner owner = Owner::kNone;
+    std::uint64_t last_turn = 0;
   };
 
   struct Read {
@@ -52,7 +54,8 @@ class DiskLoads {
   };
 
   void feed();
-  bool feed(LoadId id, Load& load);
+  [[nodiscard]] bool can_feed(const Load& load);
+  void feed(LoadId id, Load& load);
   void post_reads(LoadId id, Load& load);
   void take(LoadId id, const std::vector<Read>& reads, const Staging::Blocks& buffers);
   void give_up();
@@ -69,6 +72,8 @@ class DiskLoads {
   Staging staging_;
   std::map<LoadId, Load> loads_;
   std::uint64_t last_load_ = 0;
+  std::uint64_t turns_ = 0;
+  Owner last_fed_ = Owner::kNone;
   std::deque<std::pair<CopyId, Staging::Blocks>> copying_;
   Clock::time_point last_read_;  // When one ended, or began after a pause.
   Clock::time_point deadline_;   // Each block that is read puts it off.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "config/error.h"
+#include "kvcache/tiers/disk_clears.h"
 #include "kvcache/tiers/disk_loads.h"
 
 namespace oriel::tiers {
@@ -26,6 +28,7 @@ class DiskTier final : public Tier {
         keeper_(std::make_shared<FolderKeeper>(settings_, copier.block_bytes())),
         staging_(copier, std::max<std::size_t>(2 * settings_.largest_page,
                                                settings_.staging_bytes / copier.block_bytes())),
+        clears_(settings_, keeper_, index_, writer_),
         loads_(copier, settings_, index_, segments_, totals_,
                [this](const std::string& text) { warn(text); }) {
     post_survey(0);
@@ -36,7 +39,7 @@ class DiskTier final : public Tier {
   }
 
   ~DiskTier() override {
-    clears_.clear();  // Their callers have gone.
+    clears_.abandon();
     const Clock::time_point deadline = Clock::now() + settings_.longest_wait;
     copier_.drain();
     try {
@@ -52,6 +55,14 @@ class DiskTier final : public Tier {
 
   [[nodiscard]] TierSecret secret() const override { return *secret_; }
 
+  // The release's pages name no owner, so a clear cannot pick an owner's out. That owner gets other
+  // keys instead, and never finds them again.
+  [[nodiscard]] TierSecret secret_for(Owner owner) const override {
+    TierSecret secret = *secret_;
+    if (settings_.former_identity && cleared_owners_.contains(owner)) ++secret[2];
+    return secret;
+  }
+
   [[nodiscard]] bool contains(const PageKey& key) const override {
     return !loads_.resting() && index_.find(key).has_value();
   }
@@ -60,7 +71,6 @@ class DiskTier final : public Tier {
     const auto page = index_.find(key);
     if (!page) return;
     index_.touch(*page);
-    (*page)->used = next_time();
     if (!std::exchange((*page)->use_unwritten, true)) touched_.push_back(key);
   }
 
@@ -70,8 +80,8 @@ class DiskTier final : public Tier {
       return true;
     }
     if (staging_.free_blocks() < saved.blocks.size()) return false;
-    const PageIndex::Pin& page = unplaced_.emplace_back(index_, index_.add(saved.key));
-    page->written = page->used = next_time();
+    const PageIndex::Pin& page = unplaced_.emplace_back(index_, index_.add(saved.key, saved.owner));
+    page->written = save_stamp(page->used, saved.owner);
     page->staged = staging_.take(saved.blocks.size());
     for (std::size_t i = 0; i < saved.blocks.size(); ++i) {
       page->saving = copier_.copy_out(saved.blocks[i], (*page->staged)[i]);
@@ -96,21 +106,31 @@ class DiskTier final : public Tier {
     // Another server may have taken segments of ours, or left us its own.
     if (in_use_ && !surveying_ && now >= last_survey_ + kSurveyInterval) post_survey(0);
     if (!writer_.busy() && now >= last_uses_ + kUseInterval) post_uses();
-    while (!clears_.empty() && now >= clears_.begin()->second.deadline) {
-      end_clear(clears_.begin()->first, "the disk does not answer");
-    }
+    clears_.poll();
     return loading || !unplaced_.empty() || writer_.busy();
   }
 
-  void clear(std::function<void(const std::string&)> done) override {
-    index_.forget_all();
+  void clear(std::optional<Owner> owner, ClearDone done) override {
+    if (owner) {
+      index_.forget_all(owner);
+      cleared_owners_.insert(*owner);
+    } else {
+      discard();
+    }
+    clears_.start(owner, [this, done = std::move(done)](ClearResult result) {
+      if (!result.error.empty()) result.error = about_folder(result.error);
+      done(result);
+    });
+  }
+
+  void discard() override {
+    index_.forget_all(std::nullopt);
     index_.remove_slots([](SlotId /*slot*/) { return true; });
     let_go_of(std::exchange(segments_, {}));
     may_grow_at_ = {};
-    const std::uint64_t generation = ++generation_;
-    clears_[generation] = {std::move(done), Clock::now() + settings_.longest_wait};
+    ++generation_;
     writer_.post([keeper = keeper_] { keeper->clear(); },
-                 [this, generation](const std::string& error) { end_clear(generation, error); });
+                 [this](const std::string& error) { warn(error); });
   }
 
   [[nodiscard]] TierStatus status() const override {
@@ -130,13 +150,6 @@ class DiskTier final : public Tier {
     const std::byte* block = nullptr;  // Null to write only the time of use.
   };
 
-  struct Clear {
-    std::function<void(const std::string&)> done;
-    Clock::time_point deadline;
-  };
-
-  std::int64_t next_time() { return last_time_ = std::max(last_time_ + 1, wall_time()); }
-
   void place_saves() {
     std::vector<PageIndex::Pin> pages;
     std::size_t bytes = 0;
@@ -146,8 +159,7 @@ class DiskTier final : public Tier {
       if (page->forgotten) continue;
       const std::size_t blocks = page->staged->size();
       if (std::cmp_less(index_.free_slots(), blocks) && awaits_growth()) break;
-      page->slots = index_.take_slots(blocks);
-      if (page->slots.empty()) {
+      if (!index_.place(page.page(), blocks)) {
         if (writer_.busy() || !pages.empty()) break;  // Pages that are being written are pinned.
         end_save(page, false);
         continue;
@@ -248,6 +260,7 @@ class DiskTier final : public Tier {
 
   void take(Survey& survey) {
     secret_ = survey.secret;
+    cleared_owners_.merge(survey.cleared_owners);
     const auto is_gone = [&](const auto& held) { return !survey.segments.contains(held.first); };
     if (std::ranges::any_of(segments_, is_gone)) {
       index_.remove_slots(
@@ -258,13 +271,12 @@ class DiskTier final : public Tier {
     index_.add_slots(survey.free_slots);
     index_.expect_pages(survey.pages.size());
     for (FoundPage& found : survey.pages) {
-      if (index_.find(found.key)) {
+      const Owner owner = owner_in(found.written);
+      if (index_.find(found.key) || clears_.is_erasing(owner)) {
         index_.add_slots(found.slots);
         continue;
       }
-      const PageIndex::Page page = index_.restore(found.key, std::move(found.slots));
-      page->written = found.written;
-      page->used = found.used;
+      index_.restore(found.key, owner, std::move(found.slots), found.used)->written = found.written;
     }
   }
 
@@ -273,11 +285,6 @@ class DiskTier final : public Tier {
     if (segments.empty()) return;
     writer_.post([segments = std::move(segments)]() mutable { segments.clear(); },
                  [](const std::string& /*error*/) {});
-  }
-
-  void end_clear(std::uint64_t generation, const std::string& error) {
-    const auto clear = clears_.extract(generation);
-    if (clear) clear.mapped().done(error.empty() ? error : about_folder(error));
   }
 
   [[nodiscard]] std::string about_folder(const std::string& text) const {
@@ -296,6 +303,7 @@ class DiskTier final : public Tier {
   DiskSettings settings_;
   std::shared_ptr<FolderKeeper> keeper_;  // The writer's alone.
   std::optional<TierSecret> secret_;
+  std::set<Owner> cleared_owners_;
   TierStatus totals_{.kind = TierKind::kDisk};
   std::map<std::string, Clock::time_point> warned_;
 
@@ -304,7 +312,6 @@ class DiskTier final : public Tier {
   Segments segments_;
   std::deque<PageIndex::Pin> unplaced_;  // Staged, and in no slots yet.
   std::vector<PageKey> touched_;
-  std::int64_t last_time_ = 0;
   Clock::time_point last_uses_;
 
   std::uint64_t generation_ = 0;  // A survey from an earlier one is void.
@@ -313,8 +320,8 @@ class DiskTier final : public Tier {
   Clock::time_point last_survey_;
   Clock::time_point may_grow_at_;
   std::int64_t next_idle_use_ = kNever;
-  std::map<std::uint64_t, Clear> clears_;  // By the generation that each began.
 
+  DiskClears clears_;
   DiskLoads loads_;
   DiskThreads writer_{1};
 };

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "config/error.h"
+#include "kvcache/tiers/folder_clearing.h"
 
 namespace oriel::tiers {
 namespace {
@@ -77,6 +78,7 @@ Survey FolderKeeper::survey(const SurveyRequest& request) {
     folder.lock();
     read_entries(folder);
     choose_secret(request);
+    if (!request.secret) survey.cleared_owners = noted_owners(folder);
     while (folder_bytes() > capacity_) remove(folder, next_to_remove());
     adopt(folder);
     // A first segment makes our secret that of any server which starts beside us.
@@ -101,16 +103,11 @@ void FolderKeeper::clear() {
     // A second link is somebody's copy.
     if (segment->file().status().st_nlink <= 1) segment->file().set_size(0);
   }
-  std::error_code error;
-  const std::filesystem::file_type type = std::filesystem::status(path_, error).type();
-  if (type != std::filesystem::file_type::directory && type != std::filesystem::file_type::none) {
-    return;  // There is no folder, so there are no pages.
-  }
-  const CacheFolder folder(path_);
-  for (const OwnFile& file : folder.list(kSegmentExtension, kSegmentWords)) {
-    if (is_named_as_ours(file)) folder.remove(file);
-  }
-  folder.sync();
+  remove_own_segments(path_, our_names());
+}
+
+std::set<std::uint64_t> FolderKeeper::our_names() const {
+  return {fresh_.identity.front(), former_identity_.value_or(fresh_.identity).front()};
 }
 
 void FolderKeeper::read_entries(const CacheFolder& folder) {
@@ -138,11 +135,6 @@ void FolderKeeper::read_entries(const CacheFolder& folder) {
   for (const auto& [name, segment] : std::exchange(held_, std::move(kept))) {
     if (segment->file().status().st_nlink == 0) segment->file().set_size(0);
   }
-}
-
-bool FolderKeeper::is_named_as_ours(const OwnFile& file) const {
-  return file.words.front() == fresh_.identity.front() ||
-         (former_identity_ && file.words.front() == former_identity_->front());
 }
 
 bool FolderKeeper::is_of_our_kind(const Entry& entry) const {

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,7 @@ struct Survey {
   std::vector<SlotId> free_slots;  // Likewise.
   // More could be had if `oldest_use` were past this.
   std::int64_t next_idle_use = kNever;
+  std::set<Owner> cleared_owners;  // At start-up, those that noted_owners() gives.
   std::string error;
 };
 
@@ -58,6 +60,9 @@ class FolderKeeper {
   // Removes every segment of our identity, held by whichever server, for good. Throws Error.
   void clear();
 
+  // The first words in the names of our identity's segments.
+  [[nodiscard]] std::set<std::uint64_t> our_names() const;
+
  private:
   struct Entry {
     OwnFile file;
@@ -69,7 +74,6 @@ class FolderKeeper {
 
   void read_entries(const CacheFolder& folder);
   void choose_secret(const SurveyRequest& request);
-  [[nodiscard]] bool is_named_as_ours(const OwnFile& file) const;
   [[nodiscard]] bool is_of_our_kind(const Entry& entry) const;
   void adopt(const CacheFolder& folder);
   void grow(const CacheFolder& folder, const SurveyRequest& request, Survey& survey);

@@ -44,9 +44,15 @@ class HostTier final : public Tier {
       ++totals_.failed_saves;
       return true;
     }
-    Slots slots = index_.take_slots(page.blocks.size());
-    if (slots.empty()) return false;
-    const PageIndex::Pin& pin = saves_.emplace_back(index_, index_.add(page.key, std::move(slots)));
+    PageIndex::Pin added(index_, index_.add(page.key, page.owner));
+    if (!index_.place(added.page(), page.blocks.size())) {
+      // To wait for this owner's loads to end would hold up the other owners' saves.
+      const bool dropped = saves_.empty() && index_.owners() > 1;
+      index_.forget(added.page());
+      if (dropped) ++totals_.failed_saves;
+      return dropped;
+    }
+    const PageIndex::Pin& pin = saves_.emplace_back(std::move(added));
     for (std::size_t i = 0; i < page.blocks.size(); ++i) {
       pin->saving = copier_.copy_out(page.blocks[i], address_of(pin->slots[i]));
     }
@@ -93,8 +99,8 @@ class HostTier final : public Tier {
     return !saves_.empty() || !loads_.empty() || !clears_.empty();
   }
 
-  void clear(std::function<void(const std::string&)> done) override {
-    index_.forget_all();
+  void clear(std::optional<Owner> owner, ClearDone done) override {
+    index_.forget_all(owner);
     clears_.push_back(std::move(done));
   }
 
@@ -145,7 +151,7 @@ class HostTier final : public Tier {
   std::deque<PageIndex::Pin> saves_;
   std::list<Transfer> loads_;
   std::uint64_t last_load_ = 0;
-  std::vector<std::function<void(const std::string&)>> clears_;
+  std::vector<ClearDone> clears_;
   TierStatus totals_{.kind = TierKind::kHost};
 };
 

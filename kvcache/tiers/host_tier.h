@@ -1,4 +1,4 @@
-// Pages in pinned host memory, of which the least recently used go first. Memory that a copy reads
+// Pages in pinned host memory, which go in the order that PageIndex gives. Memory that a copy reads
 // or writes is given to no other page until that copy has finished.
 #pragma once
 

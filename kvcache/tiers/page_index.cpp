@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "kvcache/tiers/disk_file.h"
+
 namespace oriel::tiers {
 
 PageIndex::Pin::~Pin() {
@@ -15,30 +17,53 @@ std::optional<PageIndex::Page> PageIndex::find(const PageKey& key) const {
 }
 
 const IndexedPage* PageIndex::oldest_unpinned() const {
-  const auto found = std::ranges::find(order_, 0, &IndexedPage::pins);
-  return found == order_.end() ? nullptr : &*found;
+  const IndexedPage* oldest = nullptr;
+  for (const auto& [owner, share] : shares_) {
+    const auto found = std::ranges::find(share.order, 0, &IndexedPage::pins);
+    if (found == share.order.end()) continue;
+    if (oldest == nullptr || found->used < oldest->used) oldest = &*found;
+  }
+  return oldest;
 }
 
-PageIndex::Page PageIndex::add(const PageKey& key, Slots slots) {
-  order_.push_back({.key = key, .slots = std::move(slots)});
-  return by_key_[key] = std::prev(order_.end());
+std::int64_t PageIndex::next_time() { return last_time_ = std::max(last_time_ + 1, wall_time()); }
+
+PageIndex::Page PageIndex::add(const PageKey& key, Owner owner) {
+  std::list<IndexedPage>& order = shares_[owner].order;
+  order.push_back({.key = key, .owner = owner, .used = next_time()});
+  return by_key_[key] = std::prev(order.end());
 }
 
-PageIndex::Page PageIndex::restore(const PageKey& key, Slots slots) {
+PageIndex::Page PageIndex::restore(const PageKey& key, Owner owner, Slots slots,
+                                   std::int64_t used) {
+  Share& share = shares_[owner];
+  share.slots += std::ssize(slots);
   total_slots_ += std::ssize(slots);
-  order_.push_front({.key = key, .slots = std::move(slots)});
-  return by_key_[key] = order_.begin();
+  share.order.push_front({.key = key, .owner = owner, .slots = std::move(slots), .used = used});
+  return by_key_[key] = share.order.begin();
+}
+
+void PageIndex::touch(Page page) {
+  std::list<IndexedPage>& order = shares_.at(page->owner).order;
+  order.splice(order.end(), order, page);
+  page->used = next_time();
 }
 
 void PageIndex::forget(Page page) {
   if (std::exchange(page->forgotten, true)) return;
   by_key_.erase(page->key);
-  forgotten_.splice(forgotten_.end(), order_, page);
+  Share& share = shares_.at(page->owner);
+  share.slots -= std::ssize(page->slots);
+  forgotten_.splice(forgotten_.end(), share.order, page);
+  if (share.order.empty()) shares_.erase(page->owner);
   if (page->pins == 0) release(page);
 }
 
-void PageIndex::forget_all() {
-  while (!order_.empty()) forget(order_.begin());
+void PageIndex::forget_all(std::optional<Owner> owner) {
+  const auto next = [&] { return owner ? shares_.find(*owner) : shares_.begin(); };
+  for (auto share = next(); share != shares_.end(); share = next()) {
+    forget(share->second.order.begin());
+  }
 }
 
 void PageIndex::release(Page page) {
@@ -51,18 +76,58 @@ void PageIndex::add_slots(std::span<const SlotId> slots) {
   total_slots_ += std::ssize(slots);
 }
 
-Slots PageIndex::take_slots(std::size_t count) {
-  auto end = order_.begin();
-  for (std::size_t found = free_.size(); found < count; ++end) {
-    if (end == order_.end()) return {};
-    if (end->pins == 0) found += end->slots.size();
+std::optional<std::vector<PageIndex::Page>> PageIndex::choose_victims(Owner taker,
+                                                                      std::int64_t count) {
+  // What would be left of a share, if the victims so far were gone.
+  struct Rest {
+    Page oldest;
+    Page end;
+    std::int64_t slots = 0;
+  };
+  std::vector<Rest> rests;
+  rests.reserve(shares_.size());
+  for (auto& [owner, share] : shares_) {
+    rests.push_back({share.order.begin(), share.order.end(), share.slots});
   }
-  for (auto next = order_.begin(); next != end;) {
-    if (const Page page = next++; page->pins == 0) forget(page);
+  const std::int64_t takers_slots = shares_.at(taker).slots + count;
+  const std::int64_t stale_before = wall_time() - kStaleAge;
+
+  std::vector<Page> victims;
+  for (std::int64_t found = free_slots(); found < count;) {
+    Rest* largest = nullptr;
+    Rest* oldest = nullptr;  // Of those that go by age alone.
+    for (Rest& rest : rests) {
+      while (rest.oldest != rest.end && rest.oldest->pins > 0) ++rest.oldest;
+      if (rest.oldest == rest.end) continue;
+      const IndexedPage& page = *rest.oldest;
+      // Nobody takes from a smaller owner, even while its own pages are all pinned.
+      if (page.owner == taker || rest.slots >= takers_slots) {
+        if (largest == nullptr || rest.slots > largest->slots) largest = &rest;
+      }
+      if (page.owner == Owner::kNone || page.used < stale_before) {
+        if (oldest == nullptr || page.used < oldest->oldest->used) oldest = &rest;
+      }
+    }
+    const bool by_age = oldest && (!largest || oldest->oldest->used < largest->oldest->used);
+    Rest* const loser = by_age ? oldest : largest;
+    if (loser == nullptr) return std::nullopt;
+    found += std::ssize(loser->oldest->slots);
+    loser->slots -= std::ssize(loser->oldest->slots);
+    victims.push_back(loser->oldest++);
   }
-  Slots slots(free_.rbegin(), free_.rbegin() + count);
+  return victims;
+}
+
+bool PageIndex::place(Page page, std::size_t count) {
+  if (free_.size() < count) {
+    const auto victims = choose_victims(page->owner, static_cast<std::int64_t>(count));
+    if (!victims) return false;
+    for (const Page victim : *victims) forget(victim);
+  }
+  page->slots.assign(free_.rbegin(), free_.rbegin() + count);
   free_.resize(free_.size() - count);
-  return slots;
+  shares_.at(page->owner).slots += std::ssize(page->slots);
+  return true;
 }
 
 void PageIndex::remove_slots(const std::function<bool(SlotId)>& is_lost) {
@@ -77,9 +142,13 @@ void PageIndex::remove_slots(const std::function<bool(SlotId)>& is_lost) {
     return total_slots_ < before;
   };
   for (IndexedPage& page : forgotten_) loses_slots(page);
-  for (auto next = order_.begin(); next != order_.end();) {
-    if (const Page page = next++; loses_slots(*page)) forget(page);
+  std::vector<Page> lost;
+  for (auto& [owner, share] : shares_) {
+    for (auto page = share.order.begin(); page != share.order.end(); ++page) {
+      if (loses_slots(*page)) lost.push_back(page);
+    }
   }
+  for (const Page page : lost) forget(page);
 }
 
 std::optional<std::vector<PageIndex::Pin>> pin_for_load(PageIndex& index,

@@ -1,11 +1,15 @@
 // Which pages a tier has, in the order of their use, and which slots each lies in. A slot holds one
 // block. A pinned page is never evicted, and keeps its slots even if it is forgotten.
+//
+// Room is made at the cost of the owner who holds most, so an owner with no more than an equal
+// share loses nothing to the others. Only stale pages, and those of no owner, go by age alone.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <map>
 #include <optional>
 #include <span>
 #include <utility>
@@ -23,21 +27,25 @@ using Slots = std::vector<SlotId>;
 
 struct IndexedPage {
   PageKey key{};
+  Owner owner = Owner::kNone;
   Slots slots;
-  CopyId saving{};  // The copy out of the pool.
+  std::int64_t used = 0;  // Nanoseconds since 1970.
+  CopyId saving{};        // The copy out of the pool.
   int pins = 0;
   bool forgotten = false;
 
-  // For the disk tier. Times are nanoseconds since 1970.
+  // For the disk tier.
   bool use_unwritten = false;
-  std::int64_t written = 0;
-  std::int64_t used = 0;
-  Staging::Blocks staged;  // Set until the page is on the disk.
+  std::int64_t written = 0;  // As in BlockLabel.
+  Staging::Blocks staged;    // Set until the page is on the disk.
 };
 
 class PageIndex {
  public:
   using Page = std::list<IndexedPage>::iterator;
+
+  // A page that has gone unused for so many nanoseconds is stale, as when its key was withdrawn.
+  static constexpr std::int64_t kStaleAge = 7LL * 24 * 3600 * 1'000'000'000;
 
   // It must not outlive the index.
   class Pin {
@@ -57,24 +65,27 @@ class PageIndex {
 
   [[nodiscard]] std::optional<Page> find(const PageKey& key) const;
   [[nodiscard]] const IndexedPage* oldest_unpinned() const;
+  [[nodiscard]] std::size_t owners() const { return shares_.size(); }
   [[nodiscard]] std::int64_t pages() const { return std::ssize(by_key_); }
   [[nodiscard]] std::int64_t free_slots() const { return std::ssize(free_); }
   [[nodiscard]] std::int64_t used_slots() const { return total_slots_ - free_slots(); }
 
   // These two take a key that is not there. A restored page brings slots that are new to the index,
-  // and becomes the oldest.
-  Page add(const PageKey& key, Slots slots = {});
-  Page restore(const PageKey& key, Slots slots);
+  // and becomes its owner's oldest.
+  Page add(const PageKey& key, Owner owner);
+  Page restore(const PageKey& key, Owner owner, Slots slots, std::int64_t used);
   void expect_pages(std::size_t more) { by_key_.reserve(by_key_.size() + more); }
 
-  void touch(Page page) { order_.splice(order_.end(), order_, page); }
+  void touch(Page page);
   void forget(Page page);
-  void forget_all();
+  // Forgets one owner's pages, or with no owner everyone's.
+  void forget_all(std::optional<Owner> owner);
 
   // They will be taken in this order.
   void add_slots(std::span<const SlotId> slots);
-  // Evicts the oldest pages if it must. Empty, with nothing evicted, if that would not be enough.
-  [[nodiscard]] Slots take_slots(std::size_t count);
+  // Gives slots to a pinned page that has none, and evicts if it must. False, with nothing evicted,
+  // if that would not be enough.
+  [[nodiscard]] bool place(Page page, std::size_t count);
   // Forgets the pages that lie in these slots. Where one is pinned, it is left naming kLostSlot.
   void remove_slots(const std::function<bool(SlotId)>& is_lost);
 
@@ -83,13 +94,21 @@ class PageIndex {
     std::size_t operator()(const PageKey& key) const { return key[0] ^ key[1]; }
   };
 
+  struct Share {
+    std::list<IndexedPage> order;  // The oldest first. It is never empty.
+    std::int64_t slots = 0;
+  };
+
+  [[nodiscard]] std::optional<std::vector<Page>> choose_victims(Owner taker, std::int64_t count);
+  [[nodiscard]] std::int64_t next_time();
   void release(Page page);
 
-  std::list<IndexedPage> order_;      // The oldest first.
+  std::map<Owner, Share> shares_;
   std::list<IndexedPage> forgotten_;  // But still pinned.
   boost::unordered_flat_map<PageKey, Page, KeyHash> by_key_;
   std::vector<SlotId> free_;  // Taken from the back.
   std::int64_t total_slots_ = 0;
+  std::int64_t last_time_ = 0;
 };
 
 // Pins the pages of a load, and makes them the newest, with the first the newest of all. Empty if

@@ -1,8 +1,11 @@
 #include "kvcache/tiers/segment.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <utility>
+
+#include "config/error.h"
 
 namespace oriel::tiers {
 namespace {
@@ -10,6 +13,8 @@ namespace {
 constexpr std::int64_t kFirstRecord = 128;
 constexpr std::int64_t kFirstBlockUnit = 4096;
 constexpr std::uint64_t kLargestBlock = std::uint64_t{1} << 40;
+// No time has this bit before the year 2116.
+constexpr std::int64_t kOwnedStamp = std::int64_t{1} << 62;
 
 struct Record {
   BlockLabel label;
@@ -55,6 +60,47 @@ std::optional<SegmentHeader> read_header(const DiskFile& file) {
                      header.slots <= SegmentHeader::kMostSlots &&
                      header.block_bytes <= kLargestBlock;
   return sound ? std::optional(header) : std::nullopt;
+}
+
+// An owned stamp keeps 30 bits of the time, in units of about 4 ms.
+std::int64_t save_stamp(std::int64_t time, Owner owner) {
+  if (owner == Owner::kNone) return time;
+  return kOwnedStamp | (time >> 22) % (1 << 30) << 32 | raw(owner);
+}
+
+Owner owner_in(std::int64_t stamp) {
+  return (stamp & kOwnedStamp) != 0 ? Owner{static_cast<std::uint32_t>(stamp)} : Owner::kNone;
+}
+
+bool erase_owners(const DiskFile& file, const SegmentHeader& header,
+                  const std::set<Owner>& owners) {
+  // The file may have been cut short.
+  const std::int64_t size = file.status().st_size;
+  std::vector<Record> records(std::clamp<std::int64_t>(
+      (size - kFirstRecord) / SegmentHeader::kRecordBytes, 0, header.slots));
+  if (!file.read_at(kFirstRecord, std::as_writable_bytes(std::span(records)))) {
+    throw Error("cannot read a file's records");
+  }
+  const auto goes = [&](const Record& record) {
+    return owners.contains(owner_in(record.label.written));
+  };
+  const auto block_bytes = static_cast<std::int64_t>(header.block_bytes);
+  bool erased = false;
+  for (auto run = std::ranges::find_if(records, goes); run != records.end();) {
+    const auto end = std::find_if_not(run, records.end(), goes);
+    const std::int64_t first = run - records.begin();
+    // The blocks go first, so that a second try after a failure still finds them.
+    file.wipe(first_block_offset(header) + first * block_bytes, (end - run) * block_bytes);
+    const std::vector<std::byte> zeros((end - run) * SegmentHeader::kRecordBytes);
+    file.write_at(kFirstRecord + first * SegmentHeader::kRecordBytes, zeros);
+    erased = true;
+    run = std::find_if(end, records.end(), goes);
+  }
+  if (erased) file.sync();
+  return std::ranges::any_of(records, [&](const Record& record) {
+    return owner_in(record.label.written) == Owner::kNone &&
+           record.checksum == seal_of(record, header.checksum);
+  });
 }
 
 Segment::Segment(DiskFile file, const SegmentHeader& header, std::int32_t number)

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -33,10 +34,18 @@ struct SegmentHeader {
 // Empty unless the file starts with a sound header of this version.
 std::optional<SegmentHeader> read_header(const DiskFile& file);
 
+// Tells one save of a page from another, and names its owner. `time` is in nanoseconds since 1970.
+std::int64_t save_stamp(std::int64_t time, Owner owner);
+Owner owner_in(std::int64_t stamp);
+
+// Wipes these owners' records and blocks from a segment, for good. A server that holds the segment
+// finds them gone when it reads. Returns whether the segment has pages of no owner. Throws Error.
+bool erase_owners(const DiskFile& file, const SegmentHeader& header, const std::set<Owner>& owners);
+
 // Says which block a slot holds.
 struct BlockLabel {
   PageKey key{};
-  std::int64_t written = 0;  // The same in all the blocks of one save.
+  std::int64_t written = 0;  // From save_stamp(), so the same in all the blocks of one save.
   std::uint32_t part = 0;
   std::uint32_t parts = 0;
 

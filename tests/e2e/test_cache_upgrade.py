@@ -134,3 +134,15 @@ def test_a_cold_start_names_what_differs(model, tmp_path):
     assert warnings(model=tiny_checkpoint("gpt2")) == []
     [causes] = warnings("--device=cuda", "--skip-self-test", binary=build_dir() / "oriel-emulated")
     assert causes.startswith("another version of Oriel's arithmetic and other hardware and")
+
+
+def test_a_keys_flush_holds_for_the_releases_pages_which_name_no_key(model, released):
+    with serving(model, released) as server:
+        assert "name no key" in server.with_key(BOB).post("/flush_cache")["left"]
+        assert ask(server)[1] == 32
+        server.with_key(ALICE).post("/flush_cache")
+        assert ask(server, prompt=PROMPT[:17])[1] == 0
+    with serving(model, released, "--admin-key", BOB) as server:
+        assert 16 <= ask(server)[1] < 32
+        assert server.with_key(BOB).post("/flush_cache") == {"status": "flushed"}
+        assert segments(released) == {}

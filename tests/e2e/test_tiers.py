@@ -111,6 +111,41 @@ def test_pages_are_reused_only_where_nothing_that_decides_their_bits_has_changed
     assert cached("--max-seq-len", 2000) == 32
 
 
+def test_a_key_flushes_only_its_own_pages_at_every_page_size_and_for_good(tmp_path):
+    model, keys = tiny_checkpoint("gemma3"), ("alice-0123456789", "bob-0123456789ab")
+
+    def start(*flags):
+        return on_disk(model, tmp_path, "--api-key", *keys, *flags)
+
+    def hits(server):
+        return [ask(server.with_key(key), PROMPT, cache_salt="s")[1] >= LAST_EDGE for key in keys]
+
+    for page_size in (8, 16):
+        with start("--page-size", page_size) as server:
+            assert hits(server) == [False, False]
+    with pytest.raises(ServerExited, match="status -9"), start() as server:
+        assert hits(server) == [True, True]
+        assert server.request("POST", "/flush_cache").status == 401
+        assert server.with_key(keys[0]).post("/flush_cache") == {"status": "flushed"}
+        assert hits(server) == [False, True]
+        server.with_key(keys[0]).post("/flush_cache")
+        server.process.kill()
+    for page_size in (8, 16):
+        with start("--page-size", page_size) as server:
+            assert hits(server) == [False, True]
+
+    # Keys that share the cache own no part of it.
+    with start("--share-cache") as server:
+        assert server.with_key(keys[0]).request("POST", "/flush_cache").status == 403
+    with start("--page-size", 8) as neighbour, on_disk(model, tmp_path) as server:
+        assert "another running server" in server.post("/flush_cache")["left"]
+        assert hits(neighbour) == [True, True]
+        neighbour.process.terminate()
+        neighbour.process.wait()
+        assert server.post("/flush_cache") == {"status": "flushed"}
+    assert not list(tmp_path.glob("*.pages"))
+
+
 def test_a_folder_that_is_shared_or_unusable_stops_no_server(tmp_path):
     model = tiny_checkpoint("llama")
     (tmp_path / "file").touch()

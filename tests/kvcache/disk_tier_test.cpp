@@ -57,7 +57,9 @@ TEST_CASE("another identity sees nothing, and disturbs nothing while there is ro
   CHECK(rig.kept_of(5).empty());
   CHECK(rig.tier->secret() != secret);
   rig.store(5, 10);
-  CHECK(rig.clear().empty());
+  rig.tier->discard();
+  rig.restart();
+  CHECK(rig.kept_of(10).empty());
   rig.settings.identity = "a model";
   rig.restart();
   CHECK(rig.kept_of(10) == pages_in(0, 5));
@@ -132,7 +134,7 @@ TEST_CASE("a clear is for good, takes in pages being saved, and spares later one
   rig.poll();
   REQUIRE(rig.save(6));
   std::optional<std::string> answer;
-  rig.tier->clear([&](const std::string& error) { answer = error; });
+  rig.tier->clear(std::nullopt, [&](const ClearResult& result) { answer = result.error; });
   CHECK(rig.kept_of(7).empty());
   REQUIRE(rig.save(7));
   rig.settle();

@@ -67,7 +67,7 @@ bool TierRig::save(int page, int blocks) {
   for (int part = 0; part < blocks; ++part) {
     copier.block(ids.emplace_back(BlockId{++last_block_})) = contents_of(page, part);
   }
-  return tier->save({key(page), ids});
+  return tier->save({key(page), ids, owner});
 }
 
 void TierRig::store(int first, int end, int blocks) {
@@ -105,9 +105,12 @@ bool TierRig::end_load(LoadId load) {
 
 const std::vector<BlockId>& TierRig::blocks_of(LoadId load) const { return loads_.at(load).blocks; }
 
-std::string TierRig::clear() {
+std::string TierRig::clear(std::optional<Owner> whose) {
   std::optional<std::string> answer;
-  tier->clear([&](const std::string& error) { answer = error; });
+  tier->clear(whose, [&](const ClearResult& result) {
+    answer = result.error;
+    left = result.left;
+  });
   poll_until([&] { return answer.has_value(); });
   return *answer;
 }

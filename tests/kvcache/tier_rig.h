@@ -63,14 +63,16 @@ class TierRig {
   [[nodiscard]] const std::vector<BlockId>& blocks_of(LoadId load) const;
   [[nodiscard]] bool was_reported(LoadId load) const { return results_.contains(load); }
 
-  // Returns the error.
-  std::string clear();
+  // Returns the error, and sets `left`.
+  std::string clear(std::optional<Owner> whose = std::nullopt);
   bool poll();
   void poll_until(const std::function<bool()>& done);
   void settle();
 
   LateCopier copier;
   std::unique_ptr<Tier> tier;
+  Owner owner = Owner::kNone;  // Of the pages that are saved.
+  std::string left;
 
  private:
   struct Wanted {

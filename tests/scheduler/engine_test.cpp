@@ -105,7 +105,7 @@ TEST_CASE("a flush has taken effect when it is answered") {
   Caller caller(engine);
   caller.complete(text(0, 50));
   std::promise<void> done;
-  engine.flush_cache([&](const std::string&) { done.set_value(); });
+  engine.flush_cache("", [&](const ClearResult&) { done.set_value(); });
   done.get_future().wait();
   CHECK(engine.status().free_blocks == engine.status().total_blocks);
   CHECK(caller.complete(text(0, 50)).cache_report.reused == 0);

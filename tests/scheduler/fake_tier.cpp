@@ -24,6 +24,7 @@ bool FakeTier::save(const TierPage& page) {
   verify(!contains(page.key), "a page is saved once");
   Page& saved = pages_[page.key];
   for (const BlockId block : page.blocks) saved.blocks.push_back(runner_->read_block(block));
+  saved.owner = page.owner;
   saved.damaged = chance(troubles.damaged_pages);
   saved.place = order_.insert(order_.end(), page.key);
   ++status_.pages;
@@ -82,8 +83,10 @@ bool FakeTier::poll(std::vector<LoadResult>& ended) {
   return is_loading();
 }
 
-void FakeTier::clear(std::function<void(const std::string& error)> done) {
-  while (!order_.empty()) forget(PageKey(order_.front()));
+void FakeTier::clear(std::optional<Owner> owner, ClearDone done) {
+  for (const PageKey& key : std::vector(order_.begin(), order_.end())) {
+    if (!owner || pages_.at(key).owner == owner) forget(key);
+  }
   clearings_.push_back(std::move(done));
 }
 

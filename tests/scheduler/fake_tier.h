@@ -36,7 +36,7 @@ class FakeTier final : public Tier {
   LoadId load(std::span<const TierPage> pages) override;
   void cancel(LoadId load) override;
   bool poll(std::vector<LoadResult>& ended) override;
-  void clear(std::function<void(const std::string& error)> done) override;
+  void clear(std::optional<Owner> owner, ClearDone done) override;
   [[nodiscard]] TierStatus status() const override { return status_; }
 
   TierTroubles troubles;
@@ -45,6 +45,7 @@ class FakeTier final : public Tier {
   struct Page {
     std::vector<std::vector<Hash>> blocks;
     bool damaged = false;
+    Owner owner{};
     std::list<PageKey>::iterator place;
   };
   struct Wanted {
@@ -63,7 +64,7 @@ class FakeTier final : public Tier {
   std::list<PageKey> order_;  // The next to be forgotten first.
   std::map<LoadId, std::vector<Wanted>> loads_;
   std::uint64_t last_load_ = 0;
-  std::vector<std::function<void(const std::string&)>> clearings_;
+  std::vector<ClearDone> clearings_;
 };
 
 }  // namespace oriel::test

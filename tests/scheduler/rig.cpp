@@ -12,7 +12,10 @@ SamplingParams sampling_of(const Ask& ask, std::uint64_t id) {
   return {.temperature = ask.sampled ? 1.0F : 0.0F, .seed = id, .choice = ask.salt};
 }
 
-std::string salt_name(std::uint32_t salt) { return salt == 0 ? "" : std::to_string(salt); }
+// Each salt but 0 is an API key's.
+std::string salt_name(std::uint32_t salt) {
+  return salt == 0 ? "" : "\xFF" + std::to_string(10'000'000 + salt);
+}
 
 }  // namespace
 
@@ -81,8 +84,8 @@ void Rig::abort(const Answer& answer) {
   take_events();
 }
 
-void Rig::flush() {
-  scheduler_.flush_cache([](const std::string&) {});
+void Rig::flush(std::uint32_t salt) {
+  scheduler_.flush_cache(salt_name(salt), [](const ClearResult&) {});
 }
 
 void Rig::resize(int blocks) {

@@ -75,7 +75,7 @@ class Rig {
   // The reference stays valid, and is kept up to date.
   const Answer& add(Ask ask);
   void abort(const Answer& answer);
-  void flush();
+  void flush(std::uint32_t salt = 0);  // With 0, every salt is flushed.
   void resize(int blocks);
   void retain(const Tokens& tokens, Retention::Kind kind, Seconds duration);
 

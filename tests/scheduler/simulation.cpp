@@ -168,8 +168,10 @@ class World {
     rig_.scheduler().set_time(Seconds(ticks_ / 16));
     if (chance(30)) rig_.scheduler().poll_tiers();
     if (chance(flushes_)) {
-      rig_.flush();
-      admitted_.clear();
+      const auto salt = static_cast<std::uint32_t>(ticks_ % salts_);
+      rig_.flush(salt);
+      std::erase_if(admitted_,
+                    [&](const Answer* old) { return salt == 0 || old->ask.salt == salt; });
       ++totals.flushes;
     }
   }

@@ -164,11 +164,37 @@ TEST_CASE("a flush empties the tiers, and ends the loads under way") {
   rig.step();
   REQUIRE(disk.is_loading());
   bool done = false;
-  rig.scheduler().flush_cache([&](const std::string& error) { done = error.empty(); });
+  rig.scheduler().flush_cache("", [&](const ClearResult& result) { done = result.error.empty(); });
   CHECK(!done);
   rig.wait_for(waiting);
   CHECK(done);
   CHECK(waiting.report.matched == 0);
+  rig.close();
+}
+
+TEST_CASE("one key's flush leaves another's pages, running requests and loads") {
+  FakeTier disk(TierKind::kDisk, 10'000);
+  const auto ask = [](int name, std::uint32_t salt) {
+    return Ask{.prompt = text(name, 100), .max_tokens = 5, .salt = salt};
+  };
+  {
+    Rig rig(with_tiers({kFull}, 200, {&disk}));
+    for (const std::uint32_t salt : {1, 2}) rig.run(ask(1, salt));
+  }
+  disk.troubles.lateness = kAlways;
+  Rig rig(with_tiers({kFull}, 200, {&disk}));
+  for (const std::uint32_t salt : {1, 2}) rig.add(ask(2, salt));
+  const Answer& flushed = rig.add(ask(1, 1));
+  const Answer& spared = rig.add(ask(1, 2));
+  for (int step = 0; step < 4; ++step) rig.step();
+  REQUIRE(disk.is_loading());
+  rig.flush(1);
+  disk.troubles.lateness = 0;
+  rig.drain();
+  CHECK(flushed.report.matched == 0);
+  CHECK(spared.report.reused == 96);
+  CHECK(rig.run(ask(2, 1)).report.matched == 0);
+  CHECK(rig.run(ask(2, 2)).report.reused == 99);
   rig.close();
 }
 
