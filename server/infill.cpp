@@ -18,14 +18,16 @@ struct Infill::Markers {
 Infill::Infill(const Tokenizer& tokenizer, const Field& suffix)
     : tokenizer_(tokenizer), suffix_(suffix.string()), control_(tokenizer.size()) {
   static constexpr Markers kFamilies[] = {
-      {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"},  // Qwen, Granite 4 and CodeGemma.
-      {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},        // StarCoder and Granite 3.
-      {"<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"},  // DeepSeek.
-      {"[SUFFIX]", "[PREFIX]", "", true},                      // Codestral.
+      {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"},     // Qwen, Granite 4 and CodeGemma.
+      {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},           // StarCoder and Granite 3.
+      {"<fim-prefix>", "<fim-suffix>", "<fim-middle>"},           // SantaCoder.
+      {"<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"},  // GLM-4.5.
+      {"<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"},     // DeepSeek.
+      {"[SUFFIX]", "[PREFIX]", "", true},                         // Codestral.
   };
   const auto endings = words_of(
-      "<|endoftext|> <|end_of_text|> <|fim_pad|> <fim_pad> <|file_sep|> <file_sep> "
-      "<|file_separator|> <|repo_name|> <repo_name>");
+      "<|endoftext|> <|end_of_text|> <|fim_pad|> <fim_pad> <fim-pad> <|file_sep|> <file_sep> "
+      "<|file_separator|> <|repo_name|> <repo_name> <reponame>");
 
   const auto added = tokenizer.added_tokens();
   const auto has = [&](std::string_view spelling) {

@@ -13,16 +13,39 @@ namespace oriel {
 namespace {
 
 struct AnthropicTool {
-  std::string_view type_prefix;  // The rest is the date of its version.
+  std::string_view type_prefixes;  // What follows a prefix is the rest of the version's date.
   std::string_view description;
   std::string_view parameters;
 };
 
+// The first row that fits counts.
 constexpr AnthropicTool kAnthropicTools[] = {
     {"bash_",
      "Runs a command in a bash shell that lasts from call to call, and returns its output. Set "
      "`restart` instead to get a new shell.",
      R"({"type":"object","properties":{"command":{"type":"string"},"restart":{"type":"boolean"}}})"},
+    {"text_editor_20241022 text_editor_20250124",
+     "Reads and edits files, given an absolute `path`. `view` shows a file, or the lines in "
+     "`view_range`, or lists a folder. `create` writes `file_text`. `str_replace` puts `new_str` "
+     "in "
+     "place of `old_str`, which must occur once. `insert` puts `new_str` after the line "
+     "`insert_line`. `undo_edit` takes back the file's last edit.",
+     R"({"type":"object","properties":{"command":{"type":"string",)"
+     R"("enum":["view","create","str_replace","insert","undo_edit"]},"path":{"type":"string"},)"
+     R"("view_range":{"type":"array","items":{"type":"integer"}},"file_text":{"type":"string"},)"
+     R"("old_str":{"type":"string"},"new_str":{"type":"string"},"insert_line":{"type":"integer"}},)"
+     R"("required":["command","path"]})"},
+    {"text_editor_20250429",
+     "Reads and edits files, given an absolute `path`. `view` shows a file, or the lines in "
+     "`view_range`, or lists a folder. `create` writes `file_text`. `str_replace` puts `new_str` "
+     "in "
+     "place of `old_str`, which must occur once. `insert` puts `new_str` after the line "
+     "`insert_line`.",
+     R"({"type":"object","properties":{"command":{"type":"string",)"
+     R"("enum":["view","create","str_replace","insert"]},"path":{"type":"string"},)"
+     R"("view_range":{"type":"array","items":{"type":"integer"}},"file_text":{"type":"string"},)"
+     R"("old_str":{"type":"string"},"new_str":{"type":"string"},"insert_line":{"type":"integer"}},)"
+     R"("required":["command","path"]})"},
     {"text_editor_",
      "Reads and edits files. `view` shows a file, or the lines in `view_range`, or lists a folder. "
      "`create` writes `file_text`. `str_replace` puts `new_str` in place of `old_str`, which must "
@@ -47,7 +70,7 @@ constexpr AnthropicTool kAnthropicTools[] = {
 
 const AnthropicTool* find_anthropic_tool(std::string_view type) {
   for (const AnthropicTool& tool : kAnthropicTools) {
-    if (type.starts_with(tool.type_prefix)) return &tool;
+    if (starts_with_any(type, tool.type_prefixes)) return &tool;
   }
   return nullptr;
 }

@@ -241,6 +241,7 @@ def test_prompt_logprobs_are_the_echoed_ones_in_vllms_shape(serve, tmp_path):
     "markers",
     [
         ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>"],
+        ["<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<reponame>"],
         ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>", "<|endoftext|>"],
     ],
 )

@@ -293,6 +293,22 @@ def test_anthropics_bash_tool_can_be_called(hermes):
 
 
 @pytest.mark.parametrize(
+    ("version", "arguments", "fits"),
+    [
+        ("20250124", {"command": "undo_edit"}, True),
+        ("20250429", {"command": "undo_edit"}, False),
+        ("20250429", {"command": "insert", "insert_text": "a"}, False),
+        ("20250728", {"command": "insert", "insert_text": "a"}, True),
+    ],
+)
+def test_anthropics_editor_has_the_commands_of_its_version(hermes, version, arguments, fits):
+    arguments = arguments | {"path": "/a"}
+    tools = [{"type": f"text_editor_{version}", "name": "edit", "strict": True}]
+    reply = message(hermes, hermes.say(hermes_call("edit", json.dumps(arguments))), tools=tools)
+    assert (getattr(reply.content[0], "input", None) == arguments) == fits
+
+
+@pytest.mark.parametrize(
     "script",
     [
         ["<think>hm</think>\n\nHello there\n", hermes_call("time", "{}")],
