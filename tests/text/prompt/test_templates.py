@@ -256,6 +256,24 @@ def test_gemma_4s_search_from_each_message_does_not_run_out_of_steps(tmp_path: P
         assert probe.render([ASK, *rounds]).text.count("response:now") == 5000
 
 
+def test_only_a_template_that_searches_a_messages_calls_has_them_spread(tmp_path: Path) -> None:
+    def chat(count: int) -> list[Json]:
+        calls = [call(f"id{i}", f"f{i}", {}) for i in range(count)]
+        return [ASK, assistant("", *calls), *(result(one, "x") for one in calls)]
+
+    with Probe() as probe:
+        probe.load(checkpoints.checkpoint("gemma-4", tmp_path / "gemma"))
+        # In one message, these would take four times the limit on steps.
+        text = probe.render(chat(4000)).text
+        assert all(text.index(f"call:f{i}{{") < text.index(f"response:f{i}{{") for i in (0, 3999))
+        assert text.count("call:f") == text.count("response:f") == 4000
+        text = probe.render(chat(128)).text
+        assert text.rindex("call:f") < text.index("response:f")
+        probe.load(checkpoints.checkpoint("qwen3", tmp_path / "qwen"))
+        text = probe.render(chat(300)).text
+        assert text.rindex("<tool_call>") < text.index("<tool_response>")
+
+
 def test_deep_arguments_in_history_are_taken(probe: Probe, model: Model) -> None:
     for depth in (63, 199, 5000):
         deep = call("1", "f", '{"a": ' * depth + '"core"' + "}" * depth)

@@ -1,6 +1,8 @@
 #include "text/chat/prompt/fitting.h"
 
+#include <algorithm>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -37,12 +39,12 @@ Messages fit_instructions(Messages messages, const TemplateAbilities& abilities)
   return fitted;
 }
 
-// Several calls become one message each, followed by its result.
-Messages separate_calls(Messages messages) {
+// A message with more than `most` calls becomes several, each followed by its results.
+Messages separate_calls(Messages messages, std::size_t most) {
   Messages fitted;
   for (std::size_t at = 0; at < messages.size();) {
     Message message = std::move(messages[at++]);
-    if (message.tool_calls.size() < 2) {
+    if (message.tool_calls.size() <= most) {
       fitted.push_back(std::move(message));
       continue;
     }
@@ -52,15 +54,18 @@ Messages separate_calls(Messages messages) {
       results.emplace(messages[at].tool_call_id, at);
     }
     std::vector<bool> placed(at - first);
-    for (ToolCall& call : std::exchange(message.tool_calls, {})) {
-      const auto result = results.lower_bound(call.id);
-      const bool answered = result != results.end() && result->first == call.id;
-      message.tool_calls.push_back(std::move(call));
+    const std::vector<ToolCall> calls = std::exchange(message.tool_calls, {});
+    for (std::size_t done = 0; done < calls.size(); done += most) {
+      const auto group = std::span(calls).subspan(done, std::min(most, calls.size() - done));
+      message.tool_calls.assign(group.begin(), group.end());
       fitted.push_back(std::exchange(message, {.role = Role::kAssistant}));
-      if (!answered) continue;
-      fitted.push_back(std::move(messages[result->second]));
-      placed[result->second - first] = true;
-      results.erase(result);
+      for (const ToolCall& call : group) {
+        const auto result = results.lower_bound(call.id);
+        if (result == results.end() || result->first != call.id) continue;
+        fitted.push_back(std::move(messages[result->second]));
+        placed[result->second - first] = true;
+        results.erase(result);
+      }
     }
     for (std::size_t index = first; index < at; ++index) {
       if (!placed[index - first]) fitted.push_back(std::move(messages[index]));
@@ -76,8 +81,10 @@ std::string call_as_text(const ToolCall& call) {
 }
 
 Messages fit_calls(Messages messages, const TemplateAbilities& abilities) {
-  if (abilities.tool_calls && !abilities.parallel_calls)
-    messages = separate_calls(std::move(messages));
+  if (abilities.tool_calls && (!abilities.parallel_calls || abilities.splits_many_calls)) {
+    messages =
+        separate_calls(std::move(messages), abilities.parallel_calls ? kCallsInSplitMessage : 1);
+  }
   Messages fitted;
   bool after_call = false;
   bool after_text_result = false;

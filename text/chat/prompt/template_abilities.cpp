@@ -19,7 +19,10 @@ class Prober {
     probe_roles(source);
     probe_tools();
     probe_calls();
+    const Conversation with_tools = setting_;
     probe_reasoning();
+    setting_ = with_tools;
+    probe_many_calls();
     return found_;
   }
 
@@ -141,6 +144,23 @@ class Prober {
       setting_.template_arguments = std::string(R"({"reasoning_effort": ")") + effort + "\"}";
       if (!takes({question_})) found_.refused_efforts.emplace_back(effort);
     }
+  }
+
+  // A trial has few steps. Gemma 4's template searches a message's calls for each result, so it
+  // runs out of them unless the calls are spread over several messages.
+  void probe_many_calls() {
+    constexpr int kCalls = 192;
+    const auto takes_groups_of = [&](int size) {
+      std::vector<Message> messages{question_};
+      for (int done = 0; done < kCalls; done += size) {
+        messages.push_back(call_);
+        messages.back().tool_calls.resize(size, call_.tool_calls[0]);
+        messages.insert(messages.end(), size, result_);
+      }
+      return takes(std::move(messages));
+    };
+    found_.splits_many_calls =
+        found_.parallel_calls && !takes_groups_of(kCalls) && takes_groups_of(8);
   }
 
   const TemplateAbilities::Trial& trial_;

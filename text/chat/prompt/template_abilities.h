@@ -1,6 +1,7 @@
 // What a chat template shows and what it demands, as rendering a few small conversations finds.
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <optional>
 #include <span>
@@ -15,6 +16,9 @@ namespace oriel {
 
 // Appends a message's calls to its content. What the client wrote gets the origin given.
 using CallWriter = std::function<void(std::span<const ToolCall>, jinja::Origin, jinja::Text&)>;
+
+// With a template whose cost is the square of a message's calls, a message holds at most this many.
+inline constexpr std::size_t kCallsInSplitMessage = 128;
 
 struct TemplateAbilities {
   // Renders a conversation as it is, on the assumptions given. Nothing if the template refuses.
@@ -38,10 +42,11 @@ struct TemplateAbilities {
   bool content_as_parts = false;
   bool null_content_with_calls = false;
   bool arguments_as_text = false;
-  bool short_call_ids = false;   // Nine letters and digits.
-  bool tools_as_list = false;    // Even when there are none.
-  bool complete_tools = false;   // Each with a description and parameters.
-  bool no_null_types = false;    // In their parameters.
+  bool short_call_ids = false;  // Nine letters and digits.
+  bool tools_as_list = false;   // Even when there are none.
+  bool complete_tools = false;  // Each with a description and parameters.
+  bool no_null_types = false;   // In their parameters.
+  bool splits_many_calls = false;
   bool thinking_switch = false;  // The variable `thinking` turns reasoning on and off.
   std::vector<std::string> refused_efforts;
   CallWriter call_writer;  // If it is set, the template gets calls as part of the content.
