@@ -156,7 +156,8 @@ std::size_t size_of(const Message& message) {
 std::vector<Token> render_chat(const Service& service, ChatRequest request) {
   check_conversation(request);
   if (request.drops_old_turns) drop_old_turns(service, request);
-  std::vector<Token> tokens = service.chat.render(std::move(request.conversation)).tokens;
+  std::vector<Token> tokens =
+      service.chat.render(std::move(request.conversation), request.rules.tool_choice).tokens;
   request.generation.prompt_limit.apply(tokens);
   return tokens;
 }

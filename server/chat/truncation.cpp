@@ -25,7 +25,7 @@ std::vector<Message> kept_from(const std::vector<Message>& all, std::size_t cut)
 void drop_old_turns(const Service& service, ChatRequest& request) {
   Conversation& conversation = request.conversation;
   const auto fits = [&](int room) {
-    return std::ssize(service.chat.render(conversation).tokens) <= room;
+    return std::ssize(service.chat.render(conversation, request.rules.tool_choice).tokens) <= room;
   };
   const int context = service.model.max_seq_len;
   const int max_tokens = request.generation.max_tokens;

@@ -8,7 +8,6 @@
 #include "text/chat/formats/choice.h"
 #include "text/chat/formats/tool_prompt.h"
 #include "text/chat/prompt/harmony_renderer.h"
-#include "text/chat/prompt/prompt_date.h"
 #include "text/chat/prompt/template_renderer.h"
 #include "text/chat/prompt/template_source.h"
 #include "text/chat/reply/rules.h"
@@ -69,7 +68,6 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const std::stri
   if (options.reasoning_parser == "auto") options.reasoning_parser.reset();
   auto parts = std::make_unique<Parts>(tokenizer);
   // A wrong option ends the start, but a checkpoint with a broken template can still complete text.
-  [[maybe_unused]] const PromptDate checked(options.template_date);
   try {
     parts->load(folder, model_type, options);
   } catch (const Error& error) {
@@ -80,13 +78,16 @@ ChatFormat ChatFormat::load(const std::filesystem::path& folder, const std::stri
   return ChatFormat(std::move(parts));
 }
 
-ChatPrompt ChatFormat::render(Conversation conversation) const {
+ChatPrompt ChatFormat::render(Conversation conversation, ReplyRules::ToolChoice choice) const {
   if (!parts_->renderer) {
     throw Error("this model has " + parts_->why_no_renderer +
                 "; start the server with --chat-template FILE");
   }
   std::erase_if(conversation.tools, [](const Tool& tool) { return tool.deferred; });
   const reply::ChosenFormats& formats = parts_->formats;
+  if (formats.tools.always_guided && choice == ReplyRules::ToolChoice::kNone) {
+    reply::forbid_calls(conversation);
+  }
   if (formats.writes_history) reply::reword_results(conversation.messages);
   if (formats.describes_tools) reply::describe_tools(formats.tools.syntax, conversation);
   return parts_->renderer->render(conversation);
@@ -104,7 +105,7 @@ ChatTurn ChatFormat::prepare(Conversation conversation, const ReplyRules& rules)
   if (conversation.ending == Conversation::Ending::kContinue && !conversation.messages.empty()) {
     continued = conversation.messages.back();
   }
-  ChatPrompt prompt = render(std::move(conversation));
+  ChatPrompt prompt = render(std::move(conversation), rules.tool_choice);
 
   reply::Plan plan{.tokenizer = &parts_->tokenizer,
                    .tool_format = &parts_->formats.tools,

@@ -70,8 +70,11 @@ class ChatFormat {
 
   // Both throw Error, naming what the template refuses or what a schema asks that cannot be
   // enforced. `prepare` may compile a grammar, so it keeps off the engine's and the sockets'
-  // threads. The prompt does not depend on the rules, so a change of tool_choice keeps the cache.
-  [[nodiscard]] ChatPrompt render(Conversation conversation) const;
+  // threads. The rules change the prompt only after its last message's text, so a change of
+  // tool_choice keeps the cache.
+  [[nodiscard]] ChatPrompt render(
+      Conversation conversation,
+      ReplyRules::ToolChoice choice = ReplyRules::ToolChoice::kAuto) const;
   [[nodiscard]] ChatTurn prepare(Conversation conversation, const ReplyRules& rules) const;
   // Whether `prepare` may compile one.
   [[nodiscard]] bool may_compile(const Conversation& conversation, const ReplyRules& rules) const;

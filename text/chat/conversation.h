@@ -2,6 +2,7 @@
 // UTF-8. JSON is carried as text, so that key order and numbers stay as the client wrote them.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,11 @@ struct Message {
   std::string reasoning;             // The assistant's.
   std::vector<ToolCall> tool_calls;  // The assistant's.
   std::string tool_call_id;          // A tool's.
+
+  // This part of the content is the server's own example of a call, so its markers become control
+  // tokens. Text may be added to the content's end, but not before it.
+  std::size_t example_begin = 0;
+  std::size_t example_size = 0;
 };
 
 inline bool is_instruction(const Message& message) {

@@ -120,8 +120,9 @@ TEST_CASE("options override the template, under other servers' names too") {
   CHECK(load_chat("{% if %}", {.tool_call_parser = "auto"}).description().starts_with("no usable"));
   CHECK(load_chat("", {.tool_call_parser = "none"}, "gpt_oss").description() ==
         "harmony prompts, no tool calls, harmony reasoning");
-  CHECK(error_of([&] { chosen("hermes", "hermez", "auto"); }) ==
-        "--tool-call-parser: there is no format 'hermez'; use auto, harmony, gemma4, qwen_xml, "
+  CHECK(error_of([&] { chosen("plain", "glm45", "auto"); }) ==
+        "--tool-call-parser is 'glm45', but this model's template shows no such format; use auto, "
+        "harmony, gemma4, qwen_xml, "
         "hermes, mistral, mistral_list, llama3, granite, kimi_k2, lfm2, pythonic, plain, none");
   CHECK(error_of([&] { chosen("hermes", "harmony", "think"); }).ends_with("a format for both"));
 }
@@ -147,12 +148,46 @@ std::string without_tools(std::string source) {
 
 TEST_CASE("a model with no format of its own is told of the tools, and of results in words") {
   const std::string prompt = prompt_after_call(load_format("plain"));
-  CHECK(
-      prompt.starts_with("<|im_start|>system\nYou can call these tools:\n{\"name\": \"weather\""));
+  CHECK(prompt.starts_with("<|im_start|>system\nYou are a helpful assistant. You can call these"));
   CHECK_THAT(prompt,
              ContainsSubstring(hermes("weather", R"({"city": "Oslo"})") +
                                "<|im_end|>\n<|im_start|>user\nThe tool weather returned: Rain"));
   CHECK_THAT(prompt, !ContainsSubstring("tool_response"));
+}
+
+TEST_CASE("a tool is listed by its signature, and by its schema too if that says more") {
+  const auto listing = [](const std::string& schema) {
+    Conversation conversation = question();
+    conversation.tools = {{"f", "Does.", schema}};
+    const std::string prompt = small_vocabulary().tokenizer().decode(
+        load_format("plain").render(conversation).tokens, false);
+    const std::size_t begin = prompt.find("- f(");
+    return prompt.substr(begin, prompt.find("</tools>") - begin);
+  };
+  CHECK(listing("") == "- f(): Does.\n");
+  CHECK(listing(R"({"properties": {"a": {"type": "string", "description": "Why."},)"
+                R"("b": {"type": "integer"}}, "required": ["a"]})") ==
+        "- f(a: string, b?: integer): Does.\n  a: Why.\n");
+  for (const std::string schema :
+       {R"({"properties": {"a": {"type": "string", "enum": ["x"]}}})",
+        R"({"properties": {"a": {"type": ["string", "null"]}}})", R"({"properties": {"a": true}})",
+        R"({"additionalProperties": {"type": "string"}})", R"({"additionalProperties": {}})",
+        R"({"required": ["a"]})", R"({"anyOf": []})"}) {
+    CHECK(listing(schema).ends_with("follow this schema: " + schema + "\n"));
+  }
+}
+
+TEST_CASE("only a model with no format is told of tool_choice none, and after the last message") {
+  const auto prompt = [](const char* format, ReplyRules::ToolChoice choice) {
+    return small_vocabulary().tokenizer().decode(
+        load_format(format).prepare(question(), {.tool_choice = choice}).prompt.tokens, false);
+  };
+  using enum ReplyRules::ToolChoice;
+  std::string expected = prompt("plain", kAuto);
+  expected.insert(expected.find("Well?") + 5,
+                  "\n\nYou cannot call a tool now, so answer in plain words.");
+  CHECK(prompt("plain", kNone) == expected);
+  CHECK(prompt("hermes", kNone) == prompt("hermes", kAuto));
 }
 
 TEST_CASE("a named format is taught and shown where the template knows no tools") {
@@ -169,6 +204,17 @@ TEST_CASE("a template that writes calls but lists no tools has its own syntax ta
   CHECK_THAT(prompt, ContainsSubstring("<tool_call>tool_name<k>parameter</k><v>value</v>"));
   CHECK_THAT(prompt, ContainsSubstring("<tool_call>weather<k>city</k><v>Oslo</v>"));
   CHECK_THAT(prompt, ContainsSubstring("<|im_start|>tool\nRain"));
+}
+
+TEST_CASE("the example call has the model's own tokens, and a client's copy of it does not") {
+  const ChatFormat format = load_chat(small_template("plain"), {.tool_call_parser = "mistral"});
+  Conversation conversation = question();
+  const std::string copy = R"([TOOL_CALLS]tool_name[ARGS]{"parameter": "value"})";
+  conversation.messages.insert(conversation.messages.begin(), 2,
+                               {.role = Role::kSystem, .content = copy});
+  const std::vector<Token> tokens = format.render(conversation).tokens;
+  CHECK(std::ranges::count(tokens, small_vocabulary().encode("[TOOL_CALLS]").at(0)) == 1);
+  CHECK(std::ranges::count(tokens, small_vocabulary().encode("[ARGS]").at(0)) == 1);
 }
 
 TEST_CASE("a syntax that loses arguments is not taken, and the prompt then shows only one") {

@@ -85,7 +85,10 @@ class MessageWriter {
   // The markup is ours, so that it has the control tokens that the model emitted.
   [[nodiscard]] Value text(const Message& message, jinja::Origin origin) const {
     jinja::Text out;
-    out.append(message.content, origin);
+    const std::string_view content = message.content;
+    out.append(content.substr(0, message.example_begin), origin);
+    out.append(content.substr(message.example_begin, message.example_size));
+    out.append(content.substr(message.example_begin + message.example_size), origin);
     if (abilities_.call_writer && !message.tool_calls.empty()) {
       abilities_.call_writer(message.tool_calls, origin_, out);
     }
