@@ -1,9 +1,10 @@
 oriel_library(command_line
   SOURCES access_values.cpp client_commands.cpp command_line.cpp config_file.cpp
-          foreign_flags.cpp log_output.cpp logging.cpp nearest_name.cpp option_table.cpp
-          option_values.cpp serve_flags.cpp
+          foreign_flags.cpp log_output.cpp logging.cpp nearest_name.cpp option_origins.cpp
+          option_table.cpp option_values.cpp serve_flags.cpp
   USES oriel_client oriel_config
-  PRIVATE_USES oriel_model_config oriel_text CLI11::CLI11 tomlplusplus::tomlplusplus spdlog::spdlog)
+  PRIVATE_USES oriel_chat oriel_model_config oriel_prompt oriel_text CLI11::CLI11
+               tomlplusplus::tomlplusplus spdlog::spdlog)
 # These run once, and the two parsers take far longer to optimise than to run.
 set_source_files_properties(client_commands.cpp command_line.cpp config_file.cpp
   PROPERTIES COMPILE_OPTIONS -O0)

@@ -17,6 +17,7 @@
 #include "cli/client_commands.h"
 #include "cli/config_file.h"
 #include "cli/nearest_name.h"
+#include "cli/option_origins.h"
 #include "cli/option_table.h"
 #include "cli/option_values.h"
 #include "cli/serve_flags.h"
@@ -135,11 +136,19 @@ Command serve_command(const std::vector<std::string>& arguments, const Environme
   const ServeFlags flags = read_serve_flags(std::span(arguments).subspan(1));
   Command command{.is_doctor = arguments.front() == "doctor", .warnings = flags.warnings};
   ServeOptions& options = command.serve.emplace();
+  std::vector<Setting> settings;
   for (const auto& source : {file_settings(flags, environment, command.warnings),
-                             environment_settings(environment, command.warnings), flags.settings})
+                             environment_settings(environment, command.warnings), flags.settings}) {
     oriel::apply(source, options);
-  if (const auto& file = options.access.api_key_file)
-    std::ranges::move(read_key_file(*file), std::back_inserter(options.access.api_keys));
+    settings.insert(settings.end(), source.begin(), source.end());
+  }
+  options.origins = origins_of(settings);
+  try {
+    if (const auto& file = options.access.api_key_file)
+      std::ranges::move(read_key_file(*file), std::back_inserter(options.access.api_keys));
+  } catch (const Error& error) {
+    throw Error(with_origins(error.what(), options));
+  }
   if (options.model.empty())
     throw Error(
         "--model is required: give a checkpoint folder, or a Hugging Face id such as "

@@ -18,8 +18,6 @@ std::span<const ForeignFlag> foreign_flags() {
   constexpr std::string_view kNoGguf =
       "Oriel reads safetensors, not GGUF; give --model the repository that the file was made from, "
       "and add --quantization int4 or int8";
-  constexpr std::string_view kMemoryShare =
-      "--gpu-memory-utilization|--device-memory-utilization|--mem-fraction-static|--memory-ratio";
   constexpr std::string_view kLayers = "-ngl|--gpu-layers|--n-gpu-layers";
   constexpr std::string_view kCacheTypes = "-ctk|-ctv|--cache-type-k|--cache-type-v";
   constexpr std::string_view kReplicas = "-dp|--dp|--dp-size|--data-parallel-size";
@@ -75,10 +73,8 @@ std::span<const ForeignFlag> foreign_flags() {
        "drop it; Oriel refuses a prompt that is too long, and never cuts one unasked"},
 
       // Memory and the cache.
-      {kMemoryShare, "0.[89]*|.[89]*|1|1.0*", kIgnored,
-       "Oriel takes nearly all of the GPU's free memory, unless --kv-cache-size sets less"},
-      {kMemoryShare, kValue, kRefused,
-       "to leave GPU memory to other programs, set --kv-cache-size, as in 8GiB"},
+      {"--device-memory-utilization|--mem-fraction-static|--memory-ratio", kValue, kSets,
+       "gpu-memory-utilization={}"},
       {"--max-total-tokens|--num-tokens|--num-pages|--num-gpu-blocks-override", kAny, kRefused,
        "give --kv-cache-size in bytes, as in 8GiB"},
       {"--kv-cache-memory-bytes", "*[kmgt]", kSets, "kv-cache-size={}B"},

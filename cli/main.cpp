@@ -17,6 +17,7 @@
 #include "cli/doctor/doctor.h"
 #include "cli/log_output.h"
 #include "cli/logging.h"
+#include "cli/option_origins.h"
 #include "cli/serve.h"
 #include "cli/serve_flags.h"
 #include "cli/signals.h"
@@ -54,7 +55,11 @@ int run(const std::vector<std::string>& arguments) {
   // Otherwise NCCL takes buffers at each algorithm's first use, when the cache has all the memory.
   if (command.serve->tensor_parallel_size > 1) setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   if (command.is_doctor) return doctor(*command.serve);
-  serve(*command.serve);
+  try {
+    serve(*command.serve);
+  } catch (const Error& error) {
+    throw Error(with_origins(error.what(), *command.serve));
+  }
   flush_log();
   return 0;
 }

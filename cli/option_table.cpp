@@ -7,6 +7,8 @@
 #include "cli/nearest_name.h"
 #include "cli/option_values.h"
 #include "config/error.h"
+#include "text/chat/formats/names.h"
+#include "text/chat/prompt/prompt_date.h"
 
 namespace oriel {
 namespace {
@@ -112,6 +114,12 @@ std::span<const OptionSpec> option_table() {
        "",
        "The same bits in any batch or cache state on a GPU, as on the CPU",
        [](ServeOptions& o, Text text) { o.deterministic = parse_switch(text); }},
+      {{"gpu-memory-utilization"},
+       "X",
+       "The share of each GPU's memory to use at most (default: nearly all that is free)",
+       [](ServeOptions& o, Text text) {
+         o.gpu_memory_utilization = parse_number(text, 0.001F, 1);
+       }},
       {{"cuda-graph-max-bs"},
        "N",
        "Largest decode batch that replays a CUDA graph; 0 for none (default: 256)",
@@ -218,15 +226,24 @@ std::span<const OptionSpec> option_table() {
       {{"template-date"},
        "YYYY-MM-DD",
        "The date that prompts give as today's (default: the real one)",
-       [](ServeOptions& o, Text text) { o.chat.template_date = parse_text(text); }},
+       [](ServeOptions& o, Text text) {
+         o.chat.template_date = parse_text(text);
+         PromptDate::check(*o.chat.template_date);
+       }},
       {{"tool-call-parser"},
        "NAME",
        "The format of tool calls (default: found from the template)",
-       [](ServeOptions& o, Text text) { o.chat.tool_call_parser = parse_text(text); }},
+       [](ServeOptions& o, Text text) {
+         o.chat.tool_call_parser = parse_text(text);
+         reply::check_tool_format_name(*o.chat.tool_call_parser);
+       }},
       {{"reasoning-parser"},
        "NAME",
        "The format of reasoning (default: found from the template)",
-       [](ServeOptions& o, Text text) { o.chat.reasoning_parser = parse_text(text); }},
+       [](ServeOptions& o, Text text) {
+         o.chat.reasoning_parser = parse_text(text);
+         reply::check_reasoning_format_name(*o.chat.reasoning_parser);
+       }},
       {{"chat-template-kwargs", "default-chat-template-kwargs"},
        "JSON",
        "Template variables for every chat, unless it sets them (default: none)",
@@ -236,26 +253,28 @@ std::span<const OptionSpec> option_table() {
       {{"temperature"},
        "X",
        "For a request that sets none (default: the checkpoint's)",
-       [](ServeOptions& o, Text text) { o.generation.temperature = parse_number(text, 0, 100); }},
+       [](ServeOptions& o, Text text) {
+         o.generation.sampling.temperature = parse_number(text, 0, 100);
+       }},
       {{"top-p"},
        "X",
        "For a request that sets none (default: the checkpoint's)",
-       [](ServeOptions& o, Text text) { o.generation.top_p = parse_number(text, 0, 1); }},
+       [](ServeOptions& o, Text text) { o.generation.sampling.top_p = parse_number(text, 0, 1); }},
       {{"top-k"},
        "N",
        "For a request that sets none; 0 keeps all (default: the checkpoint's)",
        [](ServeOptions& o, Text text) {
-         o.generation.top_k = parse_integer(text, -1, kMostTokens);
+         o.generation.sampling.top_k = parse_integer(text, -1, kMostTokens);
        }},
       {{"min-p"},
        "X",
        "For a request that sets none (default: the checkpoint's)",
-       [](ServeOptions& o, Text text) { o.generation.min_p = parse_number(text, 0, 1); }},
+       [](ServeOptions& o, Text text) { o.generation.sampling.min_p = parse_number(text, 0, 1); }},
       {{"repetition-penalty"},
        "X",
        "For a request that sets none (default: the checkpoint's)",
        [](ServeOptions& o, Text text) {
-         o.generation.repetition_penalty = parse_number(text, 0.01F, 100);
+         o.generation.sampling.repetition_penalty = parse_number(text, 0.01F, 100);
        }},
       {{"max-output-tokens"},
        "N",

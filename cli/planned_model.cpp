@@ -8,16 +8,20 @@
 #include <future>
 
 #include "cli/cache_size.h"
+#include "cli/option_origins.h"
 #include "config/error.h"
 #include "models/decode_graphs.h"
 #include "models/families/families.h"
-#include "models/hub/hub.h"
 #include "models/precision.h"
 #include "models/shard.h"
 #include "text/utf8.h"
 
 namespace oriel {
 namespace {
+
+void warn(const ServeOptions& options, const std::string& text) {
+  spdlog::warn("{}", with_origins(text, options));
+}
 
 void warn_of_unused_weights(const Checkpoint& checkpoint) {
   const std::vector<std::string> names = checkpoint.unused_weights();
@@ -36,8 +40,9 @@ Position requested_length(const ServeOptions& options, const ModelDescription& m
                             length,
                             model.position_embedding ? model.context_length : kMaxContextLength));
   }
-  spdlog::warn("--max-seq-len is {}, past the model's own {}; answers may be poor beyond that",
-               length, model.context_length);
+  warn(options,
+       fmt::format("--max-seq-len is {}, past the model's own {}; answers may be poor beyond that",
+                   length, model.context_length));
   return length;
 }
 
@@ -54,14 +59,41 @@ SchedulerSettings scheduler_settings(const ServeOptions& options, const Backend&
           .costs = backend.device->queues_work() ? kGpuCosts : kCpuCosts};
 }
 
+// Plans for as much of the free memory as --gpu-memory-utilization allows.
+MemoryPlan plan_within_share(const MemoryNeeds& needs, const Ranks& ranks,
+                             const ServeOptions& options) {
+  const FreeMemory free = free_memory_of(ranks);
+  if (!free.gpu || !options.gpu_memory_utilization) return plan_memory(needs, free, options);
+  const std::uint64_t total = ranks.select(0).memory->total_bytes();
+  const auto share =
+      static_cast<std::uint64_t>(static_cast<double>(total) * *options.gpu_memory_utilization);
+  if (share >= *free.gpu) return plan_memory(needs, free, options);
+  try {
+    MemoryPlan plan = plan_memory(needs, {free.host, share}, options);
+    plan.to_grow_cache = "raise --gpu-memory-utilization";
+    return plan;
+  } catch (const Error&) {
+    plan_memory(needs, free, options);  // If the whole card is too small, its error is the one.
+    throw Error(fmt::format(
+        "--gpu-memory-utilization is {}, which allows only {} of the GPU's {}; raise it, since the "
+        "model fits the {} that is free",
+        *options.gpu_memory_utilization, readable_bytes(share), readable_bytes(total),
+        readable_bytes(*free.gpu)));
+  }
+}
+
 MemoryPlan plan_and_warn(const MemoryNeeds& needs, const Ranks& ranks,
                          const ServeOptions& options) {
   const FreeMemory free = free_memory_of(ranks);
-  MemoryPlan plan = plan_memory(needs, free, options);
+  MemoryPlan plan = plan_within_share(needs, ranks, options);
   const std::uint64_t model = needs.weights + needs.all_experts() + needs.activations;
   if (!free.gpu && model + plan.cache > free.host) {
-    spdlog::warn("--kv-cache-size is {}, but only {} of memory is free beside the model",
-                 readable_bytes(plan.cache), readable_bytes(free.host - model));
+    warn(options,
+         fmt::format("--kv-cache-size is {}, but only {} of memory is free beside the model",
+                     readable_bytes(plan.cache), readable_bytes(free.host - model)));
+  }
+  if (!free.gpu && options.gpu_memory_utilization) {
+    warn(options, "--gpu-memory-utilization is ignored on the CPU; set the cache's size instead");
   }
   return plan;
 }
@@ -76,12 +108,23 @@ GenerationDefaults read_defaults(const std::filesystem::path& folder, const Mode
   return read_generation_defaults(folder, config, model, find_token, options);
 }
 
+// The real plan follows and gives the same warnings, so this one gives none.
+void plan_quietly(const ServeOptions& options, const std::filesystem::path& folder) {
+  struct Quiet {
+    const spdlog::level::level_enum level = spdlog::get_level();
+    Quiet() { spdlog::set_level(spdlog::level::err); }
+    ~Quiet() { spdlog::set_level(level); }
+  } const quiet;
+  const PlannedModel plan(options, folder);
+}
+
 }  // namespace
 
-std::filesystem::path locate_model(const ServeOptions& options) {
+LocatedCheckpoint locate_model(const ServeOptions& options) {
   return locate_checkpoint(
       options.model, options.revision,
-      [](const std::filesystem::path& configs) { find_family(read_model_config(configs)); });
+      {.small_files = [](const auto& folder) { find_family(read_model_config(folder)); },
+       .outline = [&](const auto& folder) { plan_quietly(options, folder); }});
 }
 
 ModelWeights::ModelWeights(const std::filesystem::path& folder, const ModelConfig& config,
@@ -131,7 +174,7 @@ void PlannedModel::plan_for_devices() {
   needs.activations += graph_bytes;
   add_cache_needs(options, settings, layout, needs);
   // Limits far past what fits are the planner's to refuse, since it says which flag would help.
-  plan_memory(needs, free_memory_of(*ranks), options);
+  plan_within_share(needs, *ranks, options);
   const std::uint64_t kernel_bytes =
       try_cache_kernels(ranks->select(0), layout, settings.step_limits());
   needs.activations += kernel_bytes;

@@ -12,14 +12,16 @@
 #include "cli/hardware.h"
 #include "models/checkpoint.h"
 #include "models/generation_config.h"
+#include "models/hub/hub.h"
 #include "scheduler/settings.h"
 #include "text/chat/chat_format.h"
 #include "text/tokenizer.h"
 
 namespace oriel {
 
-// The folder that --model names, downloaded if need be. Throws Error.
-std::filesystem::path locate_model(const ServeOptions& options);
+// The checkpoint that --model names. If its weights must be downloaded, the model is first planned
+// from their headers, so whatever PlannedModel refuses is refused before that. Throws Error.
+LocatedCheckpoint locate_model(const ServeOptions& options);
 
 // A checkpoint's weights, mapped and described.
 struct ModelWeights {

@@ -51,9 +51,10 @@ void serve(const ServeOptions& options) {
                 {.running = static_cast<std::size_t>(options.max_running_requests),
                  .queued = static_cast<std::size_t>(options.max_queued_requests)},
                 options.access, {options.log_format, options.log_prompts});
-  const std::filesystem::path folder = locate_model(options);
-  Tiers tiers(options);
   DeviceWatch watch(std::chrono::seconds(options.device_timeout));
+  const LocatedCheckpoint located = locate_model(options);
+  const std::filesystem::path& folder = located.folder;
+  Tiers tiers(options);
   PlannedModel plan(options, folder);
   const Backend& backend = plan.ranks->select(0);
   const bool gpu = backend.device->queues_work();
@@ -76,6 +77,8 @@ void serve(const ServeOptions& options) {
   for (const std::unique_ptr<Tier>& tier : open_tiers) plan.settings.tiers.push_back(tier.get());
   std::string details = plan.describe_memory() + tiers.description();
   if (const auto& report = model.self_test()) details += "Check:  " + report->summary() + "\n";
+  if (!located.commit.empty()) details += "Commit: " + located.describe_commit() + "\n";
+  located.note_start();
   Engine engine(plan.settings, model.runner());
   write_log_in_background();
   const DrainOnSignal signals([&] { server.drain(); });

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "config/generation_defaults.h"
+
 namespace oriel {
 
 enum class DeviceChoice { kAuto, kCuda, kCpu };
@@ -29,11 +31,7 @@ struct ChatOptions {
 
 // What applies where a request says nothing. Each replaces the checkpoint's value.
 struct GenerationOptions {
-  std::optional<float> temperature;
-  std::optional<float> top_p;
-  std::optional<int> top_k;
-  std::optional<float> min_p;
-  std::optional<float> repetition_penalty;
+  SamplingDefaults sampling;
   std::optional<int> max_output_tokens;  // A cap, which holds whatever a request says.
   std::string template_arguments;        // A JSON object, or empty.
 };
@@ -45,6 +43,13 @@ struct AccessOptions {
   bool share_cache = false;              // Between keys.
   std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_hosts;  // Names that a browser may reach a keyless server by.
+};
+
+// Where an option's value came from, if that was not its own flag.
+struct OptionOrigin {
+  std::string flag;   // "--port".
+  std::string place;  // "oriel.toml:3: port", "ORIEL_PORT" or another server's flag.
+  std::string value;  // It is set only for a file or an address, which a message may quote.
 };
 
 struct ServeOptions {
@@ -62,6 +67,7 @@ struct ServeOptions {
   WeightPrecision quantization = WeightPrecision::kAsStored;
   int tensor_parallel_size = 1;
   bool deterministic = false;  // The same bits in any batch. The CPU always gives them.
+  std::optional<float> gpu_memory_utilization;  // The most to take, as a share of a card.
   int cuda_graph_max_bs = 256;
   bool skip_self_test = false;
   int device_timeout = 120;  // Seconds.
@@ -90,6 +96,8 @@ struct ServeOptions {
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
   bool log_prompts = false;
+
+  std::vector<OptionOrigin> origins;
 };
 
 }  // namespace oriel

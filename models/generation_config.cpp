@@ -40,7 +40,7 @@ std::vector<std::int32_t> in_vocabulary(std::vector<std::int64_t> ids, int vocab
 }
 
 SamplingDefaults read_sampling_defaults(const ModelConfig& generation,
-                                        const GenerationOptions& options) {
+                                        const SamplingDefaults& options) {
   const auto number = [&](std::optional<float> option, std::string_view key, double least,
                           double most) {
     return option ? option : std::optional<float>(generation.optional_number(key, least, most));
@@ -76,7 +76,7 @@ GenerationDefaults read_generation_defaults(const std::filesystem::path& folder,
                                             const FindToken& find_token,
                                             const GenerationOptions& options) {
   const ModelConfig generation = read_if_present(folder / "generation_config.json");
-  GenerationDefaults defaults{.sampling = read_sampling_defaults(generation, options),
+  GenerationDefaults defaults{.sampling = read_sampling_defaults(generation, options.sampling),
                               .max_tokens = generation.optional_integer(
                                   "max_new_tokens", 1, std::numeric_limits<int>::max()),
                               .max_output_tokens = options.max_output_tokens,

@@ -35,11 +35,12 @@ std::string system_fingerprint(const std::filesystem::path& folder, const ServeO
   if (chat.chat_template) stamps.insert(stamp_of(*chat.chat_template));
 
   const GenerationOptions& defaults = options.generation;
+  const SamplingDefaults& sampling = defaults.sampling;
   const std::string text = fmt::format(
       "{} {} {} {} {}", ORIEL_VERSION, fmt::join(stamps, ""), arithmetic,
       spelled(options.max_seq_len, chat.template_date, chat.tool_call_parser, chat.reasoning_parser,
-              defaults.temperature, defaults.top_p, defaults.top_k, defaults.min_p,
-              defaults.repetition_penalty, defaults.max_output_tokens),
+              sampling.temperature, sampling.top_p, sampling.top_k, sampling.min_p,
+              sampling.repetition_penalty, defaults.max_output_tokens),
       defaults.template_arguments);
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());

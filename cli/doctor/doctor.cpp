@@ -16,6 +16,7 @@
 #include "cli/device_watch.h"
 #include "cli/doctor/generations.h"
 #include "cli/logging.h"
+#include "cli/option_origins.h"
 #include "compute/cpu/resources.h"
 #include "config/error.h"
 #include "config/trimmed.h"
@@ -163,7 +164,9 @@ void compare_with_cpu(const ServeOptions& options, const std::filesystem::path& 
 bool examine(const ServeOptions& options) {
   const DeviceWatch watch(std::chrono::seconds(options.device_timeout));
   const SpeedLimits limits = report_machine(options);
-  const std::filesystem::path folder = locate_model(options);
+  const LocatedCheckpoint located = locate_model(options);
+  const std::filesystem::path& folder = located.folder;
+  if (!located.commit.empty()) report("Commit:", located.describe_commit());
   Sample sample;
   Position length = 0;
   bool is_sound = true;
@@ -197,7 +200,7 @@ int doctor(const ServeOptions& options) {
   try {
     is_sound = examine(options);
   } catch (const std::exception& error) {
-    report("Fault:", error.what());
+    report("Fault:", with_origins(error.what(), options));
   }
   report("Result:", is_sound ? "no fault was found" : "there is a fault, as above");
   return is_sound ? 0 : 1;

@@ -62,23 +62,17 @@ std::uint64_t bytes_held(const RepoCache& cache, const RemoteFile& file) {
   return std::min(size_on_disk(cache.partial_blob(file.etag)).value_or(0), file.size);
 }
 
-void check_disk_space(const RepoCache& cache, double needed) {
-  fs::create_directories(cache.blobs());
-  std::error_code unknown;
-  const fs::space_info space = fs::space(cache.blobs(), unknown);
-  // Some network file systems report no capacity at all.
-  if (unknown || space.capacity == 0 || needed <= static_cast<double>(space.available)) return;
-  throw Error(fmt::format(
-      "the download needs {}, but the disk of {} has {} free; make room or set HF_HUB_CACHE",
-      size_text(needed), cache.blobs().string(), size_text(space.available)));
-}
-
 // One file's way into the cache.
 class Fetch {
  public:
   Fetch(const RepoCache& cache, const RemoteFile& file, std::uint64_t counted, Progress& progress,
-        const std::atomic<bool>& abandoned)
-      : cache_(cache), file_(file), counted_(counted), progress_(progress), abandoned_(abandoned) {}
+        const std::atomic<bool>& abandoned, const Sleep& sleep)
+      : cache_(cache),
+        file_(file),
+        counted_(counted),
+        progress_(progress),
+        abandoned_(abandoned),
+        sleep_(sleep) {}
 
   void run(RemoteRepo& remote) {
     File lock(cache_.lock(file_.etag));
@@ -104,7 +98,8 @@ class Fetch {
   void make_blob(RemoteRepo& remote) {
     File partial(cache_.partial_blob(file_.etag));
     for (int pass = 0; pass < 2; ++pass) {
-      with_retries([&] { fill(partial, remote); }, [&] { return partial.size(); });
+      with_retries([&](auto time) { pause(time); }, [&] { fill(partial, remote); },
+                   [&] { return partial.size(); });
       if (hash_of(partial, file_.etag) == file_.etag) {
         partial.publish_as(cache_.blobs() / file_.etag);
         return;
@@ -124,8 +119,20 @@ class Fetch {
     });
   }
 
-  void report(std::uint64_t held) {
+  // A long wait must not hold back the news that another file has failed.
+  void pause(std::chrono::milliseconds time) const {
+    for (; time > 0s; time -= 1s) {
+      stop_if_abandoned();
+      sleep_(std::min<std::chrono::milliseconds>(time, 1s));
+    }
+  }
+
+  void stop_if_abandoned() const {
     if (abandoned_) throw Error("another file's download failed");
+  }
+
+  void report(std::uint64_t held) {
+    stop_if_abandoned();
     progress_.advance(static_cast<std::int64_t>(held - counted_));
     counted_ = held;
   }
@@ -135,22 +142,36 @@ class Fetch {
   std::uint64_t counted_;  // Bytes of this file that `progress_` has been told of.
   Progress& progress_;
   const std::atomic<bool>& abandoned_;
+  const Sleep& sleep_;
 };
 
 }  // namespace
 
+void check_disk_space(const RepoCache& cache, std::span<const RemoteFile> files) {
+  double needed = 0;
+  for (const RemoteFile& file : files) {
+    needed += static_cast<double>(file.size - bytes_held(cache, file));
+  }
+  fs::create_directories(cache.blobs());
+  std::error_code unknown;
+  const fs::space_info space = fs::space(cache.blobs(), unknown);
+  // Some network file systems report no capacity at all.
+  if (unknown || space.capacity == 0 || needed <= static_cast<double>(space.available)) return;
+  throw Error(fmt::format(
+      "the download needs {}, but the disk of {} has {} free; make room or set HF_HUB_CACHE",
+      size_text(needed), cache.blobs().string(), size_text(space.available)));
+}
+
 void download(const Settings& settings, const std::string& repo_id, const RepoCache& cache,
-              std::span<const RemoteFile> files, const std::string& label) {
+              std::span<const RemoteFile> files, const std::string& label, const Sleep& sleep) {
   if (files.empty()) return;
   std::vector<std::uint64_t> held;
-  double needed = 0;
   std::uint64_t total = 0;
   for (const RemoteFile& file : files) {
     held.push_back(bytes_held(cache, file));
-    needed += static_cast<double>(file.size - held.back());
     total += file.size;
   }
-  check_disk_space(cache, needed);
+  check_disk_space(cache, files);
 
   Progress progress("Downloading " + label, total,
                     std::accumulate(held.begin(), held.end(), std::uint64_t{0}));
@@ -161,7 +182,7 @@ void download(const Settings& settings, const std::string& repo_id, const RepoCa
     try {
       RemoteRepo remote(settings, repo_id);
       for (std::size_t i = next++; i < files.size() && !abandoned; i = next++)
-        Fetch(cache, files[i], held[i], progress, abandoned).run(remote);
+        Fetch(cache, files[i], held[i], progress, abandoned, sleep).run(remote);
     } catch (...) {
       if (!abandoned.exchange(true)) first_failure = std::current_exception();
     }

@@ -11,8 +11,11 @@
 
 namespace oriel::hub {
 
+// Throws Error if the disk has no room for what the cache lacks of these files.
+void check_disk_space(const RepoCache& cache, std::span<const RemoteFile> files);
+
 // `label` says what the files are, for the progress display.
 void download(const Settings& settings, const std::string& repo_id, const RepoCache& cache,
-              std::span<const RemoteFile> files, const std::string& label);
+              std::span<const RemoteFile> files, const std::string& label, const Sleep& sleep);
 
 }  // namespace oriel::hub

@@ -2,11 +2,15 @@
 
 #include <curl/curl.h>
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <exception>
+#include <mutex>
 #include <new>
+#include <set>
 
 #include "config/lower_case.h"
 #include "config/trimmed.h"
@@ -30,6 +34,7 @@ struct Transfer {
 
 constexpr std::size_t kMostHeaders = 256;
 constexpr std::size_t kMostSkippedBytes = 1 << 20;
+constexpr std::size_t kLongestQuote = 400;
 
 std::size_t on_header(char* data, std::size_t /*one*/, std::size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
@@ -45,8 +50,11 @@ std::size_t on_header(char* data, std::size_t /*one*/, std::size_t size, void* c
 std::size_t on_body(char* data, std::size_t /*one*/, std::size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
   curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
-  if (transfer.sink == nullptr || transfer.response.status / 100 != 2)
+  if (transfer.sink == nullptr || transfer.response.status / 100 != 2) {
+    std::string& kept = transfer.response.error_body;
+    kept.append(std::string_view(data, size).substr(0, kLongestQuote - kept.size()));
     return (transfer.skipped_bytes += size) <= kMostSkippedBytes ? size : 0;
+  }
   try {
     (*transfer.sink)(transfer.response, {data, size});
   } catch (...) {
@@ -86,6 +94,17 @@ CURL* new_handle() {
   return curl;
 }
 
+// The hub's warning is "topic; message", and comes with every response to every session.
+void log_once(const std::string& origin, const std::string& warning) {
+  constexpr std::size_t kMostWarnings = 16;
+  static std::mutex mutex;
+  static std::set<std::string> logged;
+  const std::string text = quotable(std::string_view(warning).substr(warning.find(';') + 1));
+  const std::lock_guard lock(mutex);
+  if (text.empty() || logged.size() == kMostWarnings || !logged.insert(text).second) return;
+  spdlog::warn("{} says: {}", origin, text);
+}
+
 const char* or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
 
 }  // namespace
@@ -116,17 +135,21 @@ HttpSession::HttpSession(const Settings& settings)
       curl_easy_setopt(curl, option, settings.ca_folder.c_str());
 }
 
-Response HttpSession::head(const std::string& url, std::chrono::milliseconds timeout) {
+Response HttpSession::head(const std::string& url, Timeouts timeouts) {
   curl_easy_setopt(curl_.get(), CURLOPT_NOBODY, 1L);
   curl_easy_setopt(curl_.get(), CURLOPT_RANGE, nullptr);
-  curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT_MS, static_cast<long>(timeout.count()));
+  curl_easy_setopt(curl_.get(), CURLOPT_CONNECTTIMEOUT_MS,
+                   static_cast<long>(timeouts.connect.count()));
+  curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT_MS, static_cast<long>(timeouts.whole.count()));
   return perform(url, nullptr);
 }
 
-Response HttpSession::get(const std::string& url, std::uint64_t first_byte, const BodySink& sink) {
-  const std::string range = first_byte > 0 ? std::to_string(first_byte) + "-" : "";
+Response HttpSession::get(const std::string& url, ByteRange range, const BodySink& sink) {
+  const std::string bytes =
+      fmt::format("{}-{}", range.begin, range.end ? std::to_string(*range.end - 1) : "");
   curl_easy_setopt(curl_.get(), CURLOPT_HTTPGET, 1L);
-  curl_easy_setopt(curl_.get(), CURLOPT_RANGE, or_null(range));
+  curl_easy_setopt(curl_.get(), CURLOPT_RANGE, bytes == "0-" ? nullptr : bytes.c_str());
+  curl_easy_setopt(curl_.get(), CURLOPT_CONNECTTIMEOUT_MS, 0L);
   curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT_MS, 0L);
   return perform(url, &sink);
 }
@@ -161,6 +184,10 @@ Response HttpSession::perform(const std::string& url, const BodySink* sink) {
   const char* redirect = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) transfer.response.redirect = redirect;
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  transfer.response.retry_after = std::chrono::seconds(std::max<curl_off_t>(retry_after, 0));
+  log_once(origin, transfer.response.header("x-hf-warning"));
   return transfer.response;
 }
 
@@ -178,6 +205,12 @@ std::string origin_of(const std::string& url) {
   };
   const std::string port = part(CURLUPART_PORT);
   return part(CURLUPART_SCHEME) + "://" + part(CURLUPART_HOST) + (port.empty() ? "" : ":") + port;
+}
+
+std::string quotable(std::string_view text) {
+  std::string quote(trimmed(text).substr(0, kLongestQuote));
+  std::ranges::replace_if(quote, [](unsigned char c) { return std::isprint(c) == 0; }, '?');
+  return quote;
 }
 
 std::string url_escape(std::string_view text, bool keep_slashes) {

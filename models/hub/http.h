@@ -7,27 +7,21 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include "config/error.h"
+#include "models/hub/retries.h"
 #include "models/hub/settings.h"
 
 namespace oriel::hub {
-
-// A failure that another try may not meet.
-class TransientError : public Error {
- public:
-  explicit TransientError(const std::string& message, std::chrono::seconds wait = {})
-      : Error(message), retry_after(wait) {}
-
-  std::chrono::seconds retry_after;
-};
 
 struct Response {
   long status = 0;
   std::map<std::string, std::string> headers;  // Names are in lower case.
   std::string redirect;                        // An absolute URL, or empty.
+  std::chrono::seconds retry_after{};          // From the header of that name, or zero.
+  std::string error_body;                      // The start of the body, unless the status is 2xx.
 
   // Empty if there is no such header.
   [[nodiscard]] std::string header(const std::string& name) const;
@@ -36,13 +30,23 @@ struct Response {
 // Takes the next bytes of a 2xx response's body. What it throws ends the request.
 using BodySink = std::function<void(const Response&, std::string_view bytes)>;
 
+struct Timeouts {
+  std::chrono::milliseconds connect{};
+  std::chrono::milliseconds whole{};
+};
+
+struct ByteRange {
+  std::uint64_t begin = 0;
+  std::optional<std::uint64_t> end;  // If it is empty, the range runs to the file's end.
+};
+
 // For one thread at a time. Keeps its connections open between requests.
 class HttpSession {
  public:
   explicit HttpSession(const Settings& settings);
 
-  Response head(const std::string& url, std::chrono::milliseconds timeout);
-  Response get(const std::string& url, std::uint64_t first_byte, const BodySink& sink);
+  Response head(const std::string& url, Timeouts timeouts);
+  Response get(const std::string& url, ByteRange range, const BodySink& sink);
 
  private:
   Response perform(const std::string& url, const BodySink* sink);
@@ -53,6 +57,9 @@ class HttpSession {
 
 // "scheme://host", with the port unless it is the usual one: the part of a URL that is safe to log.
 std::string origin_of(const std::string& url);
+
+// The start of what a server said, with a ? for each byte that is not printable ASCII.
+std::string quotable(std::string_view text);
 
 std::string url_escape(std::string_view text, bool keep_slashes);
 

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <fstream>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "models/hub/download.h"
 #include "models/hub/manifest.h"
 #include "models/hub/names.h"
+#include "models/hub/outline.h"
 
 namespace oriel {
 namespace hub {
@@ -19,39 +21,51 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-// How long a start from the cache waits to hear whether the branch has moved, or whether an
-// optional file exists.
-constexpr auto kUpdateCheck = 500ms;
+// A start from the cache asks once whether the branch has moved, or whether an optional file
+// exists. It waits for the answer as long as huggingface_hub does, but not for a dead network.
+constexpr Timeouts kUpdateCheck{.connect = 2s, .whole = 10s};
+// As in huggingface_hub, a look-up that has failed is given this long.
+constexpr std::chrono::milliseconds kSecondLookUp = 60s;
 
 class HubModel {
  public:
-  HubModel(Settings settings, const std::string& id, const CheckpointPreview& preview)
+  HubModel(Settings settings, const std::string& id, const CheckpointChecks& checks,
+           const Sleep& sleep)
       : settings_(std::move(settings)),
         id_(id),
-        preview_(preview),
+        checks_(checks),
+        sleep_(sleep),
         cache_(settings_.cache, id),
-        remote_(settings_, id) {}
+        remote_(settings_, id),
+        look_up_time_(settings_.metadata_timeout) {}
 
-  fs::path locate(const std::string& revision) {
+  LocatedCheckpoint locate(const std::string& revision) {
     const std::optional<std::string> cached = cache_.commit_of(revision);
-    if (cached && can_serve(*cached)) return cache_.snapshot(refresh(revision, *cached));
+    const bool complete = cached && can_serve(*cached);
+    // Another program may have moved the cache's ref, so the last start keeps its own record.
+    std::string last = read_word(cache_.served(revision));
+    if (!is_sha1(last)) last = complete ? *cached : "";
+    const std::string commit = complete ? refresh(revision, *cached) : fetch_afresh(revision);
+    return {cache_.snapshot(commit), revision, commit, last, cache_.served(revision)};
+  }
+
+ private:
+  std::string fetch_afresh(const std::string& revision) {
     if (settings_.offline)
       throw Error(fmt::format(
           "there is no such folder, {} has no complete copy of revision '{}', and HF_HUB_OFFLINE "
           "forbids a download",
           settings_.cache.string(), revision));
-    return cache_.snapshot(fetch(revision, commit_of(revision, look_up(revision, kConfig))));
+    return fetch(revision, commit_of(revision, look_up(revision, kConfig)));
   }
 
- private:
   // Returns the commit to serve. No failure here keeps a cached model from starting.
   std::string refresh(const std::string& revision, const std::string& cached) {
     const bool settled = std::ranges::all_of(
         kOptionalFiles, [&](const char* name) { return is_settled(cached, name); });
     if (settings_.offline || (settled && is_sha1(revision))) return cached;
     try {
-      const std::string commit =
-          commit_of(revision, remote_.look_up(revision, kConfig, kUpdateCheck));
+      const std::string commit = commit_of(revision, look_up_once(revision, kConfig));
       if (commit != cached) spdlog::info("Revision '{}' has moved to commit {}", revision, commit);
       only_optional_files_missing_ = commit == cached;
       return fetch(revision, commit);
@@ -73,13 +87,18 @@ class HubModel {
     if (sharded && !want(commit, kWeightIndex, files))
       throw Error(fmt::format("it has no {} or {}; only safetensors weights are supported",
                               kWeights, kWeightIndex));
-    download(settings_, id_, cache_, files, "the configuration and tokenizer of " + id_);
+    download(settings_, id_, cache_, files, "the configuration and tokenizer of " + id_, sleep_);
 
-    if (preview_ && !has_weights(commit)) preview_(cache_.snapshot(commit));
-    if (sharded)
-      for (const std::string& name : shards(commit)) require(commit, name, weights);
-    download(settings_, id_, cache_, weights, "the weights of " + id_);
-
+    if (!has_weights(commit)) {
+      if (checks_.small_files) checks_.small_files(cache_.snapshot(commit));
+      const auto names = sharded ? shards(commit) : std::vector<std::string>{kWeights};
+      if (sharded)
+        for (const std::string& name : names) require(commit, name, weights);
+      check_disk_space(cache_, weights);
+      if (checks_.outline)
+        check_outline({id_, commit, names, weights}, cache_, remote_, sleep_, checks_.outline);
+      download(settings_, id_, cache_, weights, "the weights of " + id_, sleep_);
+    }
     cache_.set_commit_of(revision, commit);
     return commit;
   }
@@ -100,10 +119,20 @@ class HubModel {
   }
 
   Lookup look_up(const std::string& revision, const std::string& name) {
-    if (only_optional_files_missing_) return remote_.look_up(revision, name, kUpdateCheck);
+    if (only_optional_files_missing_) return look_up_once(revision, name);
     Lookup found;
-    with_retries([&] { found = remote_.look_up(revision, name, settings_.metadata_timeout); });
+    const auto pause = [&](std::chrono::milliseconds time) {
+      look_up_time_ = std::max(look_up_time_, kSecondLookUp);
+      sleep_(time);
+    };
+    with_retries(pause, [&] { found = remote_.look_up(revision, name, {.whole = look_up_time_}); });
     return found;
+  }
+
+  Lookup look_up_once(const std::string& revision, const std::string& name) {
+    return remote_.look_up(
+        revision, name,
+        {kUpdateCheck.connect, std::min(kUpdateCheck.whole, settings_.metadata_timeout)});
   }
 
   [[nodiscard]] std::string commit_of(const std::string& revision, const Lookup& config) const {
@@ -133,9 +162,11 @@ class HubModel {
 
   const Settings settings_;
   const std::string& id_;
-  const CheckpointPreview& preview_;
+  const CheckpointChecks& checks_;
+  const Sleep& sleep_;
   const RepoCache cache_;
   RemoteRepo remote_;
+  std::chrono::milliseconds look_up_time_;
   bool only_optional_files_missing_ = false;
 };
 
@@ -156,23 +187,38 @@ std::optional<fs::path> local_folder(const std::string& model) {
 }  // namespace
 }  // namespace hub
 
-std::filesystem::path locate_checkpoint(const std::string& model, const std::string& revision,
-                                        const CheckpointPreview& preview) {
+std::string LocatedCheckpoint::describe_commit() const {
+  if (commit == revision) return commit;
+  if (last_commit.empty() || last_commit == commit) return fmt::format("{} ({})", commit, revision);
+  return fmt::format("{} ({} has moved since the last start, which served {})", commit, revision,
+                     last_commit);
+}
+
+// A read-only cache does without the record.
+void LocatedCheckpoint::note_start() const {
+  if (commit == revision) return;
+  std::error_code read_only;
+  std::filesystem::create_directories(record.parent_path(), read_only);
+  std::ofstream(record) << commit;
+}
+
+LocatedCheckpoint locate_checkpoint(const std::string& model, const std::string& revision,
+                                    const CheckpointChecks& checks, const hub::Sleep& sleep) {
   if (const auto folder = hub::local_folder(model)) {
     if (revision != "main") spdlog::warn("--revision is ignored, since {} is a folder", model);
-    return *folder;
+    return {*folder};
   }
   if (!hub::is_relative_name(revision))
     throw Error(fmt::format("--revision must be a branch, a tag or a commit, not '{}'", revision));
 
-  hub::HubModel hub_model(hub::settings_from_environment(), model, preview);
+  hub::HubModel hub_model(hub::settings_from_environment(), model, checks, sleep);
   try {
     return hub_model.locate(revision);
+  } catch (const hub::CheckFailed&) {
+    throw;
   } catch (const hub::TransientError& error) {
-    throw Error(fmt::format(
-        "cannot get {}: it is not a folder or in the cache, and {}; check the network, the proxy "
-        "and HF_ENDPOINT",
-        model, error.what()));
+    throw Error(fmt::format("cannot get {}: it is not a folder or in the cache, and {}; {}", model,
+                            error.what(), error.advice));
   } catch (const Error& error) {
     throw Error(fmt::format("cannot get {}: {}", model, error.what()));
   } catch (const std::filesystem::filesystem_error& error) {

@@ -5,16 +5,40 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <thread>
+
+#include "models/hub/retries.h"
 
 namespace oriel {
 
-// Sees a folder that has the configs and the tokenizer, before any weights are downloaded. It
-// throws Error to spare the user the download of a model that cannot be served.
-using CheckpointPreview = std::function<void(const std::filesystem::path& folder)>;
+// These run before any weights are downloaded. Either throws Error to spare the user the download
+// of a model that cannot be served.
+struct CheckpointChecks {
+  // This one sees a folder with only the configs, the tokenizer and the templates.
+  std::function<void(const std::filesystem::path& folder)> small_files;
+  // This one sees the whole checkpoint, except that every weight is zero.
+  std::function<void(const std::filesystem::path& folder)> outline;
+};
+
+struct LocatedCheckpoint {
+  // For people: the commit, and whether the revision has moved since the last start. It is empty
+  // if the model is a folder.
+  [[nodiscard]] std::string describe_commit() const;
+  // Notes in the cache that this commit is being served, for the next start to compare with.
+  void note_start() const;
+
+  std::filesystem::path folder;
+  // The rest is set only for a hub model.
+  std::string revision;
+  std::string commit;
+  std::string last_commit;  // What the last start served under this revision, if that is known.
+  std::filesystem::path record;
+};
 
 // `model` is a folder, which is used as it is, or a hub id, whose missing files are downloaded.
 // `revision` is a branch, a tag or a commit. Throws Error if the checkpoint cannot be had.
-std::filesystem::path locate_checkpoint(const std::string& model, const std::string& revision,
-                                        const CheckpointPreview& preview = {});
+LocatedCheckpoint locate_checkpoint(
+    const std::string& model, const std::string& revision, const CheckpointChecks& checks = {},
+    const hub::Sleep& sleep = [](auto time) { std::this_thread::sleep_for(time); });
 
 }  // namespace oriel

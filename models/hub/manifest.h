@@ -13,10 +13,15 @@ inline constexpr const char* kTokenizer = "tokenizer.json";
 inline constexpr const char* kWeights = "model.safetensors";
 inline constexpr const char* kWeightIndex = "model.safetensors.index.json";
 
-inline constexpr std::array kOptionalFiles = {
-    "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-    "chat_template.jinja",    "chat_template.json",    "additional_chat_templates/tool_use.jinja",
-    "quantize_config.json",   "quant_config.json"};
+inline constexpr std::array kOptionalFiles = {"generation_config.json",
+                                              "tokenizer_config.json",
+                                              "special_tokens_map.json",
+                                              "chat_template.jinja",
+                                              "chat_template.json",
+                                              "additional_chat_templates/default.jinja",
+                                              "additional_chat_templates/tool_use.jinja",
+                                              "quantize_config.json",
+                                              "quant_config.json"};
 
 // The distinct files that an index names. Throws Error if it is malformed, or names anything but
 // safetensors files inside its own folder.

@@ -24,7 +24,8 @@ bool is_id_part(std::string_view part) {
 
 bool is_path_part(std::string_view part) {
   return !part.empty() && part != "." && part != ".." &&
-         std::ranges::none_of(part, [](unsigned char c) { return std::iscntrl(c) || c == '\\'; });
+         std::ranges::none_of(
+             part, [](unsigned char c) { return std::iscntrl(c) || c == '\\' || c == '"'; });
 }
 
 bool is_hex(std::string_view name, std::size_t digits) {

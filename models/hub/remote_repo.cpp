@@ -1,13 +1,13 @@
 #include "models/hub/remote_repo.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <charconv>
-#include <thread>
 #include <utility>
 
 #include "models/hub/names.h"
+#include "models/hub/refusal.h"
 
 namespace oriel::hub {
 namespace {
@@ -16,8 +16,6 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMostRedirects = 10;
-constexpr int kMostTries = 5;
-constexpr std::uint64_t kLongestWaitSeconds = 60;
 
 std::optional<std::uint64_t> number(std::string_view text) {
   std::uint64_t value = 0;
@@ -74,13 +72,13 @@ RemoteRepo::RemoteRepo(const Settings& settings, std::string repo_id)
     : settings_(settings), repo_id_(std::move(repo_id)), http_(settings) {}
 
 Lookup RemoteRepo::look_up(const std::string& revision, const std::string& name,
-                           std::chrono::milliseconds timeout) {
-  const Clock::time_point deadline = Clock::now() + timeout;
+                           Timeouts timeouts) {
+  const Clock::time_point deadline = Clock::now() + timeouts.whole;
   std::string url = url_of(revision, name);
   Description about;
   const Response response = follow(url, [&] {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    Response hop = http_.head(url, std::max(left, 1ms));
+    Response hop = http_.head(url, {timeouts.connect, std::max(left, 1ms)});
     if (hop.status < 400) about.learn(hop);
     if (about.complete()) hop.redirect.clear();
     return hop;
@@ -117,10 +115,31 @@ void RemoteRepo::read(const RemoteFile& file, std::uint64_t first_byte,
     write(*offset, bytes);
     *offset += bytes.size();
   };
-  const Response response = follow(url, [&] { return http_.get(url, first_byte, sink); });
+  const Response response = follow(url, [&] { return http_.get(url, {first_byte}, sink); });
   if (response.status / 100 != 2) refuse(response, url, file.commit);
   if (offset != file.size)
     throw TransientError(fmt::format("{} sent only part of {}", origin_of(url), file.name));
+}
+
+std::string RemoteRepo::read_start(const RemoteFile& file, std::uint64_t count) {
+  struct Enough : std::exception {};  // It stops a server that ignores the range.
+  count = std::min(count, file.size);
+  std::string start;
+  if (count == 0) return start;
+  const BodySink sink = [&](const Response& /*response*/, std::string_view bytes) {
+    start += bytes;
+    if (start.size() > count) throw Enough();
+  };
+  std::string url = url_of(file.commit, file.name);
+  try {
+    const Response response = follow(url, [&] { return http_.get(url, {0, count}, sink); });
+    if (response.status / 100 != 2) refuse(response, url, file.commit);
+  } catch (const Enough&) {
+    start.resize(count);
+  }
+  if (start.size() < count)
+    throw TransientError(fmt::format("{} sent only part of {}", origin_of(url), file.name));
+  return start;
 }
 
 std::string RemoteRepo::url_of(const std::string& revision, const std::string& name) const {
@@ -130,52 +149,7 @@ std::string RemoteRepo::url_of(const std::string& revision, const std::string& n
 
 void RemoteRepo::refuse(const Response& response, const std::string& url,
                         const std::string& revision) const {
-  const std::string origin = origin_of(url);
-  const std::string code = response.header("x-error-code");
-  const char* token_advice =
-      settings_.token.empty() ? "set HF_TOKEN" : "check that your token is valid and has access";
-  if (code == "GatedRepo")
-    throw Error(fmt::format("the model is gated: accept its terms at {}/{}, and {}", origin,
-                            repo_id_, token_advice));
-  if (code == "RevisionNotFound")
-    throw Error(fmt::format("it has no branch, tag or commit '{}'; check --revision", revision));
-  // The hub answers 401 for a model that does not exist, so as not to reveal private ones.
-  if (code == "RepoNotFound" || response.status == 401)
-    throw Error(fmt::format(
-        "there is no such folder, and {} shows no such model; check the spelling or, if it is "
-        "private, {}",
-        origin, token_advice));
-
-  const std::string reason = response.header("x-error-message").substr(0, 200);
-  const std::string message = fmt::format("{} answered with status {}{}{}", origin, response.status,
-                                          reason.empty() ? "" : ": ", reason);
-  if (response.status == 408 || response.status == 429 || response.status >= 500) {
-    const std::uint64_t wait = number(response.header("retry-after")).value_or(0);
-    throw TransientError(message, std::chrono::seconds(std::min(wait, kLongestWaitSeconds)));
-  }
-  if (response.status == 403)
-    throw Error(fmt::format("{}; if the model is private, {}", message, token_advice));
-  throw Error(message);
-}
-
-void with_retries(const std::function<void()>& attempt,
-                  const std::function<std::uint64_t()>& progress) {
-  std::uint64_t furthest = progress();
-  for (int failures = 1;; ++failures) {
-    try {
-      attempt();
-      return;
-    } catch (const TransientError& error) {
-      if (const std::uint64_t reached = progress(); reached > furthest) {
-        furthest = reached;
-        failures = 1;
-      }
-      if (failures == kMostTries) throw;
-      const auto wait = std::max<Clock::duration>(100ms * (1 << failures), error.retry_after);
-      spdlog::warn("{}; trying again in {:.1f} s", error.what(), wait / 1.0s);
-      std::this_thread::sleep_for(wait);
-    }
-  }
+  throw_refusal(response, {origin_of(url), repo_id_, revision}, settings_);
 }
 
 }  // namespace oriel::hub

@@ -2,7 +2,6 @@
 // try; every commit and etag that it returns is a well-formed hash.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -31,13 +30,15 @@ class RemoteRepo {
   RemoteRepo(const Settings& settings, std::string repo_id);
 
   // Throws Error if the model or the revision is missing or closed to us.
-  Lookup look_up(const std::string& revision, const std::string& name,
-                 std::chrono::milliseconds timeout);
+  Lookup look_up(const std::string& revision, const std::string& name, Timeouts timeouts);
 
   // Passes the file to `write`, in order, from `first_byte` on: or from 0, if the server cannot
   // resume. Nothing past the file's size is passed.
   void read(const RemoteFile& file, std::uint64_t first_byte,
             const std::function<void(std::uint64_t offset, std::string_view bytes)>& write);
+
+  // The first `count` bytes, or the whole file if it is shorter.
+  std::string read_start(const RemoteFile& file, std::uint64_t count);
 
  private:
   [[nodiscard]] std::string url_of(const std::string& revision, const std::string& name) const;
@@ -48,11 +49,5 @@ class RemoteRepo {
   std::string repo_id_;
   HttpSession http_;
 };
-
-// Calls `attempt` until it throws no TransientError. Gives up after five tries in a row that did
-// not raise `progress`.
-void with_retries(
-    const std::function<void()>& attempt,
-    const std::function<std::uint64_t()>& progress = [] { return 0; });
 
 }  // namespace oriel::hub

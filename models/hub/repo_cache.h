@@ -6,6 +6,11 @@
 //   models--ORG--NAME/.no_exist/COMMIT/FILE     says that the commit has no such file
 //   .locks/models--ORG--NAME/ETAG.lock          held while a blob is written
 //
+// Oriel adds two of its own:
+//
+//   models--ORG--NAME/.oriel/served/REVISION    the commit that the last start served
+//   models--ORG--NAME/.oriel/outline            the outline, while it is being checked
+//
 // Whatever is in a snapshot is complete. Every name given must have passed its check in names.h.
 #pragma once
 
@@ -23,6 +28,10 @@ class RepoCache {
   [[nodiscard]] std::filesystem::path partial_blob(const std::string& etag) const;
   [[nodiscard]] std::filesystem::path lock(const std::string& etag) const;
   [[nodiscard]] std::filesystem::path snapshot(const std::string& commit) const;
+  [[nodiscard]] std::filesystem::path outline() const { return root_ / ".oriel/outline"; }
+  [[nodiscard]] std::filesystem::path served(const std::string& revision) const {
+    return root_ / ".oriel/served" / revision;
+  }
 
   [[nodiscard]] std::optional<std::string> commit_of(const std::string& revision) const;
   void set_commit_of(const std::string& revision, const std::string& commit) const;

@@ -47,17 +47,16 @@ std::string endpoint() {
   return url;
 }
 
-std::string token(const std::filesystem::path& hf_home) {
-  if (is_true(variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))) return "";
-  std::string secret(trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
-  std::string source = "HF_TOKEN";
-  if (secret.empty()) {
-    source = expand_home(variable({"HF_TOKEN_PATH"}, hf_home / "token"));
-    secret = read_word(source);
+void read_token(const std::filesystem::path& hf_home, Settings& settings) {
+  if (is_true(variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))) return;
+  settings.token_source = variable({"HF_TOKEN"}).empty() ? "HUGGING_FACE_HUB_TOKEN" : "HF_TOKEN";
+  settings.token = trimmed(variable({settings.token_source.c_str()}));
+  if (settings.token.empty()) {
+    settings.token_source = expand_home(variable({"HF_TOKEN_PATH"}, hf_home / "token"));
+    settings.token = read_word(settings.token_source);
   }
-  if (!std::ranges::all_of(secret, [](unsigned char c) { return std::isgraph(c) != 0; }))
-    throw Error("the token in " + source + " must be one word of printable ASCII");
-  return secret;
+  if (!std::ranges::all_of(settings.token, [](unsigned char c) { return std::isgraph(c) != 0; }))
+    throw Error("the token in " + settings.token_source + " must be one word of printable ASCII");
 }
 
 }  // namespace
@@ -65,10 +64,9 @@ std::string token(const std::filesystem::path& hf_home) {
 Settings settings_from_environment() {
   const std::filesystem::path hf_home =
       expand_home(variable({"HF_HOME"}, variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface"));
-  return {
+  Settings settings{
       .cache = expand_home(variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hf_home / "hub")),
       .endpoint = endpoint(),
-      .token = token(hf_home),
       .offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
       .ca_file = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}),
       .ca_folder = variable({"SSL_CERT_DIR"}),
@@ -76,6 +74,8 @@ Settings settings_from_environment() {
       .metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT", "10"),
       .stall_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT", "30"),
   };
+  read_token(hf_home, settings);
+  return settings;
 }
 
 std::filesystem::path expand_home(const std::string& path) {

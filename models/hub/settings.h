@@ -9,8 +9,9 @@ namespace oriel::hub {
 
 struct Settings {
   std::filesystem::path cache;
-  std::string endpoint;  // With no slash at its end.
-  std::string token;     // Empty if there is none.
+  std::string endpoint;      // With no slash at its end.
+  std::string token;         // Empty if there is none.
+  std::string token_source;  // The variable or the file that holds it.
   bool offline = false;
 
   std::string ca_file;

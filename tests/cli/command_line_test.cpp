@@ -12,6 +12,7 @@
 
 #include "cli/config_file.h"
 #include "cli/logging.h"
+#include "cli/option_origins.h"
 #include "cli/option_table.h"
 #include "cli/option_values.h"
 #include "tests/support/catch.h"
@@ -72,6 +73,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
                               {"threads", "3"},
                               {"tensor-parallel-size", "4"},
                               {"deterministic", "true"},
+                              {"gpu-memory-utilization", "0.5"},
                               {"cuda-graph-max-bs", "0"},
                               {"skip-self-test", "true"},
                               {"device-timeout", "9"},
@@ -127,11 +129,11 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.drain_timeout == 3);
     CHECK(got.skip_self_test);
     CHECK(got.generation.template_arguments == R"({"a":1})");
-    CHECK(got.generation.temperature == 0.5F);
-    CHECK(got.generation.top_p == 0.25F);
-    CHECK(got.generation.top_k == 6);
-    CHECK(got.generation.min_p == 0.125F);
-    CHECK(got.generation.repetition_penalty == 1.5F);
+    CHECK(got.generation.sampling.temperature == 0.5F);
+    CHECK(got.generation.sampling.top_p == 0.25F);
+    CHECK(got.generation.sampling.top_k == 6);
+    CHECK(got.generation.sampling.min_p == 0.125F);
+    CHECK(got.generation.sampling.repetition_penalty == 1.5F);
     CHECK(got.generation.max_output_tokens == 8);
     CHECK(got.max_queued_requests == 0);
     CHECK(got.log_format == LogFormat::kJson);
@@ -140,6 +142,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.threads == 3);
     CHECK(got.tensor_parallel_size == 4);
     CHECK(got.deterministic);
+    CHECK(got.gpu_memory_utilization == 0.5F);
     CHECK(got.cuda_graph_max_bs == 0);
     CHECK(got.device_timeout == 9);
     CHECK(got.max_seq_len == 99);
@@ -163,6 +166,27 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.chat.tool_call_parser == "hermes");
     CHECK(got.chat.reasoning_parser == "think");
     CHECK(got.log_level == LogLevel::kWarning);
+  }
+}
+
+TEST_CASE("a wrong date, format or key file in the file is named by its line") {
+  const std::string key =
+      GENERATE("template-date", "tool-call-parser", "reasoning-parser", "api-key-file");
+  CHECK_THROWS_WITH(from_file("port = 1\n" + key + " = '2026-02-30'"),
+                    ContainsSubstring(".toml:2: " + key) && ContainsSubstring("2026-02-30"));
+}
+
+TEST_CASE("a value that is judged late is traced to where it was set") {
+  const ConfigFile file("max-seq-len = 9\nchat-template = 't'\nport = 1\nadmin-key = 'secret'");
+  const ServeOptions options = serve_with({"--config", file.path, "--port", "2", "-tp", "2"},
+                                          {{"ORIEL_KV_CACHE_SIZE", "1M"}});
+  const auto traced = [&](const char* message) { return with_origins(message, options); };
+  CHECK(traced("--max-seq-len is 9") == file.path + ":1: max-seq-len is 9");
+  CHECK(traced("cannot read t") == "cannot read t (set by " + file.path + ":2: chat-template)");
+  CHECK(traced("--tensor-parallel-size is 2; lower --kv-cache-size") ==
+        "-tp is 2; lower --kv-cache-size (set by ORIEL_KV_CACHE_SIZE)");
+  for (const char* message : {"--port is taken", "--max-seq-length", "not 9", "secret"}) {
+    CHECK(traced(message) == message);
   }
 }
 

@@ -52,8 +52,9 @@ TEST_CASE("a command line of vLLM's works") {
   CHECK(options.kv_cache_size == 2'000'000'000);
   CHECK(options.access.api_keys == Lines{"a", "b"});
   CHECK(!options.access.share_cache);
-  REQUIRE(command.warnings.size() == 2);
-  CHECK_THAT(command.warnings[0], ContainsSubstring("--gpu-memory-utilization is ignored"));
+  CHECK(options.gpu_memory_utilization == 0.95F);
+  REQUIRE(command.warnings.size() == 1);
+  CHECK_THAT(command.warnings[0], ContainsSubstring("--speculative-config.method is ignored"));
 }
 
 TEST_CASE("a command line of SGLang's works") {
@@ -69,6 +70,7 @@ TEST_CASE("a command line of SGLang's works") {
   CHECK(options.host_cache_size == 3'000'000'000);
   CHECK(options.access.admin_key == "-root");
   CHECK(options.deterministic);
+  CHECK(options.gpu_memory_utilization == 0.85F);
 }
 
 TEST_CASE("a command line of llama.cpp's works") {
@@ -81,7 +83,7 @@ TEST_CASE("a command line of llama.cpp's works") {
   CHECK(options.threads == 6);
   CHECK(options.max_prefill_length == 256);
   CHECK(options.served_model_name == "name");
-  CHECK(options.generation.temperature == 0.5F);
+  CHECK(options.generation.sampling.temperature == 0.5F);
   CHECK(options.generation.max_output_tokens == 100);
   CHECK(command.warnings.empty());
   const ServeOptions defaults = options_of("-m m -c 0 -t -1 -n -1 -fa -ngl 0");
@@ -95,23 +97,27 @@ TEST_CASE("a command line of FreeToken's works") {
       "--enable-cache-report --reasoning-parser off --cors-origins http://a.test,http://b.test");
   CHECK(options.moe_backend == MoeBackend::kOffload);
   CHECK(options.cuda_graph_max_bs == 2);
+  CHECK(options.gpu_memory_utilization == 0.9F);
   CHECK(options.chat.reasoning_parser == "none");
   CHECK(options.access.allowed_origins == Lines{"http://a.test", "http://b.test"});
 }
 
 TEST_CASE("every bad flag is answered in one run, with what to do") {
   const Lines problems = problems_of(
-      "-m m.gguf --port 99999 --gpu-memory-utilization 0.3 -ctk q8_0 --moe-cache-size 2600 "
-      "--max-num-seqs 0 --ssl-certfile c --lora-modules a=b c=d --prot 1 --jinja x -c");
+      "-m m.gguf --port 99999 --mem-fraction-static 90 -ctk q8_0 --moe-cache-size 2600 "
+      "--max-num-seqs 0 --ssl-certfile c --lora-modules a=b c=d --prot 1 "
+      "--tool-call-parser hermez --reasoning-parser thonk --jinja x -c");
   const Lines expected{"not GGUF",
                        "--port must be",
-                       "set --kv-cache-size",
+                       "--mem-fraction-static must be a number from 0.001 to 1",
                        "--kv-cache-dtype fp8",
                        "bytes, not experts",
                        "--max-num-seqs must be",
                        "no TLS",
                        "no adapters",
                        "did you mean --port?",
+                       "--tool-call-parser must be one of auto, harmony",
+                       "--reasoning-parser must be one of auto, harmony",
                        "--jinja has no equivalent with that value",
                        "-c needs a value"};
   REQUIRE(problems.size() == expected.size());

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -99,6 +100,16 @@ def test_a_gpu_that_cannot_be_used_stops_the_server_unless_the_cpu_was_asked_for
     assert exit_.value.status > 0
     with Emulated(tiny_checkpoint("llama"), "--device", "cpu", machine=machine) as server:
         assert "Device: CPU" in server.output()
+
+
+def test_the_plan_keeps_to_its_share_of_the_card():
+    folder = tiny_checkpoint("llama", max_position_embeddings=1 << 16)
+    with Emulated(folder, "--gpu-memory-utilization", 0.125, *FEW) as server:
+        cache = float(re.search(r"^Cache: .*\((\S+) MiB\)", server.output(), re.MULTILINE)[1])
+    room = 6 * 1024 * 0.125 * 0.98 - 512  # What the reserve leaves of an eighth of the card.
+    assert room - 100 < cache < room
+    with pytest.raises(ServerExited, match=r"--mem-fraction-static is 0.05, .* 307.2 MiB .* raise"):
+        Emulated(folder, "--mem-fraction-static", 0.05)
 
 
 def test_a_cache_larger_than_the_card_is_refused_with_both_sizes():

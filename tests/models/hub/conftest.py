@@ -2,7 +2,9 @@
 
 import contextlib
 
+import huggingface_hub
 import pytest
+from huggingface_hub import constants
 
 from tests.models.hub.client import NEEDED, UNWANTED, Client
 from tests.models.hub.mock_hub import MockHub
@@ -18,3 +20,13 @@ def hub():
 @pytest.fixture
 def client(tmp_path, hub):
     return Client(tmp_path, hub)
+
+
+@pytest.fixture
+def oracle_download(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
+    return lambda name, cache, **options: huggingface_hub.hf_hub_download(
+        "org/model", name, cache_dir=cache, endpoint=hub.url, **{"token": False} | options
+    )

@@ -49,6 +49,7 @@ class MockHub:
         self.refs: dict[str, str] = {}
         self.token: str | None = None
         self.gated = False
+        self.serves_ranges = True
         self.requests: list[Request] = []
         self.tamper: Callable[[Request, Reply], None] = lambda request, reply: None
         self.closing = threading.Event()
@@ -146,11 +147,12 @@ class MockHub:
         headers = {"ETag": '"storage-etag"'}
         if not request.to_storage:
             headers = {"ETag": f'W/"{etag_of(name, data)}"', "X-Repo-Commit": commit}
-        if "range" not in request.headers:
+        if "range" not in request.headers or not self.serves_ranges:
             return Reply(200, headers, data)
-        first = int(request.headers["range"].removeprefix("bytes=").removesuffix("-"))
-        headers["Content-Range"] = f"bytes {first}-{len(data) - 1}/{len(data)}"
-        return Reply(206, headers, data[first:])
+        first, last = request.headers["range"].removeprefix("bytes=").split("-")
+        begin, end = int(first), int(last) + 1 if last else len(data)
+        headers["Content-Range"] = f"bytes {begin}-{end - 1}/{len(data)}"
+        return Reply(206, headers, data[begin:end])
 
 
 def weight_index(*shards: object) -> bytes:

@@ -15,9 +15,9 @@ from tests.models.hub.mock_proxy import tunnel_proxy
 def test_a_closed_model_says_how_to_get_in(client, hub):
     hub.token = "hf_secret"
     assert "if it is private, set HF_TOKEN" in client.error()
-    assert "check that your token is valid" in client.error(HF_TOKEN="hf_wrong")
+    assert "check that the token in HF_TOKEN is valid" in client.error(HF_TOKEN="hf_wrong")
     hub.gated = True
-    assert f"accept its terms at {hub.url}/org/model" in client.error()
+    assert f"its terms and your request at {hub.url}/org/model" in client.error()
 
 
 def test_the_token_goes_to_the_hub_and_nowhere_else(client, hub):

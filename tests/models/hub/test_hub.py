@@ -5,19 +5,10 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from huggingface_hub import constants, errors
+from huggingface_hub import errors
 
 from tests.models.hub.client import DATA, INDEX, NEEDED, SMALL, UNWANTED, WEIGHTS, contents
 from tests.models.hub.mock_hub import weight_index
-
-
-@pytest.fixture
-def oracle_download(hub, monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    return lambda name, cache, **options: huggingface_hub.hf_hub_download(
-        "org/model", name, cache_dir=cache, endpoint=hub.url, token=False, **options
-    )
 
 
 def layout(folder):
@@ -53,7 +44,8 @@ def test_the_cache_is_laid_out_as_huggingface_hub_lays_it_out(client, hub, oracl
     theirs = client.home / "oracle"
     absent = ["tokenizer_config.json", "special_tokens_map.json", "chat_template.json"]
     absent += ["quantize_config.json", "quant_config.json"]
-    for name in [*NEEDED, *absent, "additional_chat_templates/tool_use.jinja"]:
+    absent += [f"additional_chat_templates/{name}.jinja" for name in ("default", "tool_use")]
+    for name in [*NEEDED, *absent]:
         with contextlib.suppress(errors.EntryNotFoundError):
             oracle_download(name, theirs)
     assert layout(client.repo) == layout(theirs / client.repo.name)
@@ -71,6 +63,12 @@ def test_what_huggingface_hub_downloaded_is_not_downloaded_again(client, hub, or
     assert hub.requests == []
     assert contents(client.locate()) == NEEDED
     assert hub.downloads(WEIGHTS) == []
+
+
+def test_a_default_template_among_the_named_ones_is_fetched(client, hub):
+    files = NEEDED | {"additional_chat_templates/default.jinja": b"{{ messages }}"}
+    hub.commit(files)
+    assert contents(client.locate()) == files
 
 
 def test_the_cache_goes_where_the_variables_say(client):
@@ -127,7 +125,7 @@ def test_a_cached_model_starts_when_the_hub_hangs_fails_or_is_gone(client, hub):
     hub.commit(SMALL)
     assert client.locate() == snapshot
     hub.tamper = lambda request, reply: hub.closing.wait()
-    assert client.locate(HF_HUB_ETAG_TIMEOUT=1_500_000_000) == snapshot
+    assert client.locate(HF_HUB_ETAG_TIMEOUT=0.2) == snapshot
     hub.close()
     assert client.locate() == snapshot
     assert "Using the cached copy" in client.log
@@ -195,4 +193,4 @@ def test_a_cached_model_starts_when_a_mirror_hangs_on_files_that_it_lacks(client
     snapshot = client.locate()
     assert not (client.repo / ".no_exist").exists()
     hub.tamper = lambda request, reply: reply.status == 404 and hub.closing.wait()
-    assert client.locate(HF_HUB_ETAG_TIMEOUT=1_500_000_000) == snapshot
+    assert client.locate(HF_HUB_ETAG_TIMEOUT=0.2) == snapshot

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "config/error.h"
+#include "text/chat/formats/names.h"
 #include "text/chat/formats/samples.h"
 
 namespace oriel::reply {
@@ -20,6 +21,22 @@ bool is_called(const Format& format, std::string_view name) {
   return std::ranges::count(format.names, name) > 0;
 }
 
+bool is_learned(std::string_view name) { return std::ranges::count(kLearnedNames, name) > 0; }
+
+template <typename Format>
+std::string list_of(std::span<const Format> formats) {
+  std::string names = "auto";
+  for (const Format& format : formats) names.append(", ").append(format.names.front());
+  return names;
+}
+
+template <typename Format>
+void check_format_name(std::span<const Format> formats, std::string_view name) {
+  const auto has_name = [&](const Format& format) { return is_called(format, name); };
+  if (name == "auto" || is_learned(name) || std::ranges::any_of(formats, has_name)) return;
+  throw Error("must be one of " + list_of(formats));
+}
+
 // Where formats share a name, the template decides among them.
 template <typename Format>
 const Format& named(std::span<const Format> formats, const std::string& name,
@@ -31,9 +48,8 @@ const Format& named(std::span<const Format> formats, const std::string& name,
     if (found == nullptr) found = &format;
   }
   if (found != nullptr) return *found;
-  std::string message = std::string(option) + ": there is no format '" + name + "'; use auto";
-  for (const Format& format : formats) message.append(", ").append(format.names.front());
-  throw Error(message);
+  throw Error(std::string(option) + " is '" + name + "', but this model's template shows no such " +
+              "format; use " + list_of(formats));
 }
 
 const ToolFormat& tool_format_named(const std::string& name, std::string_view source = {}) {
@@ -83,6 +99,14 @@ void settle_harmony(ChosenFormats& chosen, const ChatOptions& options) {
 
 }  // namespace
 
+void check_tool_format_name(std::string_view name) {
+  check_format_name(known_tool_formats(), name);
+}
+
+void check_reasoning_format_name(std::string_view name) {
+  check_format_name(known_reasoning_formats(), name);
+}
+
 ChosenFormats choose_formats(std::string_view source, const TemplateRenderer* renderer,
                              const Tokenizer& tokenizer, const ChatOptions& options) {
   const bool harmony = shows(source, harmony_format().signs);
@@ -102,9 +126,6 @@ ChosenFormats choose_formats(std::string_view source, const TemplateRenderer* re
     chosen.tools = shown(known_tool_formats(), source, chosen.tools);
   }
 
-  const auto is_learned = [](const auto& name) {
-    return std::ranges::count(kLearnedNames, name) > 0;
-  };
   if (const auto& name = options.tool_call_parser;
       name && !(own && (is_called(*own, *name) || is_learned(*name)))) {
     chosen.tools = tool_format_named(*name, source);

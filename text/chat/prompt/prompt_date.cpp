@@ -3,21 +3,21 @@
 #include <array>
 
 #include "config/error.h"
-#include "config/model_config.h"
 
 namespace oriel {
 
 PromptDate::PromptDate(const std::optional<std::string>& pinned) {
-  if (!pinned) return;
-  std::tm day{};
-  strptime(pinned->c_str(), "%Y-%m-%d", &day);
-  timegm(&day);  // Moves a day such as 30 February, which then prints differently.
+  if (pinned) pinned_ = check(*pinned);
+}
+
+std::tm PromptDate::check(const std::string& day) {
+  std::tm parsed{};
+  strptime(day.c_str(), "%Y-%m-%d", &parsed);
+  timegm(&parsed);  // Moves a day such as 30 February, which then prints differently.
   std::array<char, 32> printed{};
-  std::strftime(printed.data(), printed.size(), "%Y-%m-%d", &day);
-  if (*pinned != printed.data()) {
-    throw Error("--template-date takes a day as YYYY-MM-DD, not '" + printable(*pinned) + "'");
-  }
-  pinned_ = day;
+  std::strftime(printed.data(), printed.size(), "%Y-%m-%d", &parsed);
+  if (day != printed.data()) throw Error("must be a day written as YYYY-MM-DD");
+  return parsed;
 }
 
 std::tm PromptDate::now() const {

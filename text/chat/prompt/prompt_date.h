@@ -12,6 +12,9 @@ class PromptDate {
   // Throws Error unless `pinned` is nothing or YYYY-MM-DD.
   explicit PromptDate(const std::optional<std::string>& pinned);
 
+  // Throws an Error that says what was expected, for the caller to add the option and the value.
+  static std::tm check(const std::string& day);
+
   [[nodiscard]] std::tm now() const;  // Local time; a pinned day stays at midnight.
 
  private:
