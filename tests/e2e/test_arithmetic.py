@@ -38,6 +38,7 @@ def variant(name):
 WIDE = functools.partial(
     tiny_checkpoint, "llama", hidden_size=320, intermediate_size=1344, head_dim=128
 )
+DEEP = functools.partial(tiny_checkpoint, "llama", dtype="float16", num_hidden_layers=8)
 DYNAMIC = functools.partial(
     tiny_checkpoint,
     "llama",
@@ -72,6 +73,8 @@ GPU_CASES = {
     ]
 } | {
     "not deterministic": (variant("gemma3"),),
+    # Rounding to bf16 hides most changes of one bit in fp32. Many numbers in f16 show them.
+    "deep f16": (DEEP, "--deterministic"),
     "two ranks": (variant("llama"), "--deterministic", "--tensor-parallel-size", 2),
 }
 RUNS = [(isa, case) for isa in [*ISAS, "generic"] for case in CPU_CASES]
@@ -104,7 +107,8 @@ def lacks(isa):
 
 
 def measure(device, model, flags, folder, length):
-    """The server's setup, and digests of the answer and of each group's last page."""
+    """The server's setup, and digests of the answer and of the pages: all that are full layers',
+    and the last of each other group."""
     prompt = [(i * i + 7 * i) % BOS_ID for i in range(length)]
     flags = (*flags, "--cache-dir", folder, "--disk-cache-size", "64MiB", "--log-level", "debug")
     flags += ("--kv-cache-size", "16MiB", "--speculation", "off", "--threads", 1)
@@ -115,11 +119,15 @@ def measure(device, model, flags, folder, length):
     with server:
         # The last page is filled by decoding, so that both kinds of step have a part in it.
         [(tokens, logprobs)] = server.fingerprint(prompt[:-2], max_tokens=3)
-        groups = len(server.get("/v1/cache/status")["groups"])
+        groups = server.get("/v1/cache/status")["groups"]
     numbers = logprobs["token_logprobs"]
     assert all(-math.inf < number < 0 for number in numbers)
     stored = DiskPages(folder)
-    pages = [stored.page(prompt[:-2] + tokens[:2], group) for group in range(groups)]
+    pages = [
+        stored.page((prompt[:-2] + tokens)[:end], number)
+        for number, group in enumerate(groups)
+        for end in (range(16, length + 1, 16) if group["kind"] == "full" else [length])
+    ]
     assert all(pages), "a page was not saved, or its key has changed"
     identity = re.search(r"filed under: (.*)", server.output())[1].split("; ")
     answer = digest(json.dumps([tokens, numbers]).encode())
@@ -133,7 +141,8 @@ def test_the_bits_are_those_of_this_version(device, case, checkpoint, tmp_path):
     make, *flags = (GPU_CASES if device == "emulator" else CPU_CASES)[case]
     model, weights = checkpoint(make)
     # Prompts run past a block of attention's keys, where that is quick.
-    length = 48 if case.startswith("wide") or (device == "emulator" and case != "llama") else 272
+    is_slow = case not in ("llama", "deep f16") if device == "emulator" else case.startswith("wide")
+    length = 48 if is_slow else 272
     setup, bits = measure(device, model, flags, tmp_path, length)
 
     stored = json.loads(STORED.read_text())
