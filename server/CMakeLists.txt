@@ -27,6 +27,7 @@ oriel_library(server
     ids.cpp
     infill.cpp
     json_fields.cpp
+    json_tape.cpp
     json_text.cpp
     json_writer.cpp
     key_ring.cpp

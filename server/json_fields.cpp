@@ -3,61 +3,37 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
 
 #include "server/api_error.h"
 #include "server/json_text.h"
-#include "server/limits.h"
 
 namespace oriel {
 namespace {
 
-using nlohmann::json;
+using JsonNode = JsonTape::Node;
+using JsonKind = JsonTape::Kind;
 
-// A parsed tree is many times the size of its text, so its size is checked before it is built.
-void check_shape(std::string_view text) {
-  std::size_t depth = 0;
-  std::size_t values = 0;
-  std::size_t blanks = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char byte = text[i];
-    if (byte == '"') {
-      in_string = !in_string;
-      blanks = 0;
-    } else if (in_string) {
-      if (byte == '\\') ++i;
-    } else if (byte == '\0') {  // The parser would take it for the end, and ignore the rest.
-      throw bad_request("", fmt::format("The body is not valid UTF-8 JSON: byte {} is NUL.", i));
-    } else if (byte >= '0' && byte <= '9') {
-      blanks = 0;
-    } else if (byte == '\n' || byte == '\r' || byte == '\t') {
-      // The parser's error would spell out each one since the last string or number, at length.
-      if (++blanks > kMaxJsonBlanks) {
-        throw bad_request(
-            "", fmt::format("The body has a run of over {} line breaks or tabs.", kMaxJsonBlanks));
-      }
-    } else if (byte == ',') {
-      ++values;
-    } else if (byte == '[' || byte == '{') {
-      ++values;
-      if (++depth > kMaxJsonDepth) {
-        throw bad_request("", fmt::format("The body nests deeper than {} levels.", kMaxJsonDepth));
-      }
-    } else if ((byte == ']' || byte == '}') && depth > 0) {
-      --depth;
-    }
-  }
-  if (values > kMaxJsonValues) {
-    throw bad_request("", fmt::format("The body holds {} JSON values, but the limit is {}.", values,
-                                      kMaxJsonValues));
-  }
+std::string_view mend(std::string_view text, JsonBody::HalfPairs half_pairs, std::string& mended) {
+  return half_pairs == JsonBody::HalfPairs::kReplaced && replace_half_pairs(text, mended) ? mended
+                                                                                          : text;
+}
+
+// Null unless the node is a number.
+nlohmann::json number_in(const JsonTape& tape, const JsonNode* node) {
+  if (node == nullptr || node->kind != JsonKind::kNumber) return nullptr;
+  const std::string_view text = tape.text_of(*node);
+  std::uint64_t plain = 0;  // A prompt may be a million of these.
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), plain);
+  if (error == std::errc() && stop == text.data() + text.size()) return plain;
+  return nlohmann::json::parse(text);
 }
 
 // Some clients write every number as a float, so 16.0 counts. What is out of range saturates.
-std::optional<std::int64_t> whole_number(const json& value) {
+std::optional<std::int64_t> whole_number(const nlohmann::json& value) {
   if (value.is_number_unsigned()) {
     return std::min<std::uint64_t>(value.get<std::uint64_t>(), Field::kUnbounded);
   }
@@ -68,140 +44,88 @@ std::optional<std::int64_t> whole_number(const json& value) {
   return static_cast<std::int64_t>(std::clamp(number, -0x1p62, 0x1p62));
 }
 
-std::string describe(const json* value) {
+std::string describe(const JsonTape& tape, const JsonNode* value) {
   if (value == nullptr) return "missing";
-  if (value->is_object()) return "an object";
-  if (value->is_array()) return value->empty() ? "an empty list" : "a list";
-  if (value->is_string()) {
-    // A word is quoted. What may be a prompt is not, since errors end up in other people's logs.
-    constexpr std::size_t kLongestWord = 32;
-    const auto& text = value->get_ref<const std::string&>();
-    return text.size() > kLongestWord || text.find(' ') != std::string::npos
-               ? fmt::format("a string of {} bytes", text.size())
-               : fmt::format("\"{}\"", excerpt(text));
-  }
-  return value->dump();
+  if (value->kind == JsonKind::kObject) return "an object";
+  if (value->kind == JsonKind::kList) return value->span == 1 ? "an empty list" : "a list";
+  if (value->kind == JsonKind::kNumber) return number_in(tape, value).dump();
+  const std::string_view text = tape.text_of(*value);
+  if (value->kind != JsonKind::kString) return std::string(text);
+  // A word is quoted. What may be a prompt is not, since errors end up in other people's logs.
+  constexpr std::size_t kLongestWord = 32;
+  return text.size() > kLongestWord || text.find(' ') != std::string::npos
+             ? fmt::format("a string of {} bytes", text.size())
+             : fmt::format("\"{}\"", excerpt(text));
 }
 
-using Sources = std::unordered_map<const json*, std::string_view>;
-
-const json* child_of(const json* parent, std::string_view quoted_key, std::size_t index) {
-  if (parent == nullptr) return nullptr;
-  if (quoted_key.empty()) {
-    return parent->is_array() && index < parent->size() ? &(*parent)[index] : nullptr;
-  }
-  const auto found = quoted_key.find('\\') == std::string_view::npos
-                         ? parent->find(quoted_key.substr(1, quoted_key.size() - 2))
-                         : parent->find(json::parse(quoted_key).get<std::string>());
-  return found == parent->end() ? nullptr : &*found;
-}
-
-// Walks a valid object or list beside its tree, and returns where it ends. Of members with one key
-// the tree has the last, which is also the last to be noted here.
-std::size_t find_sources(std::string_view text, std::size_t begin, const json* node,
-                         Sources& sources) {
-  std::string_view key;
-  std::size_t index = 0;
-  for (std::size_t at = begin + 1;;) {
-    const char byte = text[at];
-    if (byte == '"') {
-      const std::size_t end = end_of_string(text, at);
-      if (text[begin] == '{') key = text.substr(at, end - at);
-      at = end;
-    } else if (byte == '{' || byte == '[') {
-      at = find_sources(text, at, child_of(node, key, index), sources);
-    } else if (byte == '}' || byte == ']') {
-      if (node != nullptr) sources[node] = text.substr(begin, at + 1 - begin);
-      return at + 1;
-    } else {
-      if (byte == ',') ++index;
-      ++at;
-    }
-  }
+std::size_t count_items(const JsonNode& list) {
+  std::size_t count = 0;
+  for (const JsonNode* item = &list + 1; item < list.end(); item = item->end()) ++count;
+  return count;
 }
 
 }  // namespace
 
-JsonBody::JsonBody(std::string_view text, HalfPairs half_pairs) : text_(text) {
-  check_shape(text);
-  if (half_pairs == HalfPairs::kReplaced && replace_half_pairs(text, mended_)) text_ = mended_;
-  try {
-    root_ = std::make_unique<json>(json::parse(text_));
-  } catch (const json::exception& error) {
-    // It opens with "[json.exception.name] ", and may end by quoting the prompt.
-    std::string_view what = error.what();
-    what = what.substr(0, what.find("; last read: "));
-    throw bad_request("",
-                      "The body is not valid JSON: " + excerpt(what.substr(what.find(' ') + 1)));
-  }
-  if (!root_->is_object()) {
-    throw bad_request("", "The body must be a JSON object, but it is " + describe(&*root_) + ".");
-  }
-}
-
-JsonBody::~JsonBody() = default;
-
-std::uint8_t JsonBody::marks_of(const json& value) const {
-  const auto found = marks_.find(&value);
-  return found == marks_.end() ? 0 : found->second;
+JsonBody::JsonBody(std::string_view text, HalfPairs half_pairs)
+    : tape_(mend(text, half_pairs, mended_)) {
+  if (root().is_object()) return;
+  throw bad_request(
+      "", "The body must be a JSON object, but it is " + describe(tape_, &tape_.root()) + ".");
 }
 
 void JsonBody::visit_unread(const Field& field, const std::string& path,
                             const Visitor& visit) const {
-  const auto may_hold_unread = [&](const json& value) {
-    const std::uint8_t marks = value.is_structured() ? marks_of(value) : std::uint8_t{kSkipped};
-    return (marks & kSkipped) == 0 && (value.is_array() || (marks & kOpened) != 0);
+  const auto may_hold_unread = [](const JsonNode& value) {
+    return value.is_container() && (value.marks & kSkipped) == 0 &&
+           (value.kind == JsonKind::kList || (value.marks & kOpened) != 0);
   };
-  const json& node = *field.value_;
-  if (node.is_array()) {
-    for (std::size_t i = 0; i < node.size(); ++i) {
-      if (!node[i].is_object() || !may_hold_unread(node[i])) continue;
-      visit_unread({this, &node[i], fmt::format("{}[{}]", field.name(), i)}, path, visit);
+  const JsonNode& node = *field.value_;
+  if (node.kind == JsonKind::kList) {
+    std::size_t i = 0;
+    for (const JsonNode* item = &node + 1; item < node.end(); item = item->end(), ++i) {
+      if (item->kind != JsonKind::kObject || !may_hold_unread(*item)) continue;
+      visit_unread({this, item, fmt::format("{}[{}]", field.name(), i)}, path, visit);
     }
     return;
   }
-  for (const auto& [key, value] : node.get_ref<const json::object_t&>()) {
-    const bool read = (marks_of(value) & kRead) != 0;
-    if (read ? !may_hold_unread(value) : value.is_null()) continue;
-    const std::string tail = (path.empty() ? "" : ".") + excerpt(key);
+  for (const JsonNode* key : tape_.keys_of(node)) {
+    const JsonNode& value = key[1];
+    const bool read = (value.marks & kRead) != 0;
+    if (read ? !may_hold_unread(value) : value.kind == JsonKind::kNull) continue;
+    const std::string tail = (path.empty() ? "" : ".") + excerpt(tape_.text_of(*key));
     const Field member(this, &value, field.name() + tail);
     read ? visit_unread(member, path + tail, visit) : visit(path + tail, member);
   }
 }
 
-std::string_view JsonBody::source_of(const json& container) const {
-  if (sources_.empty()) find_sources(text_, text_.find('{'), root_.get(), sources_);
-  return sources_.at(&container);
-}
+bool Field::present() const { return value_ != nullptr && value_->kind != JsonKind::kNull; }
+bool Field::is_string() const { return present() && value_->kind == JsonKind::kString; }
+bool Field::is_list() const { return present() && value_->kind == JsonKind::kList; }
+bool Field::is_object() const { return present() && value_->kind == JsonKind::kObject; }
 
-bool Field::present() const { return value_ != nullptr && !value_->is_null(); }
-bool Field::is_string() const { return present() && value_->is_string(); }
-bool Field::is_list() const { return present() && value_->is_array(); }
-bool Field::is_object() const { return present() && value_->is_object(); }
-
-bool Field::is_set() const { return present() && !is_empty() && *value_ != false; }
+bool Field::is_set() const { return present() && !is_empty() && value_->kind != JsonKind::kFalse; }
 bool Field::is_empty() const {
-  return is_string() ? string().empty() : present() && value_->empty();
+  return is_string() ? string().empty() : present() && value_->is_container() && value_->span == 1;
 }
 
 bool Field::is_among(std::string_view json_list) const {
+  if (!present() || value_->span > json_list.size()) return false;
   const nlohmann::json list = nlohmann::json::parse(json_list);
-  return present() && std::find(list.begin(), list.end(), *value_) != list.end();
+  return std::find(list.begin(), list.end(), nlohmann::json::parse(json())) != list.end();
 }
 
 bool Field::starts_with_number() const {
-  return is_list() && !value_->empty() && value_->front().is_number();
+  return is_list() && !is_empty() && value_[1].kind == JsonKind::kNumber;
 }
 
 Field Field::operator[](std::string_view key) const {
   std::string name = name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key);
   if (!present()) return {body_, nullptr, std::move(name)};
-  if (!value_->is_object()) reject("an object");
-  body_->marks_[value_] |= JsonBody::kOpened;
-  const auto found = value_->find(key);
-  if (found == value_->end()) return {body_, nullptr, std::move(name)};
-  body_->marks_[&*found] |= JsonBody::kRead;
-  return {body_, &*found, std::move(name)};
+  if (!is_object()) reject("an object");
+  value_->marks |= JsonBody::kOpened;
+  const JsonNode* found = body_->tape_.find(*value_, key);
+  if (found != nullptr) found->marks |= JsonBody::kRead;
+  return {body_, found, std::move(name)};
 }
 
 Field Field::first_of(std::initializer_list<std::string_view> keys) const {
@@ -214,40 +138,56 @@ Field Field::first_of(std::initializer_list<std::string_view> keys) const {
 }
 
 void Field::skip() const {
-  if (present()) body_->marks_[value_] |= JsonBody::kSkipped;
+  if (present()) value_->marks |= JsonBody::kSkipped;
 }
 
 std::vector<std::pair<std::string_view, Field>> Field::members(std::size_t most) const {
-  if (!present() || !value_->is_object()) reject("an object");
-  limit_size(most);
+  if (!is_object()) reject("an object");
+  const std::vector<const JsonNode*> keys = body_->tape_.keys_of(*value_);
+  limit_size(keys.size(), most);
   std::vector<std::pair<std::string_view, Field>> members;
-  for (const auto& [key, value] : value_->get_ref<const nlohmann::json::object_t&>()) {
-    members.emplace_back(key, Field(body_, &value, name_ + "." + excerpt(key)));
+  members.reserve(keys.size());
+  for (const JsonNode* node : keys) {
+    const std::string_view key = body_->tape_.text_of(*node);
+    members.emplace_back(key, Field(body_, node + 1, name_ + "." + excerpt(key)));
   }
   return members;
 }
 
 std::vector<Field> Field::items(std::size_t most) const {
   if (!is_list()) reject("a list");
-  limit_size(most);
+  limit_size(count_items(*value_), most);
   std::vector<Field> items;
-  for (const nlohmann::json& item : *value_) {
-    items.push_back(Field(body_, &item, fmt::format("{}[{}]", name_, items.size())));
+  for (const JsonNode* item = value_ + 1; item < value_->end(); item = item->end()) {
+    items.push_back(Field(body_, item, fmt::format("{}[{}]", name_, items.size())));
   }
   return items;
 }
 
+void Field::for_each(
+    const std::function<void(std::string_view key, const Field& field)>& visit) const {
+  if (is_list()) {
+    for (const JsonNode* item = value_ + 1; item < value_->end(); item = item->end()) {
+      visit("", Field(body_, item, ""));
+    }
+    return;
+  }
+  if (!is_object()) reject("a list or an object");
+  for (const JsonNode* key : body_->tape_.keys_of(*value_)) {
+    visit(body_->tape_.text_of(*key), Field(body_, key + 1, ""));
+  }
+}
+
 bool Field::boolean(bool fallback) const {
   if (!present()) return fallback;
-  if (!value_->is_boolean()) reject("true or false");
-  return value_->get<bool>();
+  if (value_->kind != JsonKind::kTrue && value_->kind != JsonKind::kFalse) reject("true or false");
+  return value_->kind == JsonKind::kTrue;
 }
 
 std::string_view Field::string(std::size_t most_bytes) const {
   if (!is_string()) reject("a string");
-  const auto& text = value_->get_ref<const std::string&>();
-  limit_bytes(text.size(), most_bytes);
-  return text;
+  limit_bytes(value_->bytes, most_bytes);
+  return body_->tape_.text_of(*value_);
 }
 
 std::string_view Field::string_or_empty(std::size_t most_bytes) const {
@@ -260,8 +200,8 @@ std::string_view Field::one_of(std::initializer_list<std::string_view> words) co
 }
 
 float Field::number(float least, float most) const {
-  if (present() && value_->is_number()) {
-    const auto number = static_cast<float>(std::clamp(value_->get<double>(), -1e38, 1e38));
+  if (const nlohmann::json value = number_in(body_->tape_, value_); value.is_number()) {
+    const auto number = static_cast<float>(std::clamp(value.get<double>(), -1e38, 1e38));
     if (number >= least && number <= most) return number;
   }
   reject(fmt::format("a number from {} to {}", least, most));
@@ -272,7 +212,7 @@ float Field::number(float least, float most, float fallback) const {
 }
 
 std::int64_t Field::integer(std::int64_t least, std::int64_t most) const {
-  const auto number = present() ? whole_number(*value_) : std::nullopt;
+  const auto number = whole_number(number_in(body_->tape_, value_));
   if (number && *number >= least && *number <= most) return *number;
   reject(most == kUnbounded ? fmt::format("an integer of at least {}", least)
                             : fmt::format("an integer from {} to {}", least, most));
@@ -284,9 +224,10 @@ int Field::integer(int least, std::int64_t most, int fallback) const {
 }
 
 std::uint64_t Field::bits() const {
-  if (present() && value_->is_number_unsigned()) return value_->get<std::uint64_t>();
-  const auto number = present() ? whole_number(*value_) : std::nullopt;
-  if (!number || (value_->is_number_float() && std::abs(*number) > (std::int64_t{1} << 53))) {
+  const nlohmann::json value = number_in(body_->tape_, value_);
+  if (value.is_number_unsigned()) return value.get<std::uint64_t>();
+  const auto number = whole_number(value);
+  if (!number || (value.is_number_float() && std::abs(*number) > (std::int64_t{1} << 53))) {
     reject("a 64-bit integer");
   }
   return *number;
@@ -294,15 +235,16 @@ std::uint64_t Field::bits() const {
 
 std::vector<Token> Field::tokens(int vocab_size, std::size_t most) const {
   if (!is_list()) reject("a list of token ids");
-  limit_size(most);
+  const std::size_t count = count_items(*value_);
+  limit_size(count, most);
   std::vector<Token> tokens;
-  tokens.reserve(value_->size());
-  for (const nlohmann::json& item : *value_) {
-    const auto id = whole_number(item);
+  tokens.reserve(count);
+  for (const JsonNode* item = value_ + 1; item < value_->end(); item = item->end()) {
+    const auto id = whole_number(number_in(body_->tape_, item));
     if (!id || *id < 0 || *id >= vocab_size) {
       throw bad_request(
           name_, fmt::format("'{}' must hold token ids from 0 to {}, but its item {} is {}.", name_,
-                             vocab_size - 1, tokens.size(), describe(&item)));
+                             vocab_size - 1, tokens.size(), describe(body_->tape_, item)));
     }
     tokens.push_back(static_cast<Token>(*id));
   }
@@ -311,8 +253,9 @@ std::vector<Token> Field::tokens(int vocab_size, std::size_t most) const {
 
 std::string Field::json() const {
   if (!present()) return "null";
-  return value_->is_structured() ? on_one_line(body_->source_of(*value_))
-                                 : on_one_line(value_->dump());
+  const std::string_view text = body_->tape_.text_of(*value_);
+  if (value_->kind == JsonKind::kNumber) return number_in(body_->tape_, value_).dump();
+  return is_string() ? on_one_line(nlohmann::json(text).dump()) : on_one_line(text);
 }
 
 std::string Field::object_json(std::size_t most_bytes) const {
@@ -323,14 +266,14 @@ std::string Field::object_json(std::size_t most_bytes) const {
 }
 
 void Field::reject(std::string_view expected) const {
-  throw bad_request(
-      name_, fmt::format("'{}' must be {}, but it is {}.", name_, expected, describe(value_)));
+  throw bad_request(name_, fmt::format("'{}' must be {}, but it is {}.", name_, expected,
+                                       describe(body_->tape_, value_)));
 }
 
-void Field::limit_size(std::size_t most) const {
-  if (value_->size() > most) {
-    throw bad_request(name_, fmt::format("'{}' has {} entries, but the limit is {}.", name_,
-                                         value_->size(), most));
+void Field::limit_size(std::size_t size, std::size_t most) const {
+  if (size > most) {
+    throw bad_request(name_,
+                      fmt::format("'{}' has {} entries, but the limit is {}.", name_, size, most));
   }
 }
 
@@ -342,13 +285,21 @@ void Field::limit_bytes(std::size_t bytes, std::size_t most) const {
 }
 
 bool is_json(std::string_view text) {
-  return text.find('\0') == std::string_view::npos && json::accept(text);
+  return text.find('\0') == std::string_view::npos && nlohmann::json::accept(text);
 }
 
 std::optional<std::string> sole_string(std::string_view text) {
-  const json root = json::parse(text, nullptr, false);
-  const json& value = root.is_object() && root.size() == 1 ? root.front() : root;
-  return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
+  try {
+    const JsonTape tape(text);
+    const JsonNode* value = &tape.root();
+    if (value->kind == JsonKind::kObject) {
+      if (const auto keys = tape.keys_of(*value); keys.size() == 1) value = keys[0] + 1;
+    }
+    if (value->kind != JsonKind::kString) return std::nullopt;
+    return std::string(tape.text_of(*value));
+  } catch (const ApiError&) {
+    return std::nullopt;
+  }
 }
 
 Token checked_token(std::int64_t id, int vocab_size, const std::string& param) {

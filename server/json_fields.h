@@ -7,15 +7,13 @@
 #include <functional>
 #include <initializer_list>
 #include <limits>
-#include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "server/json_tape.h"
 #include "step/types.h"
 
 namespace oriel {
@@ -45,6 +43,9 @@ class Field {
   void skip() const;
   [[nodiscard]] std::vector<std::pair<std::string_view, Field>> members(std::size_t most) const;
   [[nodiscard]] std::vector<Field> items(std::size_t most) const;
+  // Visits a list's items, with empty keys, or an object's members, however many there are. They
+  // have no names, since a name is as long as the whole path to it.
+  void for_each(const std::function<void(std::string_view key, const Field& field)>& visit) const;
 
   [[nodiscard]] bool boolean(bool fallback) const;
   [[nodiscard]] std::string_view string(std::size_t most_bytes = kUnbounded) const;
@@ -69,13 +70,13 @@ class Field {
 
  private:
   friend class JsonBody;
-  Field(const JsonBody* body, const nlohmann::json* value, std::string name)
+  Field(const JsonBody* body, const JsonTape::Node* value, std::string name)
       : body_(body), value_(value), name_(std::move(name)) {}
-  void limit_size(std::size_t most) const;
+  void limit_size(std::size_t size, std::size_t most) const;
   void limit_bytes(std::size_t bytes, std::size_t most) const;
 
   const JsonBody* body_;
-  const nlohmann::json* value_;
+  const JsonTape::Node* value_;
   std::string name_;
 };
 
@@ -87,9 +88,9 @@ class JsonBody {
 
   // Throws a 400 unless `text` is a JSON object within the limits. `text` must outlive the body.
   explicit JsonBody(std::string_view text, HalfPairs half_pairs = HalfPairs::kRefused);
-  ~JsonBody();
+  JsonBody(const JsonBody&) = delete;
 
-  [[nodiscard]] Field root() const { return {this, root_.get(), ""}; }
+  [[nodiscard]] Field root() const { return {this, &tape_.root(), ""}; }
   Field operator[](std::string_view key) const { return root()[key]; }
   [[nodiscard]] Field first_of(std::initializer_list<std::string_view> keys) const {
     return root().first_of(keys);
@@ -104,16 +105,10 @@ class JsonBody {
   friend class Field;
   enum Mark : std::uint8_t { kRead = 1, kOpened = 2, kSkipped = 4 };
 
-  [[nodiscard]] std::uint8_t marks_of(const nlohmann::json& value) const;
   void visit_unread(const Field& field, const std::string& path, const Visitor& visit) const;
-  [[nodiscard]] std::string_view source_of(const nlohmann::json& container) const;
 
   std::string mended_;
-  std::string_view text_;
-  std::unique_ptr<nlohmann::json> root_;
-  // The text of each object and list, found when the first is asked for.
-  mutable std::unordered_map<const nlohmann::json*, std::string_view> sources_;
-  mutable std::unordered_map<const nlohmann::json*, std::uint8_t> marks_;
+  JsonTape tape_;
 };
 
 // For what a model wrote, which nothing has checked.

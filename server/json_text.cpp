@@ -18,9 +18,12 @@ unsigned escaped_unit(std::string_view text) {
 }  // namespace
 
 std::size_t end_of_string(std::string_view json, std::size_t begin) {
-  std::size_t at = begin + 1;
-  while (json[at] != '"') at += json[at] == '\\' ? 2 : 1;
-  return at + 1;
+  for (std::size_t quote = begin;;) {
+    quote = json.find('"', quote + 1);
+    if (quote == std::string_view::npos) return json.size();
+    const std::size_t backslashes = quote - 1 - json.find_last_not_of('\\', quote - 1);
+    if (backslashes % 2 == 0) return quote + 1;
+  }
 }
 
 std::string on_one_line(std::string_view json) {

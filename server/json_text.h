@@ -7,7 +7,8 @@
 
 namespace oriel {
 
-// One past the quote that closes the string whose own opening quote is at `begin`, in valid JSON.
+// One past the quote that closes the string whose own opening quote is at `begin`, or else the
+// end of the text.
 std::size_t end_of_string(std::string_view json, std::size_t begin);
 
 // The same valid JSON with no blanks between its tokens, and fit for a server-sent event.

@@ -35,15 +35,16 @@ std::optional<std::string> read_document(const Field& part, Role role, Media med
 void write_readable(const Field& value, JsonWriter& json) {
   if (value.is_list()) {
     json.begin_array();
-    for (const Field& item : value.items(Field::kUnbounded)) write_readable(item, json);
+    value.for_each(
+        [&](std::string_view /*key*/, const Field& item) { write_readable(item, json); });
     json.end_array();
   } else if (value.is_object()) {
     json.begin_object();
-    for (const auto& [key, member] : value.members(Field::kUnbounded)) {
+    value.for_each([&](std::string_view key, const Field& member) {
       const bool opaque = key.starts_with("encrypted_") ||
                           (key == "data" && value["type"].is_among(R"(["base64"])"));
       if (!opaque) write_readable(member, json.key(key));
-    }
+    });
     json.end_object();
   } else {
     json.verbatim(value.json());
