@@ -6,6 +6,7 @@
 #include "cli/config_file.h"
 #include "cli/option_values.h"
 #include "config/error.h"
+#include "config/network.h"
 #include "config/trimmed.h"
 
 namespace oriel {
@@ -19,6 +20,29 @@ bool is_visible(char c) { return c > ' ' && c <= '~'; }
 bool is_authority(std::string_view text) {
   return !text.empty() && text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.:[]") ==
                               std::string_view::npos;
+}
+
+std::vector<std::string> read_key_file(const std::string& path) {
+  std::string text = read_text_file(path, "key file", kLargestKeyFile);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::vector<std::string> keys;
+  std::istringstream lines(text);
+  int number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    line.insert(0, " ");
+    line.resize(std::min({line.find(" #"), line.find("\t#"), line.size()}));
+    if (line.find_first_not_of(kSpaces) == std::string::npos) continue;
+    try {
+      keys.push_back(parse_key(line));
+    } catch (const Error& expectation) {
+      throw Error(path + ":" + std::to_string(number) + ": a key " + expectation.what());
+    }
+  }
+  // A secret that failed to mount must not leave the server open.
+  if (keys.empty()) throw Error(path + " (--api-key-file) holds no key");
+  return keys;
 }
 
 }  // namespace
@@ -59,27 +83,18 @@ std::string parse_host_name(std::string_view text) {
   return name;
 }
 
-std::vector<std::string> read_key_file(const std::string& path) {
-  std::string text = read_text_file(path, "key file", kLargestKeyFile);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  std::vector<std::string> keys;
-  std::istringstream lines(text);
-  int number = 0;
-  for (std::string line; std::getline(lines, line);) {
-    ++number;
-    line.insert(0, " ");
-    line.resize(std::min({line.find(" #"), line.find("\t#"), line.size()}));
-    if (line.find_first_not_of(kSpaces) == std::string::npos) continue;
-    try {
-      keys.push_back(parse_key(line));
-    } catch (const Error& expectation) {
-      throw Error(path + ":" + std::to_string(number) + ": a key " + expectation.what());
-    }
-  }
-  // A secret that failed to mount must not leave the server open.
-  if (keys.empty()) throw Error(path + " (--api-key-file) holds no key");
-  return keys;
+std::string parse_proxy(std::string_view text) {
+  parse_network(text);
+  return std::string(text);
+}
+
+void load_key_file(AccessOptions& access) {
+  if (!access.api_key_file) return;
+  const std::vector<std::string> read = read_key_file(*access.api_key_file);
+  std::vector<std::string>& keys = access.api_keys;
+  keys.resize(keys.size() - access.keys_from_file);
+  keys.insert(keys.end(), read.begin(), read.end());
+  access.keys_from_file = static_cast<int>(read.size());
 }
 
 }  // namespace oriel

@@ -3,7 +3,8 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "config/options.h"
 
 namespace oriel {
 
@@ -11,8 +12,11 @@ namespace oriel {
 std::string parse_key(std::string_view text);
 std::string parse_origin(std::string_view text);
 std::string parse_host_name(std::string_view text);
+std::string parse_proxy(std::string_view text);
 
-// One key on each line, beside blank lines and comments. Throws Error if there is none.
-std::vector<std::string> read_key_file(const std::string& path);
+// Puts the keys of `api_key_file`, if it is set, in place of those that it had before. The file has
+// one key on each line, beside blank lines and comments. Throws Error if it has none, and then
+// changes nothing.
+void load_key_file(AccessOptions& access);
 
 }  // namespace oriel

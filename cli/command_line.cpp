@@ -144,8 +144,7 @@ Command serve_command(const std::vector<std::string>& arguments, const Environme
   }
   options.origins = origins_of(settings);
   try {
-    if (const auto& file = options.access.api_key_file)
-      std::ranges::move(read_key_file(*file), std::back_inserter(options.access.api_keys));
+    load_key_file(options.access);
   } catch (const Error& error) {
     throw Error(with_origins(error.what(), options));
   }

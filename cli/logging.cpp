@@ -4,8 +4,8 @@
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
-#include <cctype>
 #include <cstdlib>
 #include <ctime>
 #include <memory>
@@ -14,7 +14,6 @@
 
 #include "cli/log_output.h"
 #include "config/log_fields.h"
-#include "text/utf8.h"
 
 namespace oriel {
 namespace {
@@ -22,6 +21,36 @@ namespace {
 using LogMessage = spdlog::details::log_msg;
 
 LogFormat format_in_use = LogFormat::kText;
+
+// Whether a terminal may obey the character, or hide it or the text around it.
+bool is_unprintable(utf8proc_int32_t code) {
+  const utf8proc_property_t& property = *utf8proc_get_property(code);
+  return property.ignorable != 0 || property.category == UTF8PROC_CATEGORY_CC ||
+         property.category == UTF8PROC_CATEGORY_CF || property.category == UTF8PROC_CATEGORY_ZL ||
+         property.category == UTF8PROC_CATEGORY_ZP;
+}
+
+// An ASCII control or a byte that is not UTF-8 is written in hexadecimal after `byte_escape`. Any
+// other unprintable character is escaped as in JSON.
+std::string escaped(std::string_view text, std::string_view byte_escape) {
+  std::string line;
+  while (!text.empty()) {
+    const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+    utf8proc_int32_t code = 0;
+    const utf8proc_ssize_t length = utf8proc_iterate(bytes, std::ssize(text), &code);
+    if (length > 0 && !is_unprintable(code)) {
+      line += text.substr(0, length);
+    } else if (length <= 1) {
+      line += fmt::format("{}{:02x}", byte_escape, bytes[0]);
+    } else if (code < 0x10000) {
+      line += fmt::format("\\u{:04x}", code);
+    } else {
+      line += fmt::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
+    }
+    text.remove_prefix(length > 0 ? length : 1);
+  }
+  return line;
+}
 
 std::string_view level_name(const LogMessage& message) {
   const auto name = spdlog::level::to_string_view(message.level);
@@ -51,7 +80,7 @@ std::string json_line(const LogMessage& message) {
   }
   return fmt::format("{{\"time\":\"{:%Y-%m-%dT%H:%M:%S}.{:03}Z\",\"level\":\"{}\",{}}}\n",
                      fmt::gmtime(std::time_t{milliseconds / 1000}), milliseconds % 1000,
-                     level_name(message), utf8::mended(members));
+                     level_name(message), escaped(members, "\\\\x"));
 }
 
 class LineSink final : public spdlog::sinks::base_sink<std::mutex> {
@@ -106,17 +135,6 @@ void log_last_words(std::string_view message) {
   flush_log();
 }
 
-std::string one_line(std::string_view message) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string line;
-  for (const char c : message) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (std::iscntrl(byte) != 0)
-      line += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
-    else
-      line += c;
-  }
-  return line;
-}
+std::string one_line(std::string_view message) { return escaped(message, "\\x"); }
 
 }  // namespace oriel

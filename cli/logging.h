@@ -14,7 +14,8 @@ void start_logging(LogLevel level, LogFormat format = LogFormat::kText);
 // Says why the process is ending with an error, and waits briefly for that to be written.
 void log_last_words(std::string_view message);
 
-// Spells out control characters, so that quoted text cannot forge a line or drive the terminal.
+// Spells out control characters, invisible ones and bytes that are not UTF-8, so that quoted text
+// cannot forge a line, drive the terminal or reorder what it shows.
 std::string one_line(std::string_view message);
 
 }  // namespace oriel

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/access_values.h"
 #include "cli/cache_size.h"
 #include "cli/device_watch.h"
 #include "cli/loaded_model.h"
@@ -15,6 +16,7 @@
 #include "cli/logging.h"
 #include "cli/signals.h"
 #include "cli/tiers.h"
+#include "compute/cpu/resources.h"
 #include "models/generation_config.h"
 #include "scheduler/engine.h"
 #include "server/fingerprint.h"
@@ -43,6 +45,25 @@ void announce(const ServedModel& model, const PlannedModel& plan, const std::str
   std::fflush(stdout);
 }
 
+void reload_keys(AccessOptions access, Server& server) {
+  if (!access.api_key_file) return spdlog::info("SIGHUP: there is no --api-key-file to reload");
+  try {
+    // Opening a pipe could wait for ever, and then the server could not be stopped.
+    if (std::error_code ignored; std::filesystem::is_other(*access.api_key_file, ignored)) {
+      throw Error(*access.api_key_file + " (--api-key-file) is not a regular file");
+    }
+    load_key_file(access);
+    server.replace_keys(std::move(access.api_keys));
+  } catch (const Error& error) {
+    spdlog::error("Keeping the old keys: {}", error.what());
+  }
+}
+
+// The CPU's pool and activations become resident only as they are used.
+std::size_t spare_memory(const PlannedModel& plan, bool gpu) {
+  return cpu::available_memory("", gpu ? 0 : plan.memory.cache + plan.needs.activations);
+}
+
 }  // namespace
 
 void serve(const ServeOptions& options) {
@@ -65,14 +86,14 @@ void serve(const ServeOptions& options) {
   tiers.identify(folder, plan.weights->checkpoint, identity);
   LoadedModel model(plan, gpu && !options.skip_self_test);
 
-  const ServedModel served{utf8::mended(options.served_model_name.value_or(options.model)),
-                           model.vocab_size(),
-                           plan.settings.max_seq_len,
-                           plan.defaults,
-                           served_cache(plan.layout, plan.settings),
-                           utf8::mended(options.model),
-                           options.tensor_parallel_size,
-                           system_fingerprint(folder, options, identity.arithmetic())};
+  ServedModel served{utf8::mended(options.served_model_name.value_or(options.model)),
+                     model.vocab_size(),
+                     plan.settings.max_seq_len,
+                     plan.defaults,
+                     served_cache(plan.layout, plan.settings),
+                     utf8::mended(options.model),
+                     options.tensor_parallel_size,
+                     system_fingerprint(folder, options, identity.arithmetic())};
   const std::vector<std::unique_ptr<Tier>> open_tiers = tiers.open(backend, model.copier());
   for (const std::unique_ptr<Tier>& tier : open_tiers) plan.settings.tiers.push_back(tier.get());
   std::string details = plan.describe_memory() + tiers.description();
@@ -81,7 +102,8 @@ void serve(const ServeOptions& options) {
   located.note_start();
   Engine engine(plan.settings, model.runner());
   write_log_in_background();
-  const DrainOnSignal signals([&] { server.drain(); });
+  served.spare_memory = spare_memory(plan, gpu);
+  const SignalWatch signals([&] { server.drain(); }, [&] { reload_keys(options.access, server); });
   watch.while_serving(engine, [&] {
     server.run(served, *plan.tokenizer, *plan.chat, engine,
                [&] { announce(served, plan, details, server.url()); });

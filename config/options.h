@@ -39,10 +39,12 @@ struct GenerationOptions {
 struct AccessOptions {
   std::vector<std::string> api_keys;
   std::optional<std::string> api_key_file;
+  int keys_from_file = 0;                // They are the last of `api_keys`.
   std::optional<std::string> admin_key;  // For cache administration.
   bool share_cache = false;              // Between keys.
   std::vector<std::string> allowed_origins;
-  std::vector<std::string> allowed_hosts;  // Names that a browser may reach a keyless server by.
+  std::vector<std::string> allowed_hosts;    // Names that a browser may reach a keyless server by.
+  std::vector<std::string> trusted_proxies;  // Networks whose X-Forwarded-For is believed.
 };
 
 // Where an option's value came from, if that was not its own flag.

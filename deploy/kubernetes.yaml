@@ -18,6 +18,7 @@ spec:
     metadata:
       labels: { app: oriel }
       annotations:
+        # A scrape gets only the load gauges unless it sends the key.
         prometheus.io/scrape: "true"
         prometheus.io/port: "1919"
     spec:

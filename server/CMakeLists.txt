@@ -3,7 +3,9 @@ oriel_library(server
     api_error.cpp
     cache_report.cpp
     cache_status.cpp
+    capacity.cpp
     chat/fields.cpp
+    chat/oversize.cpp
     chat/logprobs.cpp
     chat/request.cpp
     chat/settings.cpp
@@ -27,8 +29,8 @@ oriel_library(server
     ids.cpp
     infill.cpp
     json_fields.cpp
-    json_tape.cpp
     json_text.cpp
+    json_tape.cpp
     json_writer.cpp
     key_ring.cpp
     log.cpp
@@ -52,6 +54,7 @@ oriel_library(server
     openai_fields.cpp
     operations.cpp
     origins.cpp
+    peers.cpp
     prompt_logprobs.cpp
     quota.cpp
     request_checks.cpp
@@ -68,7 +71,7 @@ oriel_library(server
     token_text.cpp
     tokenization.cpp
     workers.cpp
-  USES oriel_chat oriel_scheduler oriel_text
+  USES oriel_chat oriel_network oriel_scheduler oriel_text
   PRIVATE_USES
     Boost::headers Threads::Threads fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
     PkgConfig::prometheus PkgConfig::utf8proc spdlog::spdlog)

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "scheduler/status.h"
+#include "server/exchange.h"
 #include "server/json_writer.h"
 
 namespace oriel {
@@ -13,11 +14,14 @@ std::string_view name_of(GroupKind kind);
 std::string_view name_of(TierKind kind);
 
 // The share of the pool that running requests hold, from 0 to 1. What can be evicted is not in it.
-double cache_usage(const SchedulerStatus& status);
+// It is rounded to hundredths for a caller who must not learn the sizes of others' requests.
+double cache_usage(const SchedulerStatus& status, const Caller& caller);
 
 // Tokens whose full pages the pool could hold, with nothing for windows or states.
 std::int64_t token_capacity(const SchedulerStatus& status);
 
-void write_cache_status(const SchedulerStatus& status, std::int64_t block_bytes, JsonWriter& json);
+// A caller who may not see all gets the pool's shape, the load, and the totals of its own requests.
+void write_cache_status(const Service& service, const SchedulerStatus& status, const Caller& caller,
+                        JsonWriter& json);
 
 }  // namespace oriel

@@ -38,6 +38,13 @@ bool ClientSocket::is_loopback() const {
   return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).is_loopback();
 }
 
+Address ClientSocket::peer() const {
+  error_code ignored;
+  const asio::ip::address address = socket_.remote_endpoint(ignored).address();
+  if (address.is_v6()) return address.to_v6().to_bytes();
+  return asio::ip::make_address_v6(asio::ip::v4_mapped, address.to_v4()).to_bytes();
+}
+
 awaitable<bool> ClientSocket::read(std::size_t most, Clock::time_point deadline) {
   deadline_ = deadline;
   const auto [error, size] = co_await socket_.async_read_some(received_.prepare(most), kOrError);

@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "server/doorbell.h"
+#include "server/peers.h"
 
 namespace oriel {
 
@@ -28,6 +29,7 @@ class ClientSocket {
   // The only member that other threads may call.
   [[nodiscard]] bool is_open() const { return open_; }
   [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] Address peer() const;
   [[nodiscard]] boost::asio::any_io_executor executor() { return socket_.get_executor(); }
 
   // What has been read and not yet consumed.

@@ -190,12 +190,11 @@ std::vector<Field> list_prompts(const Field& field) {
   return field.items(kMaxPrompts);
 }
 
-std::vector<Token> read_prompt(const Field& prompt, const Service& service, EncodeOptions options,
-                               const std::optional<Infill>& infill) {
-  if (prompt.is_string()) check_prompt_bytes(service.model, prompt.string(), "prompt");
+std::vector<Token> read_prompt(const Field& prompt, const Service& service,
+                               const EncodeOptions& options, const std::optional<Infill>& infill) {
   if (infill) {
     if (!prompt.is_string()) prompt.reject("text if there is a 'suffix'");
-    return infill->prompt(prompt.string(), options.add_special_tokens);
+    return infill->prompt(prompt.string(), options);
   }
   if (prompt.is_string()) return service.tokenizer.encode(prompt.string(), options);
   if (!prompt.is_list()) prompt.reject("a string or a list of token ids");
@@ -227,7 +226,6 @@ std::optional<Infill> read_infill(const JsonBody& body, const Service& service,
                                   GenerationRequest& request) {
   const Field suffix = body["suffix"];
   if (suffix.string_or_empty().empty()) return std::nullopt;
-  check_prompt_bytes(service.model, suffix.string(), "suffix");
   if (body["echo"].boolean(false)) body["echo"].reject("false if there is a 'suffix'");
   if (const Field limit = body["truncate_prompt_tokens"]; limit.present()) {
     refuse(limit,
@@ -283,7 +281,8 @@ void create_completion(const Service& service, const HttpRequest& http, Response
   request.repeats_prompts |= echo || options.token_ids;
   std::optional<Rule> rule = read_completion_rule(body, service.tokenizer);
   const std::optional<Infill> infill = read_infill(body, service, request);
-  const EncodeOptions encoding{.add_special_tokens = body["add_special_tokens"].boolean(true)};
+  const EncodeOptions encoding{.add_special_tokens = body["add_special_tokens"].boolean(true),
+                               .limit = limit_of_context(service, request)};
   const Field given = body["prompt"];
   screen_unread_fields(body, service.monitor.unknown_fields);
 
@@ -292,17 +291,25 @@ void create_completion(const Service& service, const HttpRequest& http, Response
   request.prompt_param = "prompt";
   std::size_t tokens = 0;
   for (const Field& prompt : prompts) {
-    std::vector<Token>& added =
-        request.prompts.emplace_back(read_prompt(prompt, service, encoding, infill));
+    try {
+      request.prompts.push_back(read_prompt(prompt, service, encoding, infill));
+    } catch (const TooManyTokens& found) {
+      throw too_long(service.model, request, found.at_least, false);
+    }
+    std::vector<Token>& added = request.prompts.back();
     request.prompt_limit.apply(added);
     tokens += added.size();
-    if (tokens > kMaxPromptTokens) check_request(request, service.model);  // Each has the suffix.
+    // This refuses the request before its other prompts are tokenized, each with the suffix.
+    if (tokens > kMaxPromptTokens || added.size() > encoding.limit.tokens) {
+      check_request(request, service.model);
+    }
   }
   if (echo) options.echoes = echo_texts(prompts, request, service.tokenizer);
 
   auto writer = std::make_unique<CompletionWriter>(service, request, std::move(options));
   CompletionStart start{service, std::move(request), std::move(rule), std::move(writer), http};
   if (!start.rule) return start.run(response);
+  check_request(start.request, service.model);  // Before the grammar is compiled.
   response.slow_part = [later = std::make_shared<CompletionStart>(std::move(start)), &response] {
     later->run(response);
   };

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <boost/asio/as_tuple.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
@@ -29,6 +30,8 @@ constexpr auto kNever = ClientSocket::kNever;
 
 // One request and its response.
 struct Exchange {
+  explicit Exchange(std::size_t largest_body) : parser(largest_body) {}
+
   RequestParser parser;
   HttpRequest request;
   Response response;
@@ -36,6 +39,7 @@ struct Exchange {
   std::optional<Share> body_share;  // These two are set once the request has been let in.
   std::optional<Share> place;
   std::string logged_body;
+  bool keeps_body = false;  // If not, the body is dropped as it comes.
   bool keep_alive = false;
   bool header_sent = false;
 };
@@ -61,11 +65,7 @@ class HttpConnection final : public Connection,
                              public std::enable_shared_from_this<HttpConnection> {
  public:
   HttpConnection(tcp::socket socket, FrontEnd& front)
-      : socket_(std::move(socket), front.timeouts.stall),
-        front_(front),
-        arrival_{.over_loopback = socket_.is_loopback(), .spare = front.is_crowded()} {
-    if (arrival_.spare) last_moment_ = Clock::now() + timeouts_.crowded + kLinger;
-  }
+      : socket_(std::move(socket), front.timeouts.stall), front_(front) {}
 
   static awaitable<void> serve(std::shared_ptr<HttpConnection> self) {
     try {
@@ -74,16 +74,24 @@ class HttpConnection final : public Connection,
       log_fault(error.what());
     }
     self->socket_.close();
+    self->seat_.reset();
     self->count_as_post(false);
     --self->front_.connections;
   }
 
   void tick(Clock::time_point now) override {
-    const bool in_the_way = front_.is_crowded() && now - timeouts_.crowded >= unused_since_;
+    const bool in_the_way = now >= gives_way_at_ && is_wanted_elsewhere();
     if (in_the_way || now >= std::min(socket_.deadline(), last_moment_)) socket_.close();
     if (answering_) socket_.close_if_hung_up();
-    if (now >= keep_alive_due_) socket_.doorbell()->ring();
+    if (now >= keep_alive_due_ || awaits_room_) socket_.doorbell()->ring();
   }
+
+  [[nodiscard]] std::optional<Stranger> stranger() const override {
+    if (seat_ || !socket_.is_open()) return std::nullopt;
+    return Stranger{tenant_at(peer_), accepted_};
+  }
+
+  void close() override { socket_.close(); }
 
   void shut_down(const ApiError& reason) override {
     shutdown_ = reason;
@@ -93,9 +101,20 @@ class HttpConnection final : public Connection,
   }
 
  private:
+  // Whether its tenant can open no other connection, or it holds memory for a body while a tenant
+  // that holds no more waits for some.
+  [[nodiscard]] bool is_wanted_elsewhere() const {
+    if (!seat_) return false;
+    if (!service_.quotas.connections.has_room_for_one(seat_->tenant())) return true;
+    const Quota& bytes = service_.quotas.body_bytes;
+    return holds_room_ && std::ranges::any_of(front_.awaiting_room, [&](const auto& waiting) {
+             return bytes.held_by(waiting.first) <= bytes.held_by(seat_->tenant());
+           });
+  }
+
   // Returns whether the connection can take another request.
   awaitable<bool> exchange() {
-    Exchange exchange;
+    Exchange exchange(front_.capacity.largest_body);
     bool read_whole = true;
     try {
       const bool has_header = co_await read_header(exchange);
@@ -114,6 +133,8 @@ class HttpConnection final : public Connection,
       exchange.keep_alive = read_whole = false;
     }
 
+    holds_room_ = false;
+    gives_way_at_ = kNever;
     if (exchange.body_share) co_await answer(exchange);
     std::string().swap(exchange.parser.body());
     if (!exchange.header_sent && socket_.is_open()) co_await send(exchange, true);
@@ -121,6 +142,7 @@ class HttpConnection final : public Connection,
     count_as_post(false);
     report_request(service_, exchange.request, exchange.response,
                    {socket_.is_open(), exchange.logged_body}, front_.log);
+    gives_way_at_ = Clock::now() + timeouts_.crowded;
     if (!read_whole) co_await socket_.linger(Clock::now() + kLinger);
     const bool again = exchange.keep_alive && socket_.is_open() && !shutdown_;
     co_return again;
@@ -128,9 +150,9 @@ class HttpConnection final : public Connection,
 
   // Both return false if the client leaves or runs out of time, and throw if it breaks a rule.
   awaitable<bool> read_header(Exchange& exchange) {
-    unused_since_ = Clock::now();
+    const Clock::time_point first_byte = Clock::now() + timeouts_.idle;
     while (skip_blank_lines() == 0) {
-      const bool more = co_await socket_.read(kHeaderRead, unused_since_ + timeouts_.idle);
+      const bool more = co_await socket_.read(kHeaderRead, first_byte);
       if (!more) co_return false;
     }
     exchange.request.began = Clock::now();
@@ -140,25 +162,73 @@ class HttpConnection final : public Connection,
       if (!more) co_return false;
     }
     identify(exchange);
-    exchange.keep_alive = exchange.parser.keep_alive() && !arrival_.spare;
+    exchange.keep_alive = exchange.parser.keep_alive();
     co_return true;
   }
 
   awaitable<bool> read_body(Exchange& exchange) {
     RequestParser& parser = exchange.parser;
     if (parser.awaits_continue()) co_await socket_.write("HTTP/1.1 100 Continue\r\n\r\n", {}, {});
-    const Clock::time_point whole_body =
-        Clock::now() + (exchange.body_share ? timeouts_.body : kLinger);
-    while (!parser.parse_body(buffer_)) {
-      // Only bytes that have come count, so a promised length holds nothing.
-      const std::size_t received = parser.body().size();
-      if (received > Workers::kLargeBody) exchange.body_share->resize(received);
+    Clock::time_point began = Clock::now();
+    const Clock::time_point whole_body = began + (exchange.keeps_body ? timeouts_.body : kLinger);
+    std::string& body = parser.body();
+    for (;;) {
+      if (const std::size_t room = room_needed(exchange); room > 0) {
+        const bool stayed = co_await await_room(*exchange.body_share, room);
+        if (!stayed) co_return false;
+        body.reserve(room);
+        began = Clock::now();
+      }
+      if (parser.parse_body(buffer_)) break;
+      if (!exchange.keeps_body) body.clear();
+      gives_way_at_ =
+          began + timeouts_.crowded + std::chrono::seconds(body.size() / kSlowestUpload);
       const Clock::time_point deadline = std::min(whole_body, Clock::now() + timeouts_.stall);
-      const bool more = co_await socket_.read(kBodyRead, deadline);
+      const bool more = co_await socket_.read(holds_room_ ? kBodyRead : kHeaderRead, deadline);
       if (shutdown_) throw ApiError(*shutdown_);
       if (!more) co_return false;
     }
+    if (holds_room_) exchange.body_share->take_up_to(body.size());
     if (buffer_.capacity() > 2 * kHeaderRead) buffer_.shrink_to_fit();
+    co_return true;
+  }
+
+  // A body that outgrows what is uncounted takes room for all of itself, since bodies that each
+  // held a part could wait for one another. Gives 0 if it needs no more than it has.
+  [[nodiscard]] std::size_t room_needed(Exchange& exchange) const {
+    if (!exchange.keeps_body) return 0;
+    const std::optional<std::size_t> length = exchange.parser.body_length();
+    const std::size_t most = length.value_or(front_.capacity.largest_body);
+    const std::size_t come = std::min(exchange.parser.body().size() + buffer_.size(), most);
+    if (come <= std::max(kUncountedBodyBytes, exchange.body_share->size())) return 0;
+    return length || come > Workers::kLargeBody ? most : Workers::kLargeBody;
+  }
+
+  // Reads nothing meanwhile, so the client has to wait too. Throws a 429 if no room comes in time.
+  awaitable<bool> await_room(Share& share, std::size_t bytes) {
+    const Quota& quota = service_.quotas.body_bytes;
+    const Clock::time_point began = Clock::now();
+    // It waits longer while the line moves.
+    const auto deadline = [&] {
+      return std::min(std::max(began, front_.room_given) + timeouts_.room, began + timeouts_.stall);
+    };
+    if (bytes > quota.most()) throw quota.refusal();
+    bool waited = false;
+    holds_room_ = false;
+    awaits_room_ = true;
+    ++front_.awaiting_room[share.tenant()];
+    while (!share.try_resize(bytes) && socket_.is_open() && !shutdown_ &&
+           Clock::now() < deadline()) {
+      co_await socket_.await_ring();
+      waited = true;
+    }
+    if (--front_.awaiting_room[share.tenant()] == 0) front_.awaiting_room.erase(share.tenant());
+    awaits_room_ = false;
+    if (!socket_.is_open()) co_return false;
+    if (shutdown_) throw ApiError(*shutdown_);
+    if (share.size() < bytes) throw quota.refusal();
+    if (waited) front_.room_given = Clock::now();
+    holds_room_ = true;
     co_return true;
   }
 
@@ -174,22 +244,32 @@ class HttpConnection final : public Connection,
   void screen(Exchange& exchange) {
     const HeaderOf header = [&](std::string_view name) { return exchange.parser.header(name); };
     const bool cheap = exchange.parser.body_is_within(Workers::kLargeBody);
+    const Arrival arrival{over_loopback_, peer_, exchange.parser.last_header("X-Forwarded-For")};
+    const bool open = exchange.route && exchange.route->access == Access::kOpen;
     try {
-      if (!front_.gate.screen(service_, exchange.route, header, arrival_, exchange.request,
+      if (!front_.gate.screen(service_, exchange.route, header, arrival, exchange.request,
                               exchange.response)) {
         if (!cheap) throw ApiError(400, "A preflight request takes no body.");
         return;
       }
+      if (!open) take_seat(exchange.request.caller.tenant);
     } catch (const ApiError& error) {
       if (!cheap) throw;
       return exchange.response.fail(error);
     }
-    // One who needs no key must hold neither a key's quota nor a place on a crowded server.
-    const bool open = exchange.route && exchange.route->access == Access::kOpen;
+    // One who needs no key must not hold a key's quota.
     if (open && !cheap) throw ApiError(400, "This route takes no body.");
     exchange.body_share.emplace(service_.quotas.body_bytes, exchange.request.caller.tenant);
-    unused_since_ = open ? Clock::now() : kNever;
+    exchange.keeps_body = !open;
     count_as_post(exchange.request.method == "POST");
+  }
+
+  // A proxy may send several tenants' requests on one connection, which counts against the latest.
+  void take_seat(int tenant) {
+    if (seat_ && seat_->tenant() == tenant) return;
+    if (seat_.emplace(service_.quotas.connections, tenant).try_resize(1)) return;
+    seat_.reset();
+    throw service_.quotas.connections.refusal();
   }
 
   // Only now, so that a slow sender holds no place.
@@ -197,7 +277,7 @@ class HttpConnection final : public Connection,
     if (!exchange.body_share || !exchange.route || !exchange.route->generates) return;
     const Caller& caller = exchange.request.caller;
     try {
-      front_.gate.check_queue(service_, caller);
+      Gate::check_queue(service_, caller);
       exchange.place.emplace(service_.quotas.places, caller.tenant).force(1);
     } catch (const ApiError& error) {
       exchange.response.fail(error);
@@ -280,10 +360,7 @@ class HttpConnection final : public Connection,
     }
 
     const bool chunked = response.event_stream && exchange.parser.knows_chunks();
-    // Or one who was not let in could keep a place on a crowded server by asking again and again.
-    const bool in_the_way = front_.is_crowded() && unused_since_ != kNever;
-    if (in_the_way || shutdown_ || service_.condition.draining ||
-        response.event_stream != chunked) {
+    if (shutdown_ || service_.condition.draining || response.event_stream != chunked) {
       exchange.keep_alive = false;
     }
     std::string before;
@@ -305,12 +382,17 @@ class HttpConnection final : public Connection,
   FrontEnd& front_;
   const Service& service_ = front_.service;
   const Timeouts& timeouts_ = front_.timeouts;
-  const Arrival arrival_;
+  const bool over_loopback_ = socket_.is_loopback();
+  const Address peer_ = socket_.peer();
+  const Clock::time_point accepted_ = Clock::now();
+  std::optional<Share> seat_;  // Its place among the connections of a tenant.
   boost::beast::flat_buffer& buffer_ = socket_.received();
   Clock::time_point last_moment_ = kNever;
   Clock::time_point keep_alive_due_ = kNever;
-  Clock::time_point unused_since_ = kNever;  // Unless it has a request that was let in.
+  Clock::time_point gives_way_at_ = kNever;  // From then on it is closed if its room is wanted.
   std::optional<ApiError> shutdown_;
+  bool awaits_room_ = false;  // These two are about the memory for a body that is coming in.
+  bool holds_room_ = false;
   bool answering_ = false;
   bool is_post_ = false;
 };

@@ -46,13 +46,13 @@ struct Service {
 // once the connection or the server has gone.
 using Wake = std::function<void()>;
 
-// Whose request it is. The views last as long as the server.
+// Whose request it is. The salt lasts as long as the server.
 struct Caller {
-  int tenant = 0;          // Each key is one. Those who need no key are all tenant 0.
-  std::string_view label;  // The key's number from 1, "admin", or empty if there is no key.
-  std::string_view salt;   // What its cache salts start with. Empty if it shares the cache.
-  bool admin = false;      // Whether it may use the routes that need the admin key.
-  bool sees_all = false;   // Whether it may see what every key has done.
+  int tenant = 0;         // Each key is one. On a server with no API keys, each address is.
+  std::string label;      // The key's number from 1, "admin", or empty if there is no key.
+  std::string_view salt;  // What its cache salts start with. Empty if it shares the cache.
+  bool admin = false;     // Whether it may use the routes that need the admin key.
+  bool sees_all = false;  // Whether it may see what every key has done.
 };
 
 struct HttpRequest {

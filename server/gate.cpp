@@ -18,11 +18,11 @@ std::string_view bearer_token(std::string_view authorization) {
 
 }  // namespace
 
-Gate::Gate(const AccessOptions& options, const Capacity& capacity)
+Gate::Gate(const AccessOptions& options)
     : has_admin_key_(options.admin_key.has_value()),
       keys_(options),
       origins_(options),
-      capacity_(capacity) {}
+      proxies_(options.trusted_proxies) {}
 
 bool Gate::screen(const Service& service, const Route* route, const HeaderOf& header,
                   const Arrival& arrival, HttpRequest& request, Response& response) const {
@@ -33,13 +33,10 @@ bool Gate::screen(const Service& service, const Route* route, const HeaderOf& he
   const Access needed = route ? route->access : Access::kKey;
   check_key(needed, header, request);
   if (needed == Access::kOpen) return true;
-  if (service.condition.draining && request.method == "POST") throw shutting_down();
-  if (arrival.spare) {
-    throw ApiError(429,
-                   fmt::format("The server is at its limit of {} connections. Try again shortly.",
-                               capacity_.connections),
-                   "", "server_overloaded");
+  if (!keys_.has_api_keys()) {
+    request.caller.tenant = tenant_at(proxies_.client_behind(arrival.peer, arrival.forwarded_for));
   }
+  if (service.condition.draining && request.method == "POST") throw shutting_down();
   if (route && route->generates) check_queue(service, request.caller);
   return true;
 }
@@ -74,15 +71,18 @@ void Gate::check_key(Access needed, const HeaderOf& header, HttpRequest& request
 }
 
 // If the cache's memory keeps the batch small, the places that it leaves empty are not the queue's.
-void Gate::check_queue(const Service& service, const Caller& caller) const {
+void Gate::check_queue(const Service& service, const Caller& caller) {
   const Quota& places = service.quotas.places;
   if (!places.has_room_for_one(caller.tenant)) throw places.refusal();
   const std::size_t batch = std::max(1, service.engine.batch_size());
-  if (places.held_by(caller.tenant) < batch + capacity_.queued) return;
-  throw ApiError(429,
-                 fmt::format("The server is at its limit of {} queued requests. Try again shortly.",
-                             capacity_.queued),
-                 "", "server_overloaded");
+  const std::size_t queued = service.quotas.capacity.queued;
+  const std::size_t unfinished =
+      std::max(places.held_by(caller.tenant), service.quotas.choices.held_by(caller.tenant));
+  if (unfinished < batch + queued) return;
+  throw ApiError(
+      429,
+      fmt::format("The server is at its limit of {} queued requests. Try again shortly.", queued),
+      "", "server_overloaded");
 }
 
 }  // namespace oriel

@@ -5,6 +5,7 @@
 #include "config/options.h"
 #include "server/key_ring.h"
 #include "server/origins.h"
+#include "server/peers.h"
 #include "server/routes.h"
 
 namespace oriel {
@@ -12,14 +13,15 @@ namespace oriel {
 // How a client has reached the server.
 struct Arrival {
   bool over_loopback = false;
-  bool spare = false;  // Its connection is past the limit, and only for the open routes.
+  Address peer{};
+  std::string_view forwarded_for;  // The last X-Forwarded-For, which is the nearest proxy's.
 };
 
 class Gate {
  public:
-  Gate(const AccessOptions& options, const Capacity& capacity);
+  explicit Gate(const AccessOptions& options);
 
-  [[nodiscard]] int tenants() const { return keys_.tenants(); }
+  [[nodiscard]] KeyRing& keys() { return keys_; }
 
   // Sets the request's caller. Throws ApiError to refuse it, and returns false if it has answered
   // the request itself. `route` is null if there is none.
@@ -27,7 +29,7 @@ class Gate {
               const Arrival& arrival, HttpRequest& request, Response& response) const;
 
   // Throws a 429 if the queue has no place for the caller.
-  void check_queue(const Service& service, const Caller& caller) const;
+  static void check_queue(const Service& service, const Caller& caller);
 
  private:
   void check_key(Access needed, const HeaderOf& header, HttpRequest& request) const;
@@ -35,7 +37,7 @@ class Gate {
   bool has_admin_key_;
   KeyRing keys_;
   OriginPolicy origins_;
-  Capacity capacity_;
+  Proxies proxies_;
 };
 
 }  // namespace oriel

@@ -53,10 +53,12 @@ class Generation final : public Pending {
     for (const std::string& word : request_.bad_words) listed += 2 * (word.size() + 1);
     prompt_tokens_share_.resize(usage_.prompt_tokens * request_.n + listed +
                                 2 * request_.sampling.logit_bias.size() * choices_.size());
-    places_share_.force(choices_.size() - 1);  // The connection holds the first.
+    // The connection holds the first place. Choices beyond the tenant's share take none, since
+    // they would lock the others out.
+    places_share_.take_up_to(choices_.size() - 1);
     if (request_.repeats_prompts) prompt_tokens_to_write_ = usage_.prompt_tokens * request_.n;
-    timer_ =
-        std::make_shared<GenerationTimer>(service.monitor.traffic, http.began, choices_.size());
+    timer_ = std::make_shared<GenerationTimer>(service.monitor.traffic_of(http.caller), http.began,
+                                               choices_.size());
     submit(all_stop_tokens(request_, service.model), Constraints(request_, service));
     if (request_.stream) http.wake();  // For what the stream begins with.
   }
@@ -213,7 +215,7 @@ class Generation final : public Pending {
     if (letter.finish) {
       choice.finished = true;
       --unfinished_;
-      if (unfinished_ > 0 && !mail_.error) places_share_.force(unfinished_ - 1);
+      if (unfinished_ > 0 && !mail_.error) places_share_.take_up_to(unfinished_ - 1);
       last_finish_ = choice.calls_tool ? "tool_calls" : "stop";
       if (piece.cut_off()) last_finish_ = "length";
       retain(choice, piece);

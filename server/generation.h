@@ -134,8 +134,13 @@ class ReplyWriter {
   virtual void fail(const ApiError& error, std::string& out) = 0;
 };
 
-// Throws ApiError, naming `param`, for a text that is far too long for the context.
-void check_prompt_bytes(const ServedModel& model, std::string_view text, const std::string& param);
+// For a text that is only counted.
+TextLimit limit_of_memory(const Service& service);
+// For a prompt of `request`. Unless the request cuts its prompts to fit, it is the context.
+TextLimit limit_of_context(const Service& service, const GenerationRequest& request);
+// For a prompt that has `tokens`, or at least as many if they were not all counted.
+ApiError too_long(const ServedModel& model, const GenerationRequest& request, std::size_t tokens,
+                  bool all_counted);
 
 // The request's own and, unless it ignores them, the model's.
 std::vector<Token> all_stop_tokens(const GenerationRequest& request, const ServedModel& model);

@@ -13,12 +13,27 @@ namespace {
 
 namespace beast = boost::beast;
 namespace http = beast::http;
-using Parser = http::request_parser<http::string_body>;
 
-ApiError refusal(const boost::system::error_code& error) {
+// Beast's own would reserve the whole of the promised length at once.
+struct GrowingBody {
+  using value_type = std::string;
+  struct reader : http::string_body::reader {  // NOLINT(readability-identifier-naming)
+    using http::string_body::reader::reader;
+    static void init(const boost::optional<std::uint64_t>& /*length*/, beast::error_code& error) {
+      error = {};
+    }
+  };
+};
+
+struct Parser : http::request_parser<GrowingBody> {
+  std::size_t largest_body = 0;
+};
+
+ApiError refusal(const boost::system::error_code& error, std::size_t largest_body) {
   if (error == http::error::body_limit) {
-    return {413, fmt::format("The body is larger than the limit of {} bytes.", kMaxBodyBytes), "",
-            "request_too_large"};
+    const char* why = largest_body < kMaxBodyBytes ? ", which the server's memory sets" : "";
+    return {413, fmt::format("The body is larger than the limit of {} bytes{}.", largest_body, why),
+            "", "request_too_large"};
   }
   if (error == http::error::header_limit) {
     return {431, fmt::format("The header is larger than the limit of {} bytes.", kMaxHeaderBytes)};
@@ -49,7 +64,7 @@ bool feed(Parser& parser, beast::flat_buffer& buffer, bool (Parser::*reached)() 
     // What stays unparsed is an unfinished header, chunk header or trailer.
     if (error == http::error::need_more && buffer.size() <= kMaxHeaderBytes) return false;
     if (error == http::error::need_more) error = http::error::header_limit;
-    if (error) throw refusal(error);
+    if (error) throw refusal(error, parser.largest_body);
   }
   return true;
 }
@@ -60,9 +75,10 @@ struct RequestParser::State {
   Parser parser;
 };
 
-RequestParser::RequestParser() : state_(std::make_unique<State>()) {
+RequestParser::RequestParser(std::size_t largest_body) : state_(std::make_unique<State>()) {
   state_->parser.header_limit(kMaxHeaderBytes);
-  state_->parser.body_limit(kMaxBodyBytes);
+  state_->parser.body_limit(largest_body);
+  state_->parser.largest_body = largest_body;
 }
 
 RequestParser::~RequestParser() = default;
@@ -91,6 +107,11 @@ std::string_view RequestParser::header(std::string_view name) const {
   return state_->parser.get()[name];
 }
 
+std::string_view RequestParser::last_header(std::string_view name) const {
+  const auto [first, end] = state_->parser.get().equal_range(name);
+  return first == end ? std::string_view() : std::string_view(std::prev(end)->value());
+}
+
 bool RequestParser::keep_alive() const { return state_->parser.get().keep_alive(); }
 
 bool RequestParser::knows_chunks() const { return state_->parser.get().version() >= 11; }
@@ -104,6 +125,11 @@ bool RequestParser::body_is_within(std::size_t bytes) const {
   const Parser& parser = state_->parser;
   if (parser.is_done()) return true;
   return !awaits_continue() && parser.content_length().value_or(bytes + 1) <= bytes;
+}
+
+std::optional<std::size_t> RequestParser::body_length() const {
+  const Parser& parser = state_->parser;
+  return parser.chunked() ? std::nullopt : std::optional(parser.content_length().value_or(0));
 }
 
 std::string& RequestParser::body() { return state_->parser.get().body(); }

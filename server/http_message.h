@@ -4,6 +4,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,7 +14,7 @@ namespace oriel {
 
 class RequestParser {
  public:
-  RequestParser();
+  explicit RequestParser(std::size_t largest_body);
   ~RequestParser();
 
   // Each takes what it can from `buffer`, and says whether its part is whole. They throw ApiError
@@ -24,11 +25,14 @@ class RequestParser {
   // Sets the method, the path and the query, as far as they are known.
   void read_start_line(HttpRequest& request) const;
   [[nodiscard]] std::string_view header(std::string_view name) const;
+  [[nodiscard]] std::string_view last_header(std::string_view name) const;  // Of that name.
   [[nodiscard]] bool keep_alive() const;
   [[nodiscard]] bool knows_chunks() const;  // HTTP/1.0 does not, so its streams end by closing.
   [[nodiscard]] bool awaits_continue() const;
   // Whether the body is sure to come unasked, and to have at most this many bytes.
   [[nodiscard]] bool body_is_within(std::size_t bytes) const;
+  [[nodiscard]] std::optional<std::size_t> body_length() const;  // If the header gives it.
+  // It grows with what comes, and not with what the header promises.
   [[nodiscard]] std::string& body();
 
  private:

@@ -50,7 +50,7 @@ Infill::Infill(const Tokenizer& tokenizer, const Field& suffix)
   }
 }
 
-std::vector<Token> Infill::prompt(std::string_view prefix, bool add_special_tokens) const {
+std::vector<Token> Infill::prompt(std::string_view prefix, const EncodeOptions& options) const {
   std::string text;
   std::vector<Guard> guards;
   const auto append = [&](std::string_view marker, std::string_view part) {
@@ -61,11 +61,11 @@ std::vector<Token> Infill::prompt(std::string_view prefix, bool add_special_toke
   append(markers_->first, markers_->suffix_first ? suffix_ : prefix);
   append(markers_->second, markers_->suffix_first ? prefix : suffix_);
   text += markers_->last;
-  std::vector<Token> tokens = tokenizer_.encode_guarded(text, guards, control_, {});
+  std::vector<Token> tokens = tokenizer_.encode_guarded(text, guards, control_, {}, options.limit);
 
   // Of what the tokenizer adds to a text, only what goes before it belongs here.
   const std::vector<Token> framed =
-      tokenizer_.encode(markers_->first, {.add_special_tokens = add_special_tokens});
+      tokenizer_.encode(markers_->first, {.add_special_tokens = options.add_special_tokens});
   tokens.insert(tokens.begin(), framed.begin(), std::ranges::find(framed, tokens.front()));
   return tokens;
 }

@@ -15,7 +15,8 @@ class Infill {
   Infill(const Tokenizer& tokenizer, const Field& suffix);
 
   // A marker's spelling in the prefix or the suffix stays text.
-  [[nodiscard]] std::vector<Token> prompt(std::string_view prefix, bool add_special_tokens) const;
+  [[nodiscard]] std::vector<Token> prompt(std::string_view prefix,
+                                          const EncodeOptions& options) const;
   // Beside its own stop tokens, a model ends the middle with one that begins the next file.
   [[nodiscard]] const std::vector<Token>& stop_tokens() const { return stop_tokens_; }
 

@@ -4,8 +4,9 @@
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 
-#include <algorithm>
+#include <set>
 #include <span>
+#include <utility>
 
 namespace oriel {
 namespace {
@@ -25,21 +26,35 @@ std::string salt_of(const std::string& key) {
 
 }  // namespace
 
-KeyRing::KeyRing(const AccessOptions& options) : has_api_keys_(!options.api_keys.empty()) {
-  const auto add = [&](const std::string& key, std::string label) {
-    const Digest digest = sha256(key);
-    if (std::ranges::count(keys_, digest, &Key::digest) > 0) return;
-    // With no API keys, the admin is one of the public.
-    keys_.push_back({digest, has_api_keys_ ? static_cast<int>(keys_.size()) : 0, std::move(label),
-                     has_api_keys_ && !options.share_cache ? salt_of(key) : "",
-                     key == options.admin_key});
+KeyRing::KeyRing(const AccessOptions& options)
+    : has_api_keys_(!options.api_keys.empty()), salted_(has_api_keys_ && !options.share_cache) {
+  if (options.admin_key) admin_ = enrol(*options.admin_key);
+  replace(options.api_keys);
+}
+
+KeyRing::Digest KeyRing::enrol(const std::string& key) {
+  const Digest digest = sha256(key);
+  identities_.try_emplace(
+      digest, Identity{static_cast<int>(identities_.size()), salted_ ? salt_of(key) : ""});
+  return digest;
+}
+
+void KeyRing::replace(const std::vector<std::string>& api_keys) {
+  expect(api_keys.empty() != has_api_keys_,
+         "a server neither gains its first key nor loses its last");
+  std::vector<Key> keys;
+  std::set<Digest> listed;
+  const auto add = [&](const Digest& digest, std::string label) {
+    if (!listed.insert(digest).second) return;
+    const Identity& identity = identities_.at(digest);
+    keys.push_back({digest, Caller{identity.tenant, std::move(label), identity.salt}});
   };
-  for (std::size_t i = 0; i < options.api_keys.size(); ++i) {
-    add(options.api_keys[i], std::to_string(i + 1));
+  for (std::size_t i = 0; i < api_keys.size(); ++i) add(enrol(api_keys[i]), std::to_string(i + 1));
+  if (admin_) add(*admin_, "admin");
+  for (Key& key : keys) {
+    key.caller.admin = key.caller.sees_all = key.digest == admin_ || keys.size() == 1;
   }
-  if (options.admin_key) add(*options.admin_key, "admin");
-  if (keys_.size() == 1) keys_[0].admin = true;
-  if (has_api_keys_) tenants_ = static_cast<int>(keys_.size());
+  keys_ = std::move(keys);
 }
 
 std::optional<Caller> KeyRing::find(std::string_view key) const {
@@ -51,8 +66,7 @@ std::optional<Caller> KeyRing::find(std::string_view key) const {
     number += (i + 1) * static_cast<std::size_t>(same);
   }
   if (number == 0) return std::nullopt;
-  const Key& found = keys_[number - 1];
-  return Caller{found.tenant, found.label, found.salt, found.admin, found.admin || !has_api_keys_};
+  return keys_[number - 1].caller;
 }
 
 }  // namespace oriel

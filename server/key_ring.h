@@ -1,7 +1,9 @@
-// The server's keys, and whose each is. Only their digests are kept.
+// The server's keys, and whose each is. Only their digests are kept. A key has one tenant and one
+// salt for as long as the server runs, even if it is removed and added again.
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,8 +19,11 @@ class KeyRing {
   // The keys of `api_key_file` must be in `api_keys` already.
   explicit KeyRing(const AccessOptions& options);
 
+  // The admin key stays. A server that has API keys must be left with some.
+  void replace(const std::vector<std::string>& api_keys);
+
   [[nodiscard]] bool has_api_keys() const { return has_api_keys_; }
-  [[nodiscard]] int tenants() const { return tenants_; }
+  [[nodiscard]] bool has_several() const { return keys_.size() > 1; }
 
   // Its time depends neither on which key this is, nor on how much of one it matches.
   [[nodiscard]] std::optional<Caller> find(std::string_view key) const;
@@ -29,17 +34,22 @@ class KeyRing {
 
  private:
   using Digest = std::array<unsigned char, 32>;
+  struct Identity {
+    int tenant;
+    std::string salt;
+  };
   struct Key {
     Digest digest;
-    int tenant;
-    std::string label;
-    std::string salt;
-    bool admin;
+    Caller caller;
   };
 
+  Digest enrol(const std::string& key);
+
+  const bool has_api_keys_;
+  const bool salted_;
+  std::map<Digest, Identity> identities_;  // Of every key that the server has had.
+  std::optional<Digest> admin_;
   std::vector<Key> keys_;
-  bool has_api_keys_;
-  int tenants_ = 1;
 };
 
 }  // namespace oriel

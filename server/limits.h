@@ -13,14 +13,14 @@ inline constexpr std::size_t kMaxLoggedBytes = 64 << 10;  // Of a body, under --
 inline constexpr std::size_t kMaxUnknownFields = 256;     // Names that are logged in all.
 inline constexpr std::size_t kMaxUnknownFieldsPerRequest = 16;
 inline constexpr std::size_t kMaxBodyBytes = 16 << 20;
+// A body may have this much, whatever the others have.
+inline constexpr std::size_t kUncountedBodyBytes = 32 << 10;
+// In bytes a second. An upload that is slower gives way when its room is wanted.
+inline constexpr std::size_t kSlowestUpload = 64 << 10;
 inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonValues = 1 << 21;
 inline constexpr std::size_t kMaxJsonBlanks =
     1 << 16;  // Line breaks and tabs between strings or numbers.
-
-// A text prompt that is longer than both is refused without the seconds that counting would take.
-inline constexpr std::size_t kMaxPromptBytes = 2 << 20;
-inline constexpr std::size_t kMaxPromptBytesPerPosition = 64;
 
 inline constexpr std::size_t kMaxPrompts = 1024;
 inline constexpr std::size_t kMaxChoicesPerPrompt = 128;
@@ -55,10 +55,10 @@ inline constexpr std::size_t kMaxUnreadTokens = 1 << 16;
 // A reply may hold this much, whatever the others hold.
 inline constexpr std::size_t kUncountedReplyBytes = 64 << 10;
 
-// Over all clients.
+// Over all clients. These are the figures for a process with memory to spare.
 struct Capacity {
-  std::size_t connections = 8192;
-  std::size_t spare_connections = 256;  // Past those, for /health. Yet more wait to be accepted.
+  std::size_t connections = 10240;      // On which a request has been let in.
+  std::size_t spare_connections = 256;  // Past those, for newcomers and /health.
   std::size_t running = 256;
   std::size_t queued = 4096;
   std::size_t body_bytes = 512 << 20;    // Of large bodies that are not yet parsed.
@@ -66,6 +66,11 @@ struct Capacity {
   std::size_t prompt_tokens = 1 << 27;   // Of those choices.
   std::size_t stored_bytes = 256 << 20;  // Of the responses that later ones may continue.
   std::size_t unread_bytes = 1 << 30;    // Of replies that are made and not yet sent.
+
+  std::size_t largest_body = kMaxBodyBytes;
+  std::size_t work_bytes = 1 << 30;  // What a thread may use to render and tokenize one request.
+  int large_bodies_at_once = 2;      // For each tenant.
+  int compilations_at_once = 16;     // The same.
 };
 
 struct Timeouts {
@@ -77,7 +82,9 @@ struct Timeouts {
   Duration body = std::chrono::seconds(300);      // From the end of its header.
   Duration stall = std::chrono::seconds(60);      // With no byte of a body moving, either way.
   Duration keep_alive = std::chrono::seconds(5);  // The longest that a stream stays silent.
-  Duration crowded = std::chrono::seconds(2);     // With no request, at the limit of connections.
+  Duration crowded = std::chrono::seconds(2);     // With no request, at a tenant's limit.
+  Duration stranger = Duration(100);              // To be let in, when no socket is left.
+  Duration room = std::chrono::seconds(10);       // With no waiting body getting its memory.
   Duration engine = std::chrono::seconds(30);     // With work and no step, until /health is red.
   Duration drain = std::chrono::seconds(30);
 };

@@ -102,7 +102,7 @@ void report_request(const Service& service, const HttpRequest& request, const Re
                        .total = std::chrono::steady_clock::now() - request.began};
   if (response.status >= 500) record.error = response.failure;  // A 4xx may quote the request.
   if (response.pending) response.pending->describe(record);
-  service.monitor.traffic->count_request(record);
+  service.monitor.traffic_of(request.caller)->count_request(record);
 
   const spdlog::level::level_enum level = level_of(record, route);
   if (!spdlog::should_log(level)) return;

@@ -29,9 +29,9 @@ void write_model(const Service& service, JsonWriter& json) {
   json.end_object();
 }
 
-void write_status(const Service& service, std::string& body) {
+void write_status(const Service& service, const Caller& caller, std::string& body) {
   JsonWriter json(body);
-  write_cache_status(service.engine.status(), service.model.cache.block_bytes, json);
+  write_cache_status(service, service.engine.status(), caller, json);
 }
 
 // Waits for the engine to carry something out.
@@ -117,8 +117,8 @@ void check_health(const Service& service, const HttpRequest& /*request*/, Respon
   response.body = R"({"status":"ok"})";
 }
 
-void show_cache_status(const Service& service, const HttpRequest& /*request*/, Response& response) {
-  write_status(service, response.body);
+void show_cache_status(const Service& service, const HttpRequest& request, Response& response) {
+  write_status(service, request.caller, response.body);
 }
 
 void flush_cache(const Service& service, const HttpRequest& request, Response& response) {
@@ -144,12 +144,13 @@ void flush_cache(const Service& service, const HttpRequest& request, Response& r
 
 void resize_cache(const Service& service, const HttpRequest& request, Response& response) {
   const int blocks = requested_blocks(service, request);
-  auto resize = std::make_unique<Operation>([service](const std::string& error, Response& answer) {
+  auto resize = std::make_unique<Operation>([service, caller = request.caller](
+                                                const std::string& error, Response& answer) {
     if (!error.empty()) {
       throw ApiError(service.engine.failure() ? 503 : 409,
                      fmt::format("The cache was not resized: {}.", error), "size", "resize_failed");
     }
-    write_status(service, answer.body);
+    write_status(service, caller, answer.body);
   });
   service.engine.resize_cache(blocks, resize->on_done(request.wake));
   response.pending = std::move(resize);

@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <utility>
+
 namespace oriel {
-namespace {
 
-constexpr std::size_t kMostHeldPerFree = 4;
-
-}  // namespace
+void Quota::set_divided(bool divided) {
+  const std::lock_guard lock(mutex_);
+  divided_ = divided;
+}
 
 std::size_t Quota::taken() const {
   const std::lock_guard lock(mutex_);
@@ -16,42 +19,67 @@ std::size_t Quota::taken() const {
 
 std::size_t Quota::held_by(int tenant) const {
   const std::lock_guard lock(mutex_);
-  return held_[tenant];
+  return holding(tenant);
 }
 
 bool Quota::has_room_for_one(int tenant) const {
   const std::lock_guard lock(mutex_);
-  return fits(tenant, 0, 1);
-}
-
-// A tenant's only share need only fit, so that the largest request can be served.
-bool Quota::fits(int tenant, std::size_t from, std::size_t to) const {
-  if (to <= from) return true;
-  const std::size_t taken = taken_ - from + to;
-  if (taken > most_) return false;
-  if (held_.size() == 1 || held_[tenant] == from) return true;
-  return held_[tenant] - from + to <= kMostHeldPerFree * (most_ - taken);
+  return ceiling(tenant, 0) > 0;
 }
 
 ApiError Quota::refusal() const {
   return {429,
-          fmt::format("The server is at its limit of {} {}{}. Try again shortly.", most_, what_,
-                      held_.size() > 1 ? ", or this key has had its share of them" : ""),
+          fmt::format("The server is at its limit of {} {}, or this client has had its share of "
+                      "them. Try again shortly.",
+                      most_, what_),
           "", "server_overloaded"};
+}
+
+std::size_t Quota::holding(int tenant) const {
+  const auto found = held_.find(tenant);
+  return found == held_.end() ? 0 : found->second;
+}
+
+std::size_t Quota::ceiling(int tenant, std::size_t size) const {
+  const std::size_t own = holding(tenant);
+  std::size_t others = taken_ - own;
+  if (tenant != largest_) others -= std::max(holding(largest_), four_fifths_) - four_fifths_;
+  std::size_t room = most_ - std::min(most_, others);
+  const bool takes_all = own == size || (others == 0 && !divided_);
+  if (!takes_all) room = room * 4 / 5;
+  return std::max(room, own) - (own - size);
+}
+
+void Quota::change(int tenant, std::size_t from, std::size_t to) {
+  taken_ += to - from;
+  const std::size_t held = held_[tenant] += to - from;
+  if (held > four_fifths_) largest_ = tenant;
+  if (held == 0) held_.erase(tenant);
+}
+
+bool Share::try_resize(std::size_t size) {
+  if (size == size_) return true;
+  const std::lock_guard lock(quota_.mutex_);
+  if (size > quota_.ceiling(tenant_, size_)) return false;
+  quota_.change(tenant_, std::exchange(size_, size), size);
+  return true;
 }
 
 void Share::resize(std::size_t size) {
   if (!try_resize(size)) throw quota_.refusal();
 }
 
-bool Share::change(std::size_t size, bool checked) {
-  if (size == size_) return true;
+void Share::take_up_to(std::size_t size) {
+  if (size == size_) return;
   const std::lock_guard lock(quota_.mutex_);
-  if (checked && !quota_.fits(tenant_, size_, size)) return false;
-  quota_.taken_ += size - size_;
-  quota_.held_[tenant_] += size - size_;
-  size_ = size;
-  return true;
+  size = std::min(size, quota_.ceiling(tenant_, size_));
+  quota_.change(tenant_, std::exchange(size_, size), size);
+}
+
+void Share::force(std::size_t size) {
+  if (size == size_) return;
+  const std::lock_guard lock(quota_.mutex_);
+  quota_.change(tenant_, std::exchange(size_, size), size);
 }
 
 }  // namespace oriel

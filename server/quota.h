@@ -1,14 +1,17 @@
 // What all requests together may hold. Each takes a share and gives it back when it ends, so the
 // queue stays bounded however many clients there are.
 //
-// Where there are several tenants, none may hold over four times what it leaves free. So one that
-// floods the server gets four fifths, another always finds room, and two that flood get the same.
+// No tenant may hold over four times what it leaves free. So one that floods the server gets four
+// fifths, another always finds room, and two that flood get the same. There are two exceptions: a
+// tenant's only share may have all that is free, and so may a tenant that is alone in a quota that
+// is not divided. What either holds beyond four fifths does not count against the others, so the
+// total can reach six fifths of the limit.
 #pragma once
 
 #include <cstddef>
 #include <mutex>
 #include <string_view>
-#include <vector>
+#include <unordered_map>
 
 #include "server/api_error.h"
 #include "server/limits.h"
@@ -17,9 +20,12 @@ namespace oriel {
 
 class Quota {
  public:
-  Quota(std::string_view what, std::size_t most, int tenants)
-      : what_(what), most_(most), held_(tenants) {}
+  Quota(std::string_view what, std::size_t most) : what_(what), most_(most) {}
 
+  // A quota is divided if it is known that there are several tenants.
+  void set_divided(bool divided);
+
+  [[nodiscard]] std::size_t most() const { return most_; }
   [[nodiscard]] std::size_t taken() const;
   [[nodiscard]] std::size_t held_by(int tenant) const;
   [[nodiscard]] bool has_room_for_one(int tenant) const;
@@ -27,13 +33,19 @@ class Quota {
 
  private:
   friend class Share;
-  [[nodiscard]] bool fits(int tenant, std::size_t from, std::size_t to) const;
+  // These three need the lock. The second gives the most that a share of `size` may grow to.
+  [[nodiscard]] std::size_t holding(int tenant) const;
+  [[nodiscard]] std::size_t ceiling(int tenant, std::size_t size) const;
+  void change(int tenant, std::size_t from, std::size_t to);
 
   const std::string_view what_;
   const std::size_t most_;
+  const std::size_t four_fifths_ = most_ - most_ / 5;
   mutable std::mutex mutex_;
+  bool divided_ = false;
   std::size_t taken_ = 0;
-  std::vector<std::size_t> held_;
+  std::unordered_map<int, std::size_t> held_;  // By tenant, for those that hold anything.
+  int largest_ = 0;                            // The last tenant to have held over four fifths.
 };
 
 class Share {
@@ -44,34 +56,40 @@ class Share {
   ~Share() { force(0); }
 
   [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] int tenant() const { return tenant_; }
 
   // If the quota has no room for the growth, the share stays as it is, and `resize` throws a 429.
-  bool try_resize(std::size_t size) { return change(size, true); }
+  bool try_resize(std::size_t size);
   void resize(std::size_t size);
+  // Grows as near to `size` as the quota allows.
+  void take_up_to(std::size_t size);
   // For growth that another quota bounds.
-  void force(std::size_t size) { change(size, false); }
+  void force(std::size_t size);
 
  private:
-  bool change(std::size_t size, bool checked);
-
   Quota& quota_;
   const int tenant_;
   std::size_t size_ = 0;
 };
 
 struct Quotas {
-  explicit Quotas(const Capacity& capacity, int tenants = 1)
-      : places("running and queued requests", capacity.running + capacity.queued, tenants),
-        body_bytes("bytes of large request bodies", capacity.body_bytes, tenants),
-        choices("unfinished completions", capacity.choices, tenants),
-        prompt_tokens("prompt tokens", capacity.prompt_tokens, tenants),
-        unread_bytes("bytes of unread replies", capacity.unread_bytes, tenants) {}
+  explicit Quotas(const Capacity& limits) : capacity(limits) { connections.set_divided(true); }
 
-  Quota places;  // One for each unfinished choice.
-  Quota body_bytes;
-  Quota choices;
-  Quota prompt_tokens;
-  Quota unread_bytes;
+  void set_divided(bool divided) {
+    for (Quota* quota : {&places, &body_bytes, &choices, &prompt_tokens, &unread_bytes}) {
+      quota->set_divided(divided);
+    }
+  }
+
+  const Capacity capacity;
+  // It is always divided, since there are no descriptors for a sixth fifth.
+  Quota connections{"connections", capacity.connections};
+  // Each unfinished choice has a place.
+  Quota places{"running and queued requests", capacity.running + capacity.queued};
+  Quota body_bytes{"bytes of large request bodies", capacity.body_bytes};
+  Quota choices{"unfinished completions", capacity.choices};
+  Quota prompt_tokens{"prompt tokens", capacity.prompt_tokens};
+  Quota unread_bytes{"bytes of unread replies", capacity.unread_bytes};
 };
 
 }  // namespace oriel

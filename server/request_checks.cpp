@@ -12,15 +12,6 @@
 namespace oriel {
 namespace {
 
-// Clients match the first sentence and the code before they shorten a conversation.
-ApiError too_long(const ServedModel& model, const std::string& param, std::string_view size) {
-  return {400,
-          fmt::format("This model's maximum context length is {} tokens. However, your prompt {}. "
-                      "Please reduce the length of the prompt.",
-                      model.max_seq_len, size),
-          param, "context_length_exceeded"};
-}
-
 void check_prompt(std::span<const Token> prompt, const GenerationRequest& request,
                   const ServedModel& model) {
   const std::string& param = request.prompt_param;
@@ -29,11 +20,7 @@ void check_prompt(std::span<const Token> prompt, const GenerationRequest& reques
   }
   const std::size_t output = std::min(request.max_tokens, 1);
   if (std::cmp_greater(prompt.size() + output, model.max_seq_len)) {
-    const char* why = output > 0 ? ", which leaves no room for the completion" : "";
-    ApiError error =
-        too_long(model, param, fmt::format("resulted in {} tokens{}", prompt.size(), why));
-    error.overflow = {prompt.size(), model.max_seq_len - output};
-    throw ApiError(error);
+    throw too_long(model, request, prompt.size(), true);
   }
   // A tokenizer can hold added tokens that the model has no embedding for.
   checked_token(raw(*std::ranges::max_element(prompt)), model.vocab_size, param);
@@ -53,6 +40,7 @@ std::size_t PromptLimit::apply(std::vector<Token>& prompt) const {
   const std::size_t excess = prompt.size() - std::min(prompt.size(), tokens);
   const auto first = keeps_start ? prompt.end() - excess : prompt.begin();
   prompt.erase(first, first + excess);
+  if (excess > 0) prompt.shrink_to_fit();  // Quotas count only the tokens that stay.
   return keeps_start ? 0 : excess;
 }
 
@@ -74,12 +62,30 @@ void check_request(const GenerationRequest& request, const ServedModel& model) {
   }
 }
 
-void check_prompt_bytes(const ServedModel& model, std::string_view text, const std::string& param) {
-  const std::size_t most =
-      std::max(kMaxPromptBytes, kMaxPromptBytesPerPosition * model.max_seq_len);
-  if (text.size() <= most) return;
-  throw too_long(model, param,
-                 fmt::format("has {} bytes, past the limit of {}", text.size(), most));
+TextLimit limit_of_memory(const Service& service) {
+  return {.memory = service.quotas.capacity.work_bytes};
+}
+
+TextLimit limit_of_context(const Service& service, const GenerationRequest& request) {
+  TextLimit limit = limit_of_memory(service);
+  const auto context = static_cast<std::size_t>(service.model.max_seq_len);
+  if (request.prompt_limit.tokens > context) limit.tokens = context;
+  return limit;
+}
+
+// Clients match the first sentence and the code before they shorten a conversation.
+ApiError too_long(const ServedModel& model, const GenerationRequest& request, std::size_t tokens,
+                  bool all_counted) {
+  const std::size_t output = std::min(request.max_tokens, 1);
+  ApiError error(
+      400,
+      fmt::format("This model's maximum context length is {} tokens. However, your prompt resulted "
+                  "in {}{} tokens{}. Please reduce the length of the prompt.",
+                  model.max_seq_len, all_counted ? "" : "at least ", tokens,
+                  output > 0 ? ", which leaves no room for the completion" : ""),
+      request.prompt_param, "context_length_exceeded");
+  error.overflow = {tokens, model.max_seq_len - output};
+  return error;
 }
 
 }  // namespace oriel

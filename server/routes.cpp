@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <new>
 #include <utility>
 
 #include "server/handlers.h"
@@ -76,6 +77,10 @@ bool guarded(Response& response, const Step& step) {
     response.fail(error);
   } catch (const Error& error) {
     response.fail(ApiError(400, error.what()));
+  } catch (const std::bad_alloc&) {
+    if (response.event_stream) throw;
+    response.fail(ApiError(429, "The server is short of memory. Try again shortly, or send less.",
+                           "", "server_overloaded"));
   } catch (const std::exception& error) {
     if (response.event_stream) throw;  // Too late for a status: the connection is dropped.
     response.fail(ApiError(500, fmt::format("Internal error: {}", excerpt(error.what()))));

@@ -1,6 +1,7 @@
 // What the API needs to know of the model that it serves.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -27,6 +28,7 @@ struct ServedModel {
   std::string source;  // The folder or the hub id.
   int ranks = 1;
   std::string fingerprint;
+  std::size_t spare_memory = SIZE_MAX;  // What the model and the pool leave of the host's.
 };
 
 }  // namespace oriel

@@ -1,15 +1,17 @@
 #include "server/server.h"
 
 #include <fmt/core.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <ctime>
 #include <optional>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
+#include "server/capacity.h"
 #include "server/connection.h"
 #include "server/log.h"
 #include "server/monitoring/monitor.h"
@@ -28,24 +30,6 @@ constexpr std::chrono::milliseconds kTick{100};
 // How long the server stays up after its engine has failed, so that /health can say why.
 constexpr std::chrono::seconds kTimeToReportFailure{2};
 constexpr int kAcceptedAtOnce = 256;
-constexpr std::size_t kSpareDescriptors = 256;
-
-// A shell's usual soft limit of 1024 is too low for a server. Under a low hard limit the server
-// takes fewer connections, so that /health and the disk tier still have descriptors.
-Capacity fit_to_descriptors(Capacity capacity) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return capacity;
-  const std::size_t wanted = capacity.connections + capacity.spare_connections + kSpareDescriptors;
-  if (limit.rlim_cur >= wanted) return capacity;
-  limit.rlim_cur = std::min<rlim_t>(wanted, limit.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &limit);
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (limit.rlim_cur >= wanted) return capacity;
-  const std::size_t sockets = limit.rlim_cur - std::min(kSpareDescriptors, limit.rlim_cur / 4);
-  capacity.spare_connections = std::min(capacity.spare_connections, sockets / 16);
-  capacity.connections = std::min(capacity.connections, sockets - capacity.spare_connections);
-  return capacity;
-}
 
 tcp::endpoint find_endpoint(asio::io_context& io, const std::string& host, std::uint16_t port) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
@@ -80,9 +64,8 @@ class Server::Listener {
       : timeouts_(timeouts),
         capacity_(fit_to_descriptors(capacity)),
         log_(log),
-        gate_(access, capacity_),
-        quotas_(capacity_, gate_.tenants()),
-        responses_(capacity.stored_bytes),
+        gate_(access),
+        may_have_several_keys_(gate_.keys().has_several() || access.api_key_file),
         endpoint_(find_endpoint(io_, host, port)) {
     try {
       acceptor_.open(endpoint_.protocol());
@@ -114,14 +97,17 @@ class Server::Listener {
   }
 
   [[nodiscard]] const tcp::endpoint& endpoint() const { return endpoint_; }
-  [[nodiscard]] const Condition& condition() const { return condition_; }
-  Quotas& quotas() { return quotas_; }
-  ResponseStore& responses() { return responses_; }
 
-  void run(const Service& service, const std::function<void()>& ready) {
+  void run(const ServedModel& model, const Tokenizer& tokenizer, const ChatFormat& chat,
+           Engine& engine, const std::function<void()>& ready) {
     for (const std::string& warning : warnings_) log_warning(warning);
-    if (gate_.tenants() > 1) service.chat.compiler().prepare();
-    Workers workers(gate_.tenants());
+    if (may_have_several_keys_) chat.compiler().prepare();
+    take_memory(model.spare_memory);
+    Monitor monitor;
+    const Service service{model,      tokenizer, chat,
+                          engine,     *quotas_,  *responses_,
+                          condition_, monitor,   std::time(nullptr)};
+    Workers workers(capacity_);
     front_.emplace(FrontEnd{service, gate_, workers, timeouts_, log_, capacity_});
     accept();
     tick();
@@ -148,7 +134,27 @@ class Server::Listener {
     asio::post(io_, [this] { shut_down(); });
   }
 
+  void replace_keys(std::vector<std::string> keys) {
+    asio::post(io_, [this, keys = std::move(keys)] {
+      gate_.keys().replace(keys);
+      quotas_->set_divided(gate_.keys().has_several());
+      log_info(fmt::format("Reloaded the key file; there are {} API keys", keys.size()));
+    });
+  }
+
  private:
+  void take_memory(std::size_t bytes) {
+    const Capacity wanted = std::exchange(capacity_, fit_to_memory(capacity_, bytes));
+    quotas_.emplace(capacity_).set_divided(gate_.keys().has_several());
+    responses_.emplace(capacity_.stored_bytes);
+    if (capacity_.body_bytes == wanted.body_bytes) return;
+    log_info(fmt::format(
+        "The model and the cache leave {} MiB, so the server takes {} connections, {} MiB of "
+        "bodies at once and {} MiB of stored responses",
+        bytes >> 20, capacity_.connections, capacity_.body_bytes >> 20,
+        capacity_.stored_bytes >> 20));
+  }
+
   void accept() {
     if (!has_room()) return;  // tick() sees when there is.
     accepting_ = true;
@@ -185,9 +191,31 @@ class Server::Listener {
       if (const auto connection = weak.lock()) connection->tick(now);
     }
     if (!acceptor_.is_open() && connections_.empty()) return;
+    if (!has_room()) thin_out_strangers(now);
     if (acceptor_.is_open() && !accepting_) accept();
     clock_.expires_after(acceptor_.is_open() ? kTick : kTick / 10);
     clock_.async_wait([this](error_code /*cancelled*/) { tick(); });
+  }
+
+  // Closes half of the connections on which no request has been let in. Those of the addresses
+  // that have most go first, and of an address's the oldest.
+  void thin_out_strangers(Connection::Clock::time_point now) {
+    std::unordered_map<int, int> counts;  // By address.
+    std::vector<std::pair<int, std::shared_ptr<Connection>>> ranked;
+    for (auto weak = connections_.rbegin(); weak != connections_.rend(); ++weak) {
+      std::shared_ptr<Connection> connection = weak->lock();
+      const auto stranger = connection ? connection->stranger() : std::nullopt;
+      if (stranger) ranked.emplace_back(++counts[stranger->peer], std::move(connection));
+    }
+    std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
+    ranked.resize((ranked.size() + 1) / 2);
+    for (const auto& [rank, connection] : ranked) {
+      if (now - connection->stranger()->since >= timeouts_.stranger) connection->close();
+    }
+    // Those that were closed are gone by the time that this runs.
+    asio::post(io_, [this] {
+      if (acceptor_.is_open() && !accepting_) accept();
+    });
   }
 
   void watch_engine(Connection::Clock::time_point now) {
@@ -212,13 +240,14 @@ class Server::Listener {
   }
 
   const Timeouts timeouts_;
-  const Capacity capacity_;
+  Capacity capacity_;
   const LogSettings log_;
   std::vector<std::string> warnings_;  // Kept until a start can no longer fail.
   Gate gate_;
+  const bool may_have_several_keys_;
   Condition condition_;
-  Quotas quotas_;
-  ResponseStore responses_;
+  std::optional<Quotas> quotas_;  // These two wait until the model has taken its memory.
+  std::optional<ResponseStore> responses_;
   asio::io_context io_{1};
   tcp::endpoint endpoint_;
   tcp::acceptor acceptor_{io_};
@@ -249,10 +278,11 @@ std::string Server::url() const {
 
 void Server::run(const ServedModel& model, const Tokenizer& tokenizer, const ChatFormat& chat,
                  Engine& engine, const std::function<void()>& ready) {
-  Monitor monitor;
-  listener_->run({model, tokenizer, chat, engine, listener_->quotas(), listener_->responses(),
-                  listener_->condition(), monitor, std::time(nullptr)},
-                 ready);
+  listener_->run(model, tokenizer, chat, engine, ready);
+}
+
+void Server::replace_keys(std::vector<std::string> keys) {
+  listener_->replace_keys(std::move(keys));
 }
 
 void Server::drain() { listener_->drain(); }

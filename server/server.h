@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "config/options.h"
 #include "scheduler/engine.h"
@@ -41,6 +42,10 @@ class Server {
   // progress, for at most `timeouts.drain`.
   void drain();
   void stop();
+
+  // Takes these in place of the API keys, of which there must be some. A key that stays keeps all
+  // that it has, and requests in progress go on. Any thread may call it.
+  void replace_keys(std::vector<std::string> keys);
 
  private:
   class Listener;

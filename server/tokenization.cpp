@@ -13,7 +13,8 @@ namespace oriel {
 void tokenize(const Service& service, const HttpRequest& request, Response& response) {
   const JsonBody body(request.body, JsonBody::HalfPairs::kReplaced);
   const bool labelled = body["return_token_strs"].boolean(false);
-  const EncodeOptions options{.add_special_tokens = body["add_special_tokens"].boolean(true)};
+  const EncodeOptions options{.add_special_tokens = body["add_special_tokens"].boolean(true),
+                              .limit = limit_of_memory(service)};
   const std::vector<Token> tokens =
       body["messages"].present() ? render_chat(service, read_chat_completion(body, service).chat)
                                  : service.tokenizer.encode(body["prompt"].string(), options);

@@ -1,13 +1,11 @@
 #include "server/workers.h"
 
 #include <algorithm>
+#include <system_error>
 #include <tuple>
 #include <utility>
 
 namespace oriel {
-
-Lane::Lane(int width, int tenants)
-    : width_(width), most_threads_(tenants > 1 ? width + (width + 1) / 2 : width) {}
 
 Lane::~Lane() {
   {
@@ -21,9 +19,15 @@ Lane::~Lane() {
 void Lane::post(int tenant, std::function<void()> job) {
   {
     const std::lock_guard lock(mutex_);
+    const bool alone = backlogs_.size() == backlogs_.count(tenant);
+    const std::size_t most = alone ? width_ : most_threads(width_);
     // First, so that a thread that cannot be started leaves no job behind.
-    if (threads_.size() < std::min(unfinished_ + 1, most_threads_)) {
-      threads_.emplace_back([this] { work(); });
+    try {
+      if (threads_.size() < std::min(unfinished_ + 1, most)) {
+        threads_.emplace_back([this] { work(); });
+      }
+    } catch (const std::system_error&) {
+      if (threads_.empty()) throw;  // Otherwise the job waits for one of those that there are.
     }
     const auto [backlog, is_new] = backlogs_.try_emplace(tenant);
     if (is_new) backlog->second.turn = ++turns_;

@@ -11,14 +11,18 @@
 #include <thread>
 #include <vector>
 
+#include "server/limits.h"
+
 namespace oriel {
 
-// Runs each tenant's jobs in order, `width` at a time. Tenants take turns, and if there are several
+// Runs each tenant's jobs in order, `width` at a time. Tenants take turns, and if several have jobs
 // the lane has more threads than one of them can fill. Threads are started as they are needed.
 class Lane {
  public:
-  Lane(int width, int tenants);
+  explicit Lane(int width) : width_(width) {}
   ~Lane();  // Waits for every job.
+
+  static constexpr int most_threads(int width) { return width + (width + 1) / 2; }
 
   // `job` must not throw.
   void post(int tenant, std::function<void()> job);
@@ -34,7 +38,6 @@ class Lane {
   std::map<int, Backlog>::iterator next();
 
   const int width_;
-  const std::size_t most_threads_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::map<int, Backlog> backlogs_;  // Of the tenants with a job that waits or runs.
@@ -50,7 +53,8 @@ class Lane {
 struct Workers {
   static constexpr std::size_t kLargeBody = 256 << 10;
 
-  explicit Workers(int tenants) : small(4, tenants), large(2, tenants), slow(16, tenants) {}
+  explicit Workers(const Capacity& capacity)
+      : small(4), large(capacity.large_bodies_at_once), slow(capacity.compilations_at_once) {}
 
   Lane small;
   Lane large;

@@ -3,6 +3,7 @@ oriel_library(text
     detokenizer.cpp
     json_string.cpp
     stop_strings.cpp
+    text_limit.cpp
     tokenizer.cpp
     tokenizer/added_tokens.cpp
     tokenizer/bpe.cpp

@@ -73,14 +73,14 @@ Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
-std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   check_text(text);
   const Parts& parts = *parts_;
   std::vector<Token> tokens;
   if (options.add_special_tokens) tokens = parts.post_processor.before;
 
   const std::function<void(std::string_view)> encode_word = [&](std::string_view word) {
-    parts.model.encode(word, tokens);
+    parts.model.encode(word, tokens, options.limit);
   };
   std::string storage;
   const bool parse_special = options.parse_special_tokens;
@@ -101,10 +101,11 @@ std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions option
 
 std::vector<Token> Tokenizer::encode_guarded(std::string_view text, std::span<const Guard> guards,
                                              const std::vector<bool>& control,
-                                             std::span<std::size_t> places) const {
+                                             std::span<std::size_t> places,
+                                             const TextLimit& limit) const {
   check_text(text);
-  const GuardedEncoder encoder{*this, *parts_, parts_->in_raw_text, parts_->in_normalized_text,
-                               control};
+  const GuardedEncoder encoder{*this,   *parts_, parts_->in_raw_text, parts_->in_normalized_text,
+                               control, limit};
   return encoder.encode(text, guards, places);
 }
 

@@ -12,12 +12,14 @@
 #include <vector>
 
 #include "step/types.h"
+#include "text/text_limit.h"
 
 namespace oriel {
 
 struct EncodeOptions {
   bool add_special_tokens = true;    // Apply the post-processor, which adds BOS and the like.
   bool parse_special_tokens = true;  // If false, a special token's spelling stays text.
+  TextLimit limit;
 };
 
 // A part of a text that someone else wrote, and that no control token may overlap.
@@ -38,7 +40,8 @@ class Tokenizer {
   ~Tokenizer();
 
   // `text` must be valid UTF-8 and at most 64 MiB, or this throws Error.
-  [[nodiscard]] std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
+  [[nodiscard]] std::vector<Token> encode(std::string_view text,
+                                          const EncodeOptions& options = {}) const;
 
   // As `encode` with nothing added, but the tokens that `control` flags, by id, are not matched
   // over `guards`, which are in order and apart. Each of the rising byte offsets in `places` is
@@ -46,7 +49,8 @@ class Tokenizer {
   [[nodiscard]] std::vector<Token> encode_guarded(std::string_view text,
                                                   std::span<const Guard> guards,
                                                   const std::vector<bool>& control,
-                                                  std::span<std::size_t> places) const;
+                                                  std::span<std::size_t> places,
+                                                  const TextLimit& limit = {}) const;
 
   // The tokens that are matched whole, special or not, with their spellings.
   [[nodiscard]] std::vector<std::pair<Token, std::string_view>> added_tokens() const;

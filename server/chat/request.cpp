@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "config/trimmed.h"
+#include "server/chat/oversize.h"
 #include "server/chat/truncation.h"
 #include "server/limits.h"
 
@@ -49,64 +50,70 @@ std::optional<std::string> opening_of_answer(const Conversation& conversation,
   return markers.open + markers.close;
 }
 
-void prepare(const Service& service, ChatRequest& request) {
-  if (request.drops_old_turns) drop_old_turns(service, request);
+// Sets the request's prompt. Throws ApiError if it is too long.
+RenderedChat render_prompt(const Service& service, ChatRequest& request) {
   GenerationRequest& generation = request.generation;
-  ReplyRules& rules = request.rules;
-  rules.stop_strings = std::exchange(generation.stop_strings, {});
-  rules.has_thinking_budget = generation.thinking_budget.has_value();
-  rules.keep_stop = generation.keep_stop;
-  rules.min_tokens = generation.min_tokens;
-  rules.skip_special_tokens = generation.skip_special_tokens;
-  rules.stop_tokens = all_stop_tokens(generation, service.model);
+  request.conversation.limit = limit_of_context(service, generation);
+  if (request.drops_old_turns) drop_old_turns(service, request);
 
   std::vector<std::pair<std::chrono::seconds, std::vector<Token>>> openings;
-  for (const auto& [duration, count] : request.retained_messages) {
-    if (count >= request.conversation.messages.size()) {
-      generation.retained.push_back({duration});
-    } else {
-      openings.emplace_back(duration, render_opening(service.chat, request, count));
+  RenderedChat chat;
+  try {
+    refuse_if_oversize(service.chat, request.conversation);
+    for (const auto& [duration, count] : request.retained_messages) {
+      if (count >= request.conversation.messages.size()) {
+        generation.retained.push_back({duration});
+      } else {
+        openings.emplace_back(duration, render_opening(service.chat, request, count));
+      }
     }
+    generation.opening = opening_of_answer(request.conversation, service.chat.reasoning_markers());
+    chat =
+        service.chat.render_for_reply(std::move(request.conversation), request.rules.tool_choice);
+  } catch (const TooManyTokens& found) {
+    throw too_long(service.model, generation, found.at_least, false);
   }
 
-  generation.opening = opening_of_answer(request.conversation, service.chat.reasoning_markers());
-  ChatTurn turn = service.chat.prepare(std::move(request.conversation), rules);
-  if (!generation.opening) generation.opening = std::move(turn.prompt.opening);
-  const auto dropped = static_cast<Position>(generation.prompt_limit.apply(turn.prompt.tokens));
-  for (Position& boundary : turn.prompt.boundaries) boundary -= dropped;
+  ChatPrompt& prompt = chat.prompt;
+  if (!generation.opening) generation.opening = prompt.opening;
+  const auto dropped = static_cast<Position>(generation.prompt_limit.apply(prompt.tokens));
+  for (Position& boundary : prompt.boundaries) boundary -= dropped;
   for (const auto& [duration, tokens] : openings) {
-    const std::size_t shared =
-        std::ranges::mismatch(tokens, turn.prompt.tokens).in1 - tokens.begin();
+    const std::size_t shared = std::ranges::mismatch(tokens, prompt.tokens).in1 - tokens.begin();
     if (shared > 0) generation.retained.push_back({duration, shared});
   }
-  generation.prompts.push_back(std::move(turn.prompt.tokens));
-  generation.resume_points = std::move(turn.prompt.boundaries);
-  generation.make_parser = std::move(turn.make_parser);
-  generation.make_constraint = std::move(turn.make_constraint);
-  if (!generation.ignore_eos) {
-    std::ranges::copy(turn.stop_tokens, std::back_inserter(generation.stop_tokens));
-  }
+  generation.prompts.push_back(std::move(prompt.tokens));
+  generation.resume_points = std::move(prompt.boundaries);
+  check_request(generation, service.model);
+  return chat;
 }
 
+// What is left once the prompt is known to fit. It may compile a grammar.
 struct ChatStart {
   const Service& service;
   ChatRequest request;
+  RenderedChat chat;
   std::unique_ptr<ReplyWriter> writer;
   const HttpRequest& http;
 
   void run(Response& response) {
-    request.rules.owner = grammar_owner(request.generation, http.caller);
-    prepare(service, request);
-    try {
-      check_request(request.generation, service.model);
-    } catch (const ApiError& error) {
-      if (!error.overflow || !request.streams_overflow || !request.generation.stream) throw;
-      writer->begin({}, response.body);
-      writer->fail(error, response.body);
-      response.event_stream = true;
-      return;
+    GenerationRequest& generation = request.generation;
+    ReplyRules& rules = request.rules;
+    rules.owner = grammar_owner(generation, http.caller);
+    rules.stop_strings = std::exchange(generation.stop_strings, {});
+    rules.has_thinking_budget = generation.thinking_budget.has_value();
+    rules.keep_stop = generation.keep_stop;
+    rules.min_tokens = generation.min_tokens;
+    rules.skip_special_tokens = generation.skip_special_tokens;
+    rules.stop_tokens = all_stop_tokens(generation, service.model);
+
+    ChatTurn turn = service.chat.plan_reply(std::move(chat), rules);
+    generation.make_parser = std::move(turn.make_parser);
+    generation.make_constraint = std::move(turn.make_constraint);
+    if (!generation.ignore_eos) {
+      std::ranges::copy(turn.stop_tokens, std::back_inserter(generation.stop_tokens));
     }
-    response.pending = generate(service, std::move(request.generation), std::move(writer), http);
+    response.pending = generate(service, std::move(generation), std::move(writer), http);
   }
 };
 
@@ -155,7 +162,11 @@ std::size_t size_of(const Message& message) {
 
 std::vector<Token> render_chat(const Service& service, ChatRequest request) {
   check_conversation(request);
-  if (request.drops_old_turns) drop_old_turns(service, request);
+  if (request.drops_old_turns) {
+    request.conversation.limit = limit_of_context(service, request.generation);
+    drop_old_turns(service, request);
+  }
+  request.conversation.limit = limit_of_memory(service);
   std::vector<Token> tokens =
       service.chat.render(std::move(request.conversation), request.rules.tool_choice).tokens;
   request.generation.prompt_limit.apply(tokens);
@@ -166,7 +177,17 @@ void start_chat(const Service& service, ChatRequest request, std::unique_ptr<Rep
                 const HttpRequest& http, Response& response) {
   check_conversation(request);
   const bool slow = service.chat.may_compile(request.conversation, request.rules);
-  ChatStart start{service, std::move(request), std::move(writer), http};
+  RenderedChat chat;
+  try {
+    chat = render_prompt(service, request);
+  } catch (const ApiError& error) {
+    if (!error.overflow || !request.streams_overflow || !request.generation.stream) throw;
+    writer->begin({}, response.body);
+    writer->fail(error, response.body);
+    response.event_stream = true;
+    return;
+  }
+  ChatStart start{service, std::move(request), std::move(chat), std::move(writer), http};
   if (!slow) return start.run(response);
   response.slow_part = [later = std::make_shared<ChatStart>(std::move(start)), &response] {
     later->run(response);

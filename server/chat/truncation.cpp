@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "server/chat/oversize.h"
+
 namespace oriel {
 namespace {
 
@@ -25,7 +27,13 @@ std::vector<Message> kept_from(const std::vector<Message>& all, std::size_t cut)
 void drop_old_turns(const Service& service, ChatRequest& request) {
   Conversation& conversation = request.conversation;
   const auto fits = [&](int room) {
-    return std::ssize(service.chat.render(conversation, request.rules.tool_choice).tokens) <= room;
+    try {
+      refuse_if_oversize(service.chat, conversation);
+      return std::ssize(service.chat.render(conversation, request.rules.tool_choice).tokens) <=
+             room;
+    } catch (const TooManyTokens&) {
+      return false;
+    }
   };
   const int context = service.model.max_seq_len;
   const int max_tokens = request.generation.max_tokens;

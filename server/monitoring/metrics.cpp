@@ -92,8 +92,6 @@ void expose_traffic(const TrafficReport& traffic, Exposition& out) {
 }
 
 void expose_scheduler(const SchedulerStatus& status, Exposition& out) {
-  out.gauge("oriel_running_requests", "Choices that are being computed.").add(status.running);
-  out.gauge("oriel_waiting_requests", "Choices that wait for their turn.").add(status.waiting);
   out.counter("oriel_steps_total", "Forward passes.").add(status.steps);
   out.counter("oriel_preemptions_total", "Choices sent back to wait, for lack of memory.")
       .add(status.preemptions);
@@ -106,7 +104,12 @@ void expose_scheduler(const SchedulerStatus& status, Exposition& out) {
       .add(status.accepted_tokens);
 }
 
-void expose_reuse(const SchedulerStatus& status, Exposition& out) {
+void expose_reuse(const ServedModel& model, const SchedulerStatus& status, Exposition& out) {
+  const MetricLabels name{{"model_name", model.name}};
+  out.counter("vllm:prefix_cache_queries_total", "As oriel_prompt_tokens_total.")
+      .add(status.prompt_tokens, name);
+  out.counter("vllm:prefix_cache_hits_total", "As oriel_cache_reused_tokens_total.")
+      .add(status.cached_tokens, name);
   out.counter("oriel_cache_reused_tokens_total", "Prompt tokens that were not computed again.")
       .add(status.cached_tokens);
   out.counter("oriel_cache_unusable_tokens_total", "Tokens matched past the last resume point.")
@@ -124,8 +127,6 @@ void expose_reuse(const SchedulerStatus& status, Exposition& out) {
 }
 
 void expose_pool(const SchedulerStatus& status, std::int64_t block_bytes, Exposition& out) {
-  out.gauge("oriel_cache_usage_ratio", "The share of the pool that running requests hold.")
-      .add(cache_usage(status));
   out.gauge("oriel_cache_capacity_bytes", "The pool's size.")
       .add(status.total_blocks * block_bytes);
   out.gauge("oriel_cache_free_bytes", "What holds no page.").add(status.free_blocks * block_bytes);
@@ -176,16 +177,17 @@ void expose_tiers(const SchedulerStatus& status, Exposition& out) {
   }
 }
 
-void expose_for_routers(const ServedModel& model, const SchedulerStatus& status, Exposition& out) {
+// Anyone may see these.
+void expose_load(const ServedModel& model, const SchedulerStatus& status, double usage,
+                 Exposition& out) {
+  out.gauge("oriel_running_requests", "Choices that are being computed.").add(status.running);
+  out.gauge("oriel_waiting_requests", "Choices that wait for their turn.").add(status.waiting);
+  out.gauge("oriel_cache_usage_ratio", "The share of the pool that running requests hold.")
+      .add(usage);
   const MetricLabels name{{"model_name", model.name}};
   out.gauge("vllm:num_requests_running", "As oriel_running_requests.").add(status.running, name);
   out.gauge("vllm:num_requests_waiting", "As oriel_waiting_requests.").add(status.waiting, name);
-  out.gauge("vllm:kv_cache_usage_perc", "As oriel_cache_usage_ratio.")
-      .add(cache_usage(status), name);
-  out.counter("vllm:prefix_cache_queries_total", "As oriel_prompt_tokens_total.")
-      .add(status.prompt_tokens, name);
-  out.counter("vllm:prefix_cache_hits_total", "As oriel_cache_reused_tokens_total.")
-      .add(status.cached_tokens, name);
+  out.gauge("vllm:kv_cache_usage_perc", "As oriel_cache_usage_ratio.").add(usage, name);
   out.gauge("vllm:cache_config_info", "Tokens in a page, and pages of tokens in the pool.")
       .add(1, {{"block_size", std::to_string(status.page_size)},
                {"num_gpu_blocks", std::to_string(token_capacity(status) / status.page_size)}});
@@ -205,16 +207,18 @@ void expose_process(const Service& service, Exposition& out) {
 
 }  // namespace
 
-void show_metrics(const Service& service, const HttpRequest& /*request*/, Response& response) {
+void show_metrics(const Service& service, const HttpRequest& request, Response& response) {
   const SchedulerStatus status = service.engine.status();
   Exposition out;
-  expose_for_routers(service.model, status, out);
-  expose_scheduler(status, out);
-  expose_reuse(status, out);
-  expose_pool(status, service.model.cache.block_bytes, out);
-  expose_tiers(status, out);
-  expose_traffic(service.monitor.traffic->report(), out);
-  expose_process(service, out);
+  expose_load(service.model, status, cache_usage(status, request.caller), out);
+  if (request.caller.sees_all) {
+    expose_scheduler(status, out);
+    expose_reuse(service.model, status, out);
+    expose_pool(status, service.model.cache.block_bytes, out);
+    expose_tiers(status, out);
+    expose_traffic(service.monitor.traffic->report(), out);
+    expose_process(service, out);
+  }
   response.content_type = "text/plain; version=0.0.4; charset=utf-8";
   response.body = out.text();
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "server/fields/screen.h"
 #include "server/monitoring/process_usage.h"
@@ -12,9 +14,21 @@
 namespace oriel {
 
 struct Monitor {
+  // A key that may not see the others' traffic has books of its own, which also count into
+  // `traffic`.
+  std::shared_ptr<Traffic> traffic_of(const Caller& caller) {
+    if (caller.sees_all || caller.label.empty()) return traffic;
+    const std::lock_guard lock(mutex);
+    std::shared_ptr<Traffic>& own = own_traffic[caller.tenant];
+    if (!own) own = std::make_shared<Traffic>(traffic);
+    return own;
+  }
+
   // The engine's callbacks share these two, since they may outlive the server.
   std::shared_ptr<Traffic> traffic = std::make_shared<Traffic>();
   std::shared_ptr<TreeViews> trees = std::make_shared<TreeViews>();
+  std::mutex mutex;
+  std::map<int, std::shared_ptr<Traffic>> own_traffic;  // By tenant, under the mutex.
   UnknownFields unknown_fields;
   ProcessWatch process;  // For the socket thread.
   std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();

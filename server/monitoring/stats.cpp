@@ -57,9 +57,12 @@ JsonWriter& write_tree(const TreeViews::View& view, JsonWriter& json) {
   return json.end_array().end_object();
 }
 
-void write_stats(const Service& service, const TreeViews::View& view, Response& response) {
+std::string_view visible_salts(const Caller& caller) { return caller.sees_all ? "" : caller.salt; }
+
+void write_stats(const Service& service, const Caller& caller, const TreeViews::View& view,
+                 Response& response) {
   const SchedulerStatus status = service.engine.status();
-  const TrafficReport traffic = service.monitor.traffic->report();
+  const TrafficReport traffic = service.monitor.traffic_of(caller)->report();
   const std::optional<std::string> failure = service.engine.failure();
   JsonWriter json(response.body);
   json.begin_object().field("model", service.model.name).field("version", program_version());
@@ -67,13 +70,15 @@ void write_stats(const Service& service, const TreeViews::View& view, Response& 
   json.verbatim(exact_seconds(std::chrono::steady_clock::now() - service.monitor.began));
   failure ? json.field("failure", *failure) : json.key("failure").null();
   json.field("generated_tokens", traffic.generated_tokens);
-  json.field("cache_usage", static_cast<float>(cache_usage(status)));
-  json.key("speculation").begin_object().field("drafted_tokens", status.drafted_tokens);
-  json.field("accepted_tokens", status.accepted_tokens).end_object();
+  json.field("cache_usage", static_cast<float>(cache_usage(status, caller)));
+  if (caller.sees_all) {
+    json.key("speculation").begin_object().field("drafted_tokens", status.drafted_tokens);
+    json.field("accepted_tokens", status.accepted_tokens).end_object();
+  }
   json.key("finished").begin_object();
   for (const auto& [reason, count] : traffic.finishes) json.field(reason, count);
   write_latencies(traffic, json.end_object().key("latency"));
-  write_cache_status(status, service.model.cache.block_bytes, json.key("cache"));
+  write_cache_status(service, status, caller, json.key("cache"));
   json.key("tree");
   view.outline ? write_tree(view, json) : json.null();
   json.end_object();
@@ -83,15 +88,14 @@ void write_stats(const Service& service, const TreeViews::View& view, Response& 
 // Waits for the engine's outline, but goes without once a keep-alive would be due.
 class AwaitedStats final : public Pending {
  public:
-  AwaitedStats(const Service& service, std::string_view salt_prefix,
-               TreeViews::Clock::time_point asked, Wake wake)
-      : service_(service), salt_prefix_(salt_prefix), asked_(asked), wake_(std::move(wake)) {}
+  AwaitedStats(const Service& service, Caller caller, TreeViews::Clock::time_point asked, Wake wake)
+      : service_(service), caller_(std::move(caller)), asked_(asked), wake_(std::move(wake)) {}
 
   bool advance(Response& response) override {
-    const TreeViews::View view = service_.monitor.trees->view(salt_prefix_);
+    const TreeViews::View view = service_.monitor.trees->view(visible_salts(caller_));
     // Not `view.awaited`, since another viewer may have asked for the next by now.
     if (view.made < asked_ && patient_) return false;
-    write_stats(service_, view, response);
+    write_stats(service_, caller_, view, response);
     return true;
   }
 
@@ -104,7 +108,7 @@ class AwaitedStats final : public Pending {
 
  private:
   const Service& service_;
-  std::string_view salt_prefix_;
+  Caller caller_;
   TreeViews::Clock::time_point asked_;
   Wake wake_;
   bool patient_ = true;
@@ -113,7 +117,7 @@ class AwaitedStats final : public Pending {
 }  // namespace
 
 void show_stats(const Service& service, const HttpRequest& request, Response& response) {
-  const std::string_view salt_prefix = request.caller.sees_all ? "" : request.caller.salt;
+  const std::string_view salt_prefix = visible_salts(request.caller);
   TreeViews& trees = *service.monitor.trees;
   const TreeViews::View view = trees.view(salt_prefix);
   const SchedulerStatus status = service.engine.status();
@@ -121,8 +125,8 @@ void show_stats(const Service& service, const HttpRequest& request, Response& re
   const bool will_do =
       view.outline && now - view.made < kOutlineLife && status.running + status.waiting > 0;
   const bool renewed = trees.renew(service.engine, salt_prefix, will_do ? [] {} : request.wake);
-  if (will_do || !renewed) return write_stats(service, view, response);
-  response.pending = std::make_unique<AwaitedStats>(service, salt_prefix, now, request.wake);
+  if (will_do || !renewed) return write_stats(service, request.caller, view, response);
+  response.pending = std::make_unique<AwaitedStats>(service, request.caller, now, request.wake);
 }
 
 }  // namespace oriel

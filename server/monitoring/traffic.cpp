@@ -20,8 +20,29 @@ std::vector<double> latency_bounds() {
 }  // namespace
 
 struct Traffic::Books {
-  void observe(Latency latency, Elapsed time) { latencies[raw(latency)].Observe(time.count()); }
+  void observe(Latency latency, Elapsed time) {
+    latencies[raw(latency)].Observe(time.count());
+    if (whole) whole->books_->observe(latency, time);
+  }
 
+  void count_token() {
+    generated_tokens.fetch_add(1, std::memory_order_relaxed);
+    if (whole) whole->books_->count_token();
+  }
+
+  void count_request(const RequestRecord& record) {
+    if (whole) whole->books_->count_request(record);
+    const std::optional<GenerationRecord>& made = record.generation;
+    const std::lock_guard lock(mutex);
+    ++counts.responses[{record.route, record.status}];
+    if (made) ++counts.finishes[made->finish];
+    if (!made || !made->cache) return;
+    counts.prompt_tokens += made->prompt_tokens;
+    counts.cached_tokens += made->cached_tokens;
+    ++counts.misses[raw(made->cache->reason)];
+  }
+
+  std::shared_ptr<Traffic> whole;
   const std::vector<double> bounds = latency_bounds();
   std::array<prometheus::Histogram, kLatencies> latencies{
       prometheus::Histogram(bounds), prometheus::Histogram(bounds), prometheus::Histogram(bounds),
@@ -33,7 +54,9 @@ struct Traffic::Books {
       .finishes = {{"abort", 0}, {"error", 0}, {"length", 0}, {"stop", 0}, {"tool_calls", 0}}};
 };
 
-Traffic::Traffic() : books_(std::make_unique<Books>()) {}
+Traffic::Traffic(std::shared_ptr<Traffic> whole) : books_(std::make_unique<Books>()) {
+  books_->whole = std::move(whole);
+}
 
 Traffic::~Traffic() = default;
 
@@ -42,9 +65,7 @@ void Traffic::count_request(const RequestRecord& record) {
   if (made && made->finish != "abort" && made->finish != "error") {
     books_->observe(Latency::kRequest, record.total);
   }
-  const std::lock_guard lock(books_->mutex);
-  ++books_->counts.responses[{record.route, record.status}];
-  if (made) ++books_->counts.finishes[made->finish];
+  books_->count_request(record);
 }
 
 TrafficReport Traffic::report() const {
@@ -73,7 +94,7 @@ void GenerationTimer::note_start() {
 void GenerationTimer::count_token(int choice) {
   const Clock::time_point now = Clock::now();
   Traffic::Books& books = *traffic_->books_;
-  books.generated_tokens.fetch_add(1, std::memory_order_relaxed);
+  books.count_token();
   if (const auto previous = std::exchange(previous_tokens_[choice], now)) {
     books.observe(Latency::kBetweenTokens, now - *previous);
   } else if (!first_token_) {

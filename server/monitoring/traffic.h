@@ -33,11 +33,16 @@ struct TrafficReport {
   std::int64_t generated_tokens = 0;
   std::map<std::pair<std::string_view, int>, std::int64_t> responses;  // By route and status.
   std::map<std::string_view, std::int64_t> finishes;  // By GenerationRecord::finish.
+  // Of the requests that have ended. Each prompt counts once, and a request has one reason.
+  std::int64_t prompt_tokens = 0;
+  std::int64_t cached_tokens = 0;
+  std::array<std::int64_t, kMissReasons> misses{};
 };
 
 class Traffic {
  public:
-  Traffic();
+  // Whatever it counts, `whole` counts too.
+  explicit Traffic(std::shared_ptr<Traffic> whole = nullptr);
   ~Traffic();
 
   void count_request(const RequestRecord& record);

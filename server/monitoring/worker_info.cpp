@@ -1,6 +1,7 @@
 // What routers ask of a worker, under vLLM's and SGLang's names.
 
 #include <algorithm>
+#include <cmath>
 
 #include "server/cache_status.h"
 #include "server/handlers.h"
@@ -36,14 +37,19 @@ void show_server_info(const Service& service, const HttpRequest& /*request*/, Re
 }
 
 // A list, since SGLang has an entry for each of its data-parallel ranks.
-void show_load(const Service& service, const HttpRequest& /*request*/, Response& response) {
+void show_load(const Service& service, const HttpRequest& request, Response& response) {
   const SchedulerStatus status = service.engine.status();
   std::int64_t pages = 0;
   for (const GroupStatus& group : status.groups) pages = std::max(pages, group.used_pages);
+  std::int64_t tokens = pages * status.page_size;
+  if (!request.caller.sees_all) {
+    const auto capacity = static_cast<double>(token_capacity(status));
+    tokens = std::llround(cache_usage(status, request.caller) * capacity);
+  }
   JsonWriter json(response.body);
   json.begin_array().begin_object().field("dp_rank", 0);
   json.field("num_reqs", status.running + status.waiting).field("num_waiting_reqs", status.waiting);
-  json.field("num_tokens", pages * status.page_size).end_object().end_array();
+  json.field("num_tokens", tokens).end_object().end_array();
 }
 
 }  // namespace oriel

@@ -70,13 +70,12 @@ function drawPlots(latest) {
   ]);
   plots.first.draw(ages, latency("first_token"));
   plots.between.draw(ages, latency("between_tokens"));
-  plots.memory.draw(
-    ages,
-    latest.cache.groups.flatMap((group, index) => [
-      series(`${groupName(group)}, in use`, groupColor(index), memory(index, "used_pages")),
-      series("cached", `${groupColor(index)} faint`, memory(index, "cached_pages")),
-    ]),
-  );
+  const byGroup = (group, index) => [
+    series(`${groupName(group)}, in use`, groupColor(index), memory(index, "used_pages")),
+    series("cached", `${groupColor(index)} faint`, memory(index, "cached_pages")),
+  ];
+  const inUse = series("in use", "blue", (stats) => stats.cache_usage * stats.cache.total_bytes);
+  plots.memory.draw(ages, latest.cache.scope === "key" ? [inUse] : latest.cache.groups.flatMap(byGroup));
 }
 
 function drawReasons(misses) {
@@ -100,8 +99,8 @@ function draw() {
     waiting: whole(cache.waiting),
     reused: percent(cache.cached_tokens, cache.prompt_tokens),
     usage: percent(stats.cache_usage, 1),
-    preemptions: whole(cache.preemptions),
-    accepted: percent(speculation.accepted_tokens, speculation.drafted_tokens),
+    preemptions: cache.scope === "key" ? "–" : whole(cache.preemptions),
+    accepted: cache.scope === "key" ? "–" : percent(speculation.accepted_tokens, speculation.drafted_tokens),
     pool: `of ${bytes(cache.total_bytes)}`,
   };
   for (const [id, text] of Object.entries(texts)) byId(id).textContent = text;
@@ -131,7 +130,8 @@ function showFailure(error) {
 
 function remember(stats) {
   const last = history.at(-1);
-  if (last && (stats.started !== last.started || stats.uptime <= last.uptime)) history = [];
+  const sameView = stats.cache.scope === last?.cache.scope && stats.generated_tokens >= last.generated_tokens;
+  if (!sameView || stats.started !== last.started || stats.uptime <= last.uptime) history = [];
   history = history.filter((old) => stats.uptime - old.uptime <= SPAN_SECONDS + SMOOTHING_SECONDS);
   history.push(stats);
 }

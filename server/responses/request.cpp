@@ -25,7 +25,7 @@ void run_or_defer(const Service& service, const HttpRequest& http, const ChatReq
                   Response& response, std::function<void()> work) {
   if (request.message_bytes <= http.body.size() + kLongHistory) return work();
   auto share = std::make_shared<Share>(service.quotas.body_bytes, http.caller.tenant);
-  share->resize(request.message_bytes);
+  share->resize(std::min(request.message_bytes, service.quotas.body_bytes.most()));
   response.slow_part = [share, work = std::move(work), &response] {
     work();
     if (response.slow_part) std::exchange(response.slow_part, nullptr)();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "server/chat/request.h"
+#include "server/peers.h"
 
 namespace oriel {
 namespace {
@@ -42,59 +43,59 @@ void ResponseStore::add(std::string id, std::string json, StoredTurn turn, int t
   const std::size_t size = stored_size(turn);
   const std::lock_guard lock(mutex_);
   Shelf& shelf = shelves_[tenant];
-  std::shared_ptr<const StoredTurn> kept(new StoredTurn(std::move(turn)),
-                                         [bytes = shelf.bytes, size](const StoredTurn* done) {
-                                           *bytes -= size;
-                                           free_turn(done);
-                                         });
+  const auto deleter = [bytes = shelf.bytes, total = total_, size](const StoredTurn* done) {
+    *bytes -= size;
+    *total -= size;
+    free_turn(done);
+  };
+  std::shared_ptr<const StoredTurn> kept(new StoredTurn(std::move(turn)), deleter);
   shelf.order.push_back(std::make_shared<const StoredResponse>(
       StoredResponse{std::move(id), std::move(json), std::move(kept)}));
   *shelf.bytes += size + stored_size(*shelf.order.back());
-  shelf.places.emplace(shelf.order.back()->id, std::prev(shelf.order.end()));
+  *total_ += size + stored_size(*shelf.order.back());
+  places_.emplace(shelf.order.back()->id, Place{tenant, std::prev(shelf.order.end())});
 
   const auto droppable = [](const auto& entry) {
     return entry.second.order.empty() ? 0 : entry.second.bytes->load();
   };
-  while (total() > most_bytes_) {
-    Shelf& fullest = std::ranges::max_element(shelves_, {}, droppable)->second;
+  while (*total_ > most_bytes_) {
+    auto& [owner, fullest] = *std::ranges::max_element(shelves_, {}, droppable);
     if (fullest.order.empty()) break;
-    fullest.drop(fullest.order.begin());
+    drop({owner, fullest.order.begin()});
   }
 }
 
 std::shared_ptr<const StoredResponse> ResponseStore::find(std::string_view id, int tenant) {
   const std::lock_guard lock(mutex_);
-  Shelf& shelf = shelves_[tenant];
-  const auto found = shelf.places.find(id);
-  if (found == shelf.places.end()) return nullptr;
-  shelf.order.splice(shelf.order.end(), shelf.order, found->second);
-  return shelf.order.back();
+  const Place* place = place_of(id, tenant);
+  if (place == nullptr) return nullptr;
+  Order& order = shelves_.at(place->tenant).order;
+  order.splice(order.end(), order, place->position);
+  return order.back();
 }
 
 bool ResponseStore::erase(std::string_view id, int tenant) {
   const std::lock_guard lock(mutex_);
-  Shelf& shelf = shelves_[tenant];
-  const auto found = shelf.places.find(id);
-  if (found == shelf.places.end()) return false;
-  shelf.drop(found->second);
+  const Place* place = place_of(id, tenant);
+  if (place == nullptr) return false;
+  drop(*place);
   return true;
 }
 
-std::size_t ResponseStore::bytes() const {
-  const std::lock_guard lock(mutex_);
-  return total();
+// A client with no key may come back from another address.
+const ResponseStore::Place* ResponseStore::place_of(std::string_view id, int tenant) const {
+  const auto found = places_.find(id);
+  if (found == places_.end()) return nullptr;
+  const int owner = found->second.tenant;
+  return owner == tenant || std::min(owner, tenant) >= kFirstPeerTenant ? &found->second : nullptr;
 }
 
-std::size_t ResponseStore::total() const {
-  std::size_t sum = 0;
-  for (const auto& [tenant, shelf] : shelves_) sum += *shelf.bytes;
-  return sum;
-}
-
-void ResponseStore::Shelf::drop(Order::iterator place) {
-  *bytes -= stored_size(**place);
-  places.erase((*place)->id);
-  order.erase(place);
+void ResponseStore::drop(Place place) {
+  Shelf& shelf = shelves_.at(place.tenant);
+  *shelf.bytes -= stored_size(**place.position);
+  *total_ -= stored_size(**place.position);
+  places_.erase((*place.position)->id);
+  shelf.order.erase(place.position);
 }
 
 }  // namespace oriel

@@ -1,7 +1,7 @@
 // Keeps finished responses in memory, for later requests to continue or to refer to. A turn holds
 // only its own items and a pointer to the turn before, so a chain costs the sum of its turns. A
-// tenant finds only its own. When the store is full, the tenant that has the most loses the
-// response that it used longest ago. Any thread may use it.
+// key finds only its own, and clients with no key find one another's. When the store is full, the
+// tenant that has the most loses the response that it used longest ago. Any thread may use it.
 #pragma once
 
 #include <atomic>
@@ -43,23 +43,28 @@ class ResponseStore {
   bool erase(std::string_view id, int tenant = 0);
 
   // With the turns that only a chain keeps.
-  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] std::size_t bytes() const { return *total_; }
 
  private:
   using Order = std::list<std::shared_ptr<const StoredResponse>>;
   struct Shelf {
     std::shared_ptr<std::atomic<std::size_t>> bytes = std::make_shared<std::atomic<std::size_t>>(0);
     Order order;  // The next to go is first.
-    std::unordered_map<std::string_view, Order::iterator> places;
-
-    void drop(Order::iterator place);
+  };
+  struct Place {
+    int tenant;
+    Order::iterator position;
   };
 
-  [[nodiscard]] std::size_t total() const;
+  [[nodiscard]] const Place* place_of(std::string_view id, int tenant) const;
+  void drop(Place place);
 
   const std::size_t most_bytes_;
   mutable std::mutex mutex_;
-  std::map<int, Shelf> shelves_;
+  // The turns' deleters share the counts, since a request may hold a turn that the store has lost.
+  std::shared_ptr<std::atomic<std::size_t>> total_ = std::make_shared<std::atomic<std::size_t>>(0);
+  std::map<int, Shelf> shelves_;                        // By tenant.
+  std::unordered_map<std::string_view, Place> places_;  // By id.
 };
 
 // What one tenant can see of a store.

@@ -366,6 +366,8 @@ TEST_CASE("the manual lists every flag") {
 
 TEST_CASE("a message stays on one line whatever it quotes") {
   CHECK(one_line("a\r\nb\x1b[2Jé") == "a\\x0d\\x0ab\\x1b[2Jé");
+  CHECK(one_line("\u009b\xe2\x80\xae\u2028\u200b\U000E0041\x7f\xff\xc3 \xed\xa0\x80日本🙂") ==
+        R"(\u009b\u202e\u2028\u200b\udb40\udc41\x7f\xff\xc3 \xed\xa0\x80日本🙂)");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from tests.e2e.support.client import Client
 from tests.e2e.support.dialects import ROUTES, body_for
-from tests.e2e.support.server import Server
+from tests.e2e.support.server import Server, wait_until
 from tools.soak.model import tiny_server
 
 ALICE, BOB, ADMIN = "secret-alice", "secret-bob", "secret-admin"
@@ -125,6 +126,49 @@ def test_keys_can_share_a_cache_and_prompts_can_be_logged(
     assert status(server, "/v1/cache/resize", {"size": "64MiB"}, x_api_key=BOB) == 403
     assert r"s\\ns\\n" in server.output()
     assert "secret" not in server.output()
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_a_logged_prompt_cannot_drive_a_terminal(tmp_path: Path, log_format: str) -> None:
+    with tiny_server(tmp_path, "--log-prompts", "--log-format", log_format) as server:
+        server.request("POST", "/tokenize", "a\x9b\u202e\x7fé".encode() + b"\xffz")
+    (line,) = (line for line in server.output().splitlines() if "/tokenize" in line)
+    assert line.isprintable()
+    if log_format == "json":
+        assert json.loads(line)["body"] == "a\x9b\u202e\\x7fé\\xffz"
+    else:
+        assert line.endswith(r'body="a\u009b\u202e\x7fé\xffz"')
+
+
+def test_sighup_reloads_the_key_file(tmp_path: Path) -> None:
+    keys, prompt = tmp_path / "keys", "q" * 50
+
+    def reload(text: str, said: str) -> list[int]:
+        keys.write_text(text)
+        before = server.output().count(said)
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: server.output().count(said) > before)
+        return [status(server, "/v1/models", x_api_key=key) for key in ("flag", ALICE, BOB, "new")]
+
+    keys.write_text(f"{ALICE}\n{BOB}\n")
+    with tiny_server(tmp_path, "--api-key", "flag", "--api-key-file", keys) as server:
+        alice, bob, new = map(server.with_key, [ALICE, BOB, "new"])
+        assert cached(alice, prompt) == cached(bob, prompt) == 0
+        stored = {
+            c: c.post("/v1/responses", body_for("/v1/responses", "p"))["id"] for c in (alice, bob)
+        }
+        assert reload("new\nnot a key\n", f"old keys: {keys}:2:") == [200, 200, 200, 401]
+        assert reload("# None\n", "holds no key") == [200, 200, 200, 401]
+        assert reload(f"new\n{BOB}\n", "Reloaded") == [200, 401, 200, 200]
+        assert (cached(bob, prompt) > 0, cached(new, prompt)) == (True, 0)
+        assert bob.request("GET", f"/v1/responses/{stored[bob]}").status == 200
+        assert new.request("GET", f"/v1/responses/{stored[alice]}").status == 404
+
+
+def test_sighup_with_no_key_file_changes_nothing(scripted: Server) -> None:
+    scripted.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "no --api-key-file to reload" in scripted.output())
+    assert status(scripted, "/v1/completions", ASK) == 200
 
 
 def test_the_json_log_has_a_line_for_each_request_and_no_secret(keyed: Server) -> None:

@@ -114,11 +114,11 @@ TOO_MUCH = {
     "stop string": ({"stop": "x" * 1025}, 1024),
     "biases": ({"logit_bias": dict.fromkeys(range(8193), 0)}, 8192),
     "choices": ({"prompt": ["p"] * 9, "n": 128}, 1024),
-    "prompt bytes": ({"prompt": "p" * (64 * CONTEXT_LENGTH + 1)}, 64 * CONTEXT_LENGTH),
+    "prompt bytes": ({"prompt": "p" * (64 * CONTEXT_LENGTH)}, CONTEXT_LENGTH),
     "prompt tokens": ({"prompt": "p" * 70_000, "n": 128}, 2**23),
     "scored tokens": ({"n": 128, "max_tokens": 10_000, "logprobs": 0}, 2**20),
     "logprobs": ({"n": 128, "max_tokens": 4000, "logprobs": 20}, 2**23),
-    "echoed bytes": ({"prompt": "p" * 600_000, "n": 128, "echo": True}, 2**26),
+    "echoed bytes": ({"prompt": ["</s>" * 70_000] * 2, "n": 128, "echo": True}, 2**26),
     "JSON values": ({"other": [0] * 2**21}, 2**21),
     "JSON depth": ({"other": json.loads("[" * 64 + "]" * 64)}, 64),
 }

@@ -311,7 +311,7 @@ def test_a_low_limit_on_open_files_lowers_the_limit_on_connections(scripted_fold
         assert process.stderr
         try:
             client = client_of(process)
-            for _ in range(90):
+            for _ in range(72):  # One address has four fifths.
                 connection = held.enter_context(connect(client, POST + b"Expect: 100-continue\r\n"))
                 connection.sendall(b"Content-Length: 9\r\n\r\n")
                 assert b" 100 " in connection.recv(100)

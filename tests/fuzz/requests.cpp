@@ -138,7 +138,7 @@ bool run(std::string_view input) {
             wakes->notify_one();
           },
       .query = std::string(line.substr(std::min(line.find('?'), line.size() - 1) + 1)),
-      .caller = {.admin = true}};
+      .caller = {.admin = true, .sees_all = true}};
   int status = 0;
   {
     Response response;

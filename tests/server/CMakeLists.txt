@@ -1,1 +1,2 @@
-oriel_test(server SOURCES chat_test.cpp server_test.cpp USES oriel_server fmt::fmt)
+oriel_test(server SOURCES chat_test.cpp refusal_test.cpp server_test.cpp sharing_test.cpp
+           USES oriel_server fmt::fmt nlohmann_json::nlohmann_json)

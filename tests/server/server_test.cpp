@@ -2,149 +2,21 @@
 // held between steps or fails.
 #include "server/server.h"
 
-#include <arpa/inet.h>
-#include <fmt/core.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <array>
-#include <atomic>
-#include <filesystem>
-#include <fstream>
-#include <future>
 #include <list>
 #include <optional>
-#include <stdexcept>
-#include <string>
-#include <thread>
 #include <vector>
 
-#include "server/monitoring/monitor.h"
-#include "server/responses/store.h"
-#include "server/routes.h"
 #include "server/stall_watch.h"
 #include "server/token_text.h"
 #include "server/workers.h"
-#include "tests/support/catch.h"
-#include "tests/text/small_tokenizer.h"
-#include "text/chat/chat_format.h"
+#include "tests/server/rig.h"
 
 namespace oriel::test {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr int kPatienceMs = 60'000;
-constexpr Position kContext = 1 << 14;
-constexpr const char* kHealth = "GET /health HTTP/1.1\r\nConnection: close\r\n\r\n";
-
-// Says "hi" for ever. While `held`, a step does not end.
-struct HeldRunner final : Runner {
-  void forward(const StepPlan& /*plan*/) override {
-    ++steps;
-    steps.notify_all();
-    held.wait(true);
-    if (fails) throw std::runtime_error("the card fell out");
-  }
-  void sample(const StepPlan& plan) override {
-    sampled = std::ranges::count(plan.chunks, true, &Chunk::samples);
-  }
-  void collect(StepResult& result) override { result.tokens.assign(sampled, {.token = kSpaceHi}); }
-
-  void release() {
-    held = false;
-    held.notify_all();
-  }
-
-  std::size_t sampled = 0;
-  std::atomic<int> steps = 0;
-  std::atomic<bool> held = true;
-  std::atomic<bool> fails = false;
-};
-
-struct Rig {
-  explicit Rig(const Timeouts& timeouts = {}, const Capacity& capacity = {},
-               const AccessOptions& access = {})
-      : server("127.0.0.1", 0, timeouts, capacity, access) {}
-
-  ~Rig() {
-    runner.release();
-    server.stop();
-  }
-
-  const Tokenizer tokenizer = Tokenizer::parse(small_tokenizer_json());
-  const ServedModel model{.name = "m", .vocab_size = tokenizer.size(), .max_seq_len = kContext};
-  const ChatFormat chat = ChatFormat::load("no-checkpoint", "llama", tokenizer, {});
-  HeldRunner runner;
-  Engine engine{{.cache = {.groups = {Group{}}, .blocks = 1 << 16},
-                 .max_seq_len = kContext,
-                 .speculation = Speculation::kOff},
-                runner};
-  Server server;
-  std::future<void> serving =
-      std::async(std::launch::async, [this] { server.run(model, tokenizer, chat, engine); });
-};
-
-class Peer {
- public:
-  Peer(const Rig& rig, const std::string& request) : socket_(::socket(AF_INET, SOCK_STREAM, 0)) {
-    const sockaddr_in address{.sin_family = AF_INET,
-                              .sin_port = htons(rig.server.port()),
-                              .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    REQUIRE(::connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
-    REQUIRE(send(request));
-  }
-  Peer(const Peer&) = delete;
-  ~Peer() { ::close(socket_); }
-
-  [[nodiscard]] bool send(const std::string& bytes) const {
-    return ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
-  }
-
-  [[nodiscard]] bool hears_within(int milliseconds) const {
-    pollfd watched{.fd = socket_, .events = POLLIN};
-    return ::poll(&watched, 1, milliseconds) > 0;
-  }
-
-  // Until the server closes the connection.
-  [[nodiscard]] std::string read_all() const {
-    std::string bytes;
-    for (std::array<char, 1 << 16> buffer;;) {
-      REQUIRE(hears_within(kPatienceMs));
-      const ssize_t size = ::read(socket_, buffer.data(), buffer.size());
-      if (size <= 0) return bytes;
-      bytes.append(buffer.data(), size);
-    }
-  }
-
- private:
-  int socket_;
-};
-
-std::string completion(const std::string& fields, const std::string& key = "",
-                       const std::string& path = "/v1/completions") {
-  return fmt::format("POST {} HTTP/1.1\r\n{}Connection: close\r\nContent-Length: {}\r\n\r\n{{{}}}",
-                     path, key.empty() ? "" : "X-Api-Key: " + key + "\r\n", fields.size() + 2,
-                     fields);
-}
-
-std::string ask(const Rig& rig, const std::string& request) {
-  return Peer(rig, request).read_all();
-}
-
-bool comes_true(const auto& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatienceMs * 1ms;
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(2ms);
-  }
-  return true;
-}
-
 TEST_CASE("health is answered during a step, and a client that leaves then costs no other step") {
   const std::string stream = GENERATE("true", "false");
-  Rig rig({}, {.connections = 1, .spare_connections = 0});
+  Rig rig({.stranger = 1h}, {.connections = 1, .spare_connections = 0});
   {
     const Peer peer(rig, completion(R"("prompt": [1], "n": 3, "stream": )" + stream));
     rig.runner.steps.wait(0);
@@ -189,7 +61,7 @@ TEST_CASE("no timeout runs while a request waits for the engine") {
 }
 
 TEST_CASE("a client that stops reading is closed, which makes room for another") {
-  Rig rig({.stall = 1ms}, {.connections = 1, .spare_connections = 0});
+  Rig rig({.stall = 1ms, .stranger = 1h}, {.connections = 1, .spare_connections = 0});
   rig.runner.release();
   const Peer deaf(rig, completion(R"("prompt": [1], "n": 8, "max_tokens": 8000, "stream": true)"));
   CHECK_THAT(ask(rig, kHealth), ContainsSubstring("200 OK"));
@@ -197,7 +69,7 @@ TEST_CASE("a client that stops reading is closed, which makes room for another")
 }
 
 TEST_CASE("a connection past the limit waits for one to close") {
-  const Rig rig({.crowded = 1h}, {.connections = 1, .spare_connections = 0});
+  const Rig rig({.stranger = 1h}, {.connections = 1, .spare_connections = 0});
   std::optional<Peer> first(std::in_place, rig, "");
   const Peer second(rig, kHealth);
   CHECK_FALSE(second.hears_within(200));
@@ -223,26 +95,6 @@ TEST_CASE("past the server's capacity a request gets a 429, until others have en
   for (const std::string& request : {choices, tokens, padded(1'000'000), padded(1'000'000)}) {
     CHECK_THAT(ask(rig, request), ContainsSubstring("200 OK"));
   }
-}
-
-TEST_CASE("at the limit of connections health is answered, and an idle one makes room") {
-  const std::string request = completion(R"("prompt": [1])");
-  Rig full({.crowded = 1h}, {.connections = 1});
-  const Peer first(full, "");
-  CHECK_THAT(ask(full, kHealth), ContainsSubstring("200 OK"));
-  CHECK_THAT(ask(full, request), ContainsSubstring("limit of 1 connections"));
-  CHECK(ask(Rig({.idle = 1h, .crowded = 1ms}, {.connections = 1}), "").empty());
-}
-
-TEST_CASE("on a crowded server only one who was let in keeps the connection") {
-  const Rig rig({.crowded = 1h}, {.connections = 1, .spare_connections = 0}, {.api_keys = {"a"}});
-  const std::string keyed = "GET /v1/models HTTP/1.1\r\nX-Api-Key: a\r\n\r\n";
-  const std::string keyless =
-      fmt::format("GET {} HTTP/1.1\r\n\r\n", GENERATE("/health", "/v1/models"));
-  const std::string replies = ask(rig, keyed + keyless + keyed);
-  const std::size_t second = replies.rfind("HTTP/1.1 ");
-  CHECK_THAT(replies.substr(0, second), ContainsSubstring("Connection: keep-alive"));
-  CHECK_THAT(replies.substr(second), ContainsSubstring("Connection: close"));
 }
 
 TEST_CASE("a request's waits are in the metrics before it ends") {
@@ -343,7 +195,7 @@ TEST_CASE("slow jobs hold up neither a quick one nor another tenant's") {
   const auto [tenant, slow_jobs] = GENERATE(std::pair{0, 15}, std::pair{1, 100});
   std::atomic<bool> held = true;
   std::atomic<bool> ran = false;
-  Workers workers(2);
+  Workers workers({});
   for (int i = 0; i < slow_jobs; ++i) workers.slow.post(0, [&] { held.wait(true); });
   workers.slow.post(tenant, [&] { ran = true; });
   CHECK(comes_true([&] { return ran.load(); }));
@@ -369,38 +221,6 @@ TEST_CASE("offsets pass over characters of a prompt that no token stands for") {
   const std::string accented = "e\u0301 hi hi";
   CHECK(align(tokenizer, tokenizer.encode(accented, {}), accented) == Offsets{0, 0, 0, 2, 5});
 }
-
-ChatFormat bare_chat(const Tokenizer& tokenizer) {
-  const auto file =
-      std::filesystem::temp_directory_path() / fmt::format("oriel-{}.jinja", getpid());
-  std::ofstream(file) << "{% for m in messages %}{{ m.content }}{% endfor %}";
-  ChatFormat chat =
-      ChatFormat::load("no-checkpoint", "llama", tokenizer, {.chat_template = file.string()});
-  std::filesystem::remove(file);
-  return chat;
-}
-
-// The routes with no threads. What a handler leaves in `slow_part` waits until the test runs it.
-struct RouteRig {
-  Rig rig;
-  const ChatFormat chat = bare_chat(rig.tokenizer);
-  Quotas quotas{{.body_bytes = 400'000}};
-  ResponseStore store{1 << 20};
-  const Condition condition;
-  Monitor monitor;
-  const Service service{rig.model, rig.tokenizer, chat,    rig.engine, quotas,
-                        store,     condition,     monitor, 0};
-};
-
-struct Posted {
-  Posted(const RouteRig& routes, const std::string& path, const std::string& body)
-      : request{"POST", path, body, [] {}} {
-    respond(routes.service, request, response);
-  }
-
-  HttpRequest request;
-  Response response;
-};
 
 TEST_CASE("a schema is compiled apart from the threads that other requests need") {
   const RouteRig routes;

@@ -13,6 +13,7 @@
 #include "text/chat/reply/rules.h"
 #include "text/chat/reply/turn.h"
 #include "text/grammar/grammar.h"
+#include "text/jinja/budget.h"
 
 namespace oriel {
 
@@ -83,6 +84,8 @@ ChatPrompt ChatFormat::render(Conversation conversation, ReplyRules::ToolChoice 
     throw Error("this model has " + parts_->why_no_renderer +
                 "; start the server with --chat-template FILE");
   }
+  const jinja::Metering metering(
+      jinja::kMaxSteps, std::min<std::size_t>(jinja::kMaxMemory, conversation.limit.memory));
   std::erase_if(conversation.tools, [](const Tool& tool) { return tool.deferred; });
   const reply::ChosenFormats& formats = parts_->formats;
   if (formats.tools.always_guided && choice == ReplyRules::ToolChoice::kNone) {
@@ -94,18 +97,27 @@ ChatPrompt ChatFormat::render(Conversation conversation, ReplyRules::ToolChoice 
 }
 
 ChatTurn ChatFormat::prepare(Conversation conversation, const ReplyRules& rules) const {
+  return plan_reply(render_for_reply(std::move(conversation), rules.tool_choice), rules);
+}
+
+RenderedChat ChatFormat::render_for_reply(Conversation conversation,
+                                          ReplyRules::ToolChoice choice) const {
+  RenderedChat chat;
+  if (parts_->formats.parses_calls) chat.tools = conversation.tools;
+  if (conversation.ending == Conversation::Ending::kContinue && !conversation.messages.empty()) {
+    chat.continued = conversation.messages.back();
+  }
+  chat.prompt = render(std::move(conversation), choice);
+  return chat;
+}
+
+ChatTurn ChatFormat::plan_reply(RenderedChat chat, const ReplyRules& rules) const {
   using enum ReplyRules::ToolChoice;
   if (!parts_->formats.parses_calls &&
       (rules.tool_choice == kRequired || rules.tool_choice == kNamed)) {
     throw Error("tool_choice asks for a call, but the server runs with --tool-call-parser none");
   }
-  const std::vector<Tool> tools =
-      parts_->formats.parses_calls ? conversation.tools : std::vector<Tool>();
-  std::optional<Message> continued;
-  if (conversation.ending == Conversation::Ending::kContinue && !conversation.messages.empty()) {
-    continued = conversation.messages.back();
-  }
-  ChatPrompt prompt = render(std::move(conversation), rules.tool_choice);
+  auto& [prompt, tools, continued] = chat;
 
   reply::Plan plan{.tokenizer = &parts_->tokenizer,
                    .tool_format = &parts_->formats.tools,

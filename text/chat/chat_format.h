@@ -41,6 +41,13 @@ struct ReplyRules {
   std::vector<Token> stop_tokens;  // The model's own and the request's.
 };
 
+// A conversation's prompt, and what else of it bears on the reply.
+struct RenderedChat {
+  ChatPrompt prompt;
+  std::vector<Tool> tools;
+  std::optional<Message> continued;
+};
+
 // The functions are called once for each choice.
 struct ChatTurn {
   ChatPrompt prompt;
@@ -76,6 +83,10 @@ class ChatFormat {
       Conversation conversation,
       ReplyRules::ToolChoice choice = ReplyRules::ToolChoice::kAuto) const;
   [[nodiscard]] ChatTurn prepare(Conversation conversation, const ReplyRules& rules) const;
+  // The same in two steps, so that a prompt that is too long can be refused before any compiling.
+  [[nodiscard]] RenderedChat render_for_reply(Conversation conversation,
+                                              ReplyRules::ToolChoice choice) const;
+  [[nodiscard]] ChatTurn plan_reply(RenderedChat chat, const ReplyRules& rules) const;
   // Whether `prepare` may compile one.
   [[nodiscard]] bool may_compile(const Conversation& conversation, const ReplyRules& rules) const;
 

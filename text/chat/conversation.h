@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "text/text_limit.h"
+
 namespace oriel {
 
 enum class Role { kSystem, kDeveloper, kUser, kAssistant, kTool };
@@ -62,6 +64,8 @@ struct Conversation {
     kClosed,
   };
   Ending ending = Ending::kGenerationPrompt;
+
+  TextLimit limit;  // On the making of its prompt.
 };
 
 }  // namespace oriel

@@ -29,14 +29,15 @@ struct Budget {
   std::int64_t steps = std::numeric_limits<std::int64_t>::max() / 2;
   std::int64_t bytes = std::numeric_limits<std::int64_t>::max() / 2;
   std::int64_t granted_steps = 0;
+  std::int64_t granted_bytes = kMaxMemory;
 };
 inline thread_local constinit Budget budget;
 
-// Holds this thread to the limits while it lives.
+// Holds this thread to the limits while it lives. One inside another has the same limit on memory.
 class Metering {
  public:
-  explicit Metering(std::int64_t steps)
-      : before_(std::exchange(budget, {steps, kMaxMemory, steps})) {}
+  explicit Metering(std::int64_t steps, std::int64_t bytes = budget.granted_bytes)
+      : before_(std::exchange(budget, {steps, bytes, steps, bytes})) {}
   Metering(const Metering&) = delete;
   ~Metering() { budget = before_; }
 
@@ -68,7 +69,7 @@ class Charge {
     bytes_ += static_cast<std::int64_t>(bytes);
     budget.bytes -= static_cast<std::int64_t>(bytes);
     if (budget.bytes < 0) [[unlikely]]
-      fail_limit("rendering takes", kMaxMemory >> 20, "MiB of memory");
+      fail_limit("rendering takes", budget.granted_bytes >> 20, "MiB of memory");
     spend_on_bytes(bytes);
   }
 

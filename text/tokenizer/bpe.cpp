@@ -14,6 +14,7 @@ namespace oriel {
 namespace {
 
 constexpr std::size_t kShortWord = 48;  // Up to here, scanning for the best pair beats a heap.
+constexpr std::size_t kLongWord = 256 << 10;  // Past this, a word is weighed before it is merged.
 constexpr std::size_t kJoinedBits = std::size_t{1} << 21;
 constexpr char32_t kTabledChars = 0x10000;
 
@@ -48,15 +49,47 @@ Bpe::Bpe(Vocabulary vocabulary, const StringList& merges, const Options& options
   for (std::size_t rank = 0; 2 * rank < merges.size(); ++rank) {
     add_merge(merges[2 * rank], merges[2 * rank + 1], static_cast<std::uint32_t>(rank));
   }
-  if (options.unknown && unknown_ == kNoToken) return;  // Some spellings could not be encoded.
-  std::vector<Token> merged;
+  study_spellings();
+}
+
+void Bpe::study_spellings() {
+  std::vector<Token> tokens;
   for (int id = 0; id < vocabulary_.size(); ++id) {
     const std::string_view spelling = vocabulary_.spelling(Token{id});
-    if (spelling.empty()) continue;
-    merged.clear();
-    encode_part(spelling, merged);
-    merges_whole_[id] = merged.size() == 1 && merged[0] == Token{id};
+    tokens.clear();
+    for (std::size_t at = 0; at < spelling.size();) {
+      const std::size_t start = at;
+      const char32_t code = utf8::next(spelling, at);
+      tokens.push_back(token_of(code, spelling.substr(start, at - start)));
+    }
+    for (const unsigned char byte : spelling) {
+      longest_with_[byte] = std::max(longest_with_[byte], tokens.size());
+    }
+    if (tokens.size() > kShortWord || std::ranges::count(tokens, kNoToken) > 0) continue;
+    merges_whole_[id] = merge_short(tokens) == 1 && tokens[0] == Token{id};
   }
+}
+
+// A character makes up at least 1/n of its token, if no spelling with its first byte has over n
+// characters. One that has no token may vanish, unless it falls back to tokens such as <0xF0>.
+std::size_t Bpe::fewest_tokens(std::string_view part) const {
+  const auto byte_token = [&](unsigned char byte) { return byte_tokens_[byte]; };
+  std::array<std::size_t, 256> counts{};
+  for (std::size_t at = 0; at < part.size();) {
+    const std::size_t start = at;
+    const char32_t code = utf8::next(part, at);
+    const std::string_view spelling = part.substr(start, at - start);
+    if (token_of(code, spelling) != kNoToken) {
+      ++counts[static_cast<unsigned char>(spelling[0])];
+    } else if (std::ranges::find(spelling, kNoToken, byte_token) == spelling.end()) {
+      counts['<'] += spelling.size();
+    }
+  }
+  std::size_t fewest = 0;
+  for (std::size_t byte = 0; byte < counts.size(); ++byte) {
+    if (counts[byte] > 0) fewest += counts[byte] / longest_with_[byte];
+  }
+  return fewest;
 }
 
 void Bpe::add_merge(std::string_view left, std::string_view right, std::uint32_t rank) {
@@ -90,13 +123,14 @@ Token Bpe::token_of(char32_t code, std::string_view spelling) const {
   return code < kTabledChars ? char_tokens_[code] : vocabulary_.find(spelling);
 }
 
-void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
+void Bpe::encode(std::string_view word, std::vector<Token>& out, const TextLimit& limit) const {
+  limit.check(out.size());
   const Token whole = vocabulary_.find(word);
   if (whole != kNoToken) {
     if (options_.ignore_merges || merges_whole_[raw(whole)]) {
       return out.push_back(whole);
     }
-    return encode_part(word, out);
+    return encode_part(word, out, limit);
   }
 
   // A SentencePiece-style word is the whole text. Cutting it wherever no merge can cross leaves
@@ -109,16 +143,19 @@ void Bpe::encode(std::string_view word, std::vector<Token>& out) const {
     const char32_t code = utf8::next(word, at);
     const bool known = token_of(code, word.substr(start, at - start)) != kNoToken;
     if (known && previous_known && !joined_[hash_pair(previous, code, kJoinedBits)]) {
-      encode_part(word.substr(begin, start - begin), out);
+      encode_part(word.substr(begin, start - begin), out, limit);
+      limit.check(out.size());
       begin = start;
     }
     previous = code;
     previous_known = known;
   }
-  encode_part(word.substr(begin), out);
+  encode_part(word.substr(begin), out, limit);
 }
 
-void Bpe::encode_part(std::string_view part, std::vector<Token>& out) const {
+void Bpe::encode_part(std::string_view part, std::vector<Token>& out,
+                      const TextLimit& limit) const {
+  if (part.size() > kLongWord) limit.check_word(out.size(), fewest_tokens(part), part.size());
   const Token whole = vocabulary_.find(part);
   if (whole != kNoToken && merges_whole_[raw(whole)]) {
     return out.push_back(whole);

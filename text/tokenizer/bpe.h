@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "step/types.h"
+#include "text/text_limit.h"
 #include "text/tokenizer/string_list.h"
 #include "text/tokenizer/vocabulary.h"
 
@@ -32,7 +33,7 @@ class Bpe {
   Bpe(Vocabulary vocabulary, const StringList& merges, const Options& options);
 
   // Appends the tokens of `word` to `out`.
-  void encode(std::string_view word, std::vector<Token>& out) const;
+  void encode(std::string_view word, std::vector<Token>& out, const TextLimit& limit = {}) const;
 
   [[nodiscard]] const Vocabulary& vocabulary() const { return vocabulary_; }
   [[nodiscard]] Token unknown() const { return unknown_; }  // kNoToken if there is none.
@@ -51,7 +52,9 @@ class Bpe {
   [[nodiscard]] const Merge& merge_of(Token left, Token right) const;
   [[nodiscard]] Token token_of(char32_t code, std::string_view spelling) const;
 
-  void encode_part(std::string_view part, std::vector<Token>& out) const;
+  void study_spellings();
+  [[nodiscard]] std::size_t fewest_tokens(std::string_view part) const;
+  void encode_part(std::string_view part, std::vector<Token>& out, const TextLimit& limit) const;
   void add_characters(std::string_view part, std::vector<Token>& out) const;
   // Both merge in place, and return how many tokens are left.
   [[nodiscard]] std::size_t merge_short(std::span<Token> tokens) const;
@@ -66,8 +69,10 @@ class Bpe {
   // Hashed pairs of characters that some merge joins. Between any other two, a word can be cut.
   std::vector<bool> joined_;
   // Tokens whose spelling merges into them, and so need not be merged again. It is filled at the
-  // start, since a list filled on use would show in its timing which words others have sent.
+  // start, or the time to encode a word would show whether anyone had sent it before.
   std::vector<bool> merges_whole_;
+  // By byte, how many characters the longest spelling with that byte has.
+  std::array<std::size_t, 256> longest_with_{};
 };
 
 }  // namespace oriel

@@ -84,7 +84,7 @@ class GuardedPass {
   void encode_word(std::string_view word) {
     const Bpe& model = encoder_.description.model;
     const std::size_t first = tokens_.size();
-    model.encode(word, tokens_);
+    model.encode(word, tokens_, encoder_.limit);
     const auto is_merged_control = [&](Token token) {
       return is_control(token) && token != model.unknown();
     };

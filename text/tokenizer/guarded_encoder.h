@@ -23,6 +23,7 @@ struct GuardedEncoder {
   const AddedTokenFinder& in_raw_text;
   const AddedTokenFinder& in_normalized_text;
   const std::vector<bool>& control;
+  const TextLimit& limit;
 };
 
 }  // namespace oriel

@@ -41,13 +41,15 @@ def cases() -> Iterator[tuple[str, str, dict[str, Any], int]]:
     yield "body", COMPLETIONS, {"other": "x" * (16 * MIB)}, 16 * MIB
     yield "JSON depth", COMPLETIONS, {"other": json.loads("[" * 64 + "]" * 64)}, 64
     yield "JSON values", COMPLETIONS, {"other": [0] * 2**21}, 2**21
-    yield "prompt bytes", COMPLETIONS, {"prompt": "p" * (8 * MIB + 1)}, 8 * MIB
+    yield "prompt bytes", COMPLETIONS, {"prompt": "p" * (15 * MIB)}, 2**17
+    yield "chat bytes", CHAT, {"messages": [USER | {"content": "p" * (15 * MIB)}]}, 2**17
     yield "context", COMPLETIONS, {"prompt": "p" * 2**17}, 2**17
     yield "prompts", COMPLETIONS, {"prompt": ["p"] * 1025}, 1024
     yield "n", COMPLETIONS, {"n": 129}, 128
     yield "choices", COMPLETIONS, {"prompt": ["p"] * 9, "n": 128}, 1024
     yield "prompt tokens", COMPLETIONS, {"prompt": "p" * 70_000, "n": 128}, 2**23
-    yield "echoed bytes", COMPLETIONS, {"prompt": "p" * 600_000, "n": 128, "echo": True}, 2**26
+    echoed = {"prompt": ["</s>" * 70_000] * 2, "n": 128, "echo": True}
+    yield "echoed bytes", COMPLETIONS, echoed, 2**26
     yield "scored tokens", COMPLETIONS, {"n": 128, "max_tokens": 10_000, "logprobs": 0}, 2**20
     yield "logprobs", COMPLETIONS, {"n": 128, "max_tokens": 4000, "logprobs": 20}, 2**23
     yield "stop strings", COMPLETIONS, {"stop": ["x"] * 65}, 64

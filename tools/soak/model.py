@@ -2,19 +2,20 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from tests.e2e.support.scripted import write_scripted_checkpoint
 from tests.e2e.support.server import Server
 
 
-def tiny_server(folder: Path, *flags: object) -> Server:
+def tiny_server(folder: Path, *flags: object, launcher: Sequence[str] = ()) -> Server:
     """The model never stops by itself, and takes any chat."""
     config = write_scripted_checkpoint(folder) / "config.json"
     window = {"model_type": "mistral", "sliding_window": 64, "num_key_value_heads": 1}
     config.write_text(json.dumps(json.loads(config.read_text()) | window))
     (folder / "chat_template.jinja").write_text("{% for m in messages %}{{m.content}}{% endfor %}")
-    return Server(folder, "--threads", 1, *flags)
+    return Server(folder, "--threads", 1, *flags, launcher=launcher)
 
 
 def memory_of(server: Server, field: str) -> int:

@@ -82,6 +82,7 @@ class HarmonyWriter {
       : tokenizer_(tokenizer), markers_(markers) {}
 
   ChatPrompt write(const Conversation& conversation, const std::tm& now) {
+    limit_ = conversation.limit;
     std::vector<Message> messages = conversation.messages;
     name_results(messages);
     const auto first = std::find_if_not(messages.begin(), messages.end(), is_instruction);
@@ -109,7 +110,9 @@ class HarmonyWriter {
   void put(Token token) { prompt_.tokens.push_back(token); }
   void put(std::string_view text) {
     const Guard whole{0, text.size()};
-    const auto tokens = tokenizer_.encode_guarded(text, {&whole, 1}, markers_.all_added, {});
+    limit_.earlier_tokens = prompt_.tokens.size();
+    const auto tokens =
+        tokenizer_.encode_guarded(text, {&whole, 1}, markers_.all_added, {}, limit_);
     prompt_.tokens.insert(prompt_.tokens.end(), tokens.begin(), tokens.end());
   }
   template <typename... Parts>
@@ -180,6 +183,7 @@ class HarmonyWriter {
 
   const Tokenizer& tokenizer_;
   const HarmonyMarkers& markers_;
+  TextLimit limit_;
   ChatPrompt prompt_;
 };
 

@@ -167,9 +167,9 @@ ChatPrompt TemplateRenderer::render(const Conversation& conversation) const {
   for (const jinja::Text::Span& span : rendered.whole.text.spans()) {
     guards.push_back({span.begin, span.end, ClientOrigin::of(span.origin).model_wrote});
   }
-  ChatPrompt prompt{
-      .tokens = parts_->tokenizer.encode_guarded(text, guards, parts_->control, places),
-      .opening = std::string(text.substr(reply))};
+  ChatPrompt prompt{.tokens = parts_->tokenizer.encode_guarded(text, guards, parts_->control,
+                                                               places, conversation.limit),
+                    .opening = std::string(text.substr(reply))};
   if (prompt.tokens.empty()) throw Error("the chat template makes no prompt of this conversation");
   for (const std::size_t place : places) {
     // A retry has to compute the last token again, for its logits.

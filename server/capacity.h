@@ -1,0 +1,18 @@
+// Lowers a server's capacity to what the process really has.
+#pragma once
+
+#include <cstddef>
+
+#include "server/limits.h"
+
+namespace oriel {
+
+// Raises the soft limit on open files if it can. Under a low hard limit the server takes fewer
+// connections, so that /health and the disk tier still have descriptors.
+Capacity fit_to_descriptors(Capacity capacity);
+
+// `bytes` is what the model and the pool leave. Half of it is for the threads that parse, render
+// and tokenize, and half for what requests hold while they wait.
+Capacity fit_to_memory(Capacity capacity, std::size_t bytes);
+
+}  // namespace oriel
