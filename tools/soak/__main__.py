@@ -13,7 +13,9 @@ from pathlib import Path
 from tests.e2e.support.server import Server
 
 from .model import descriptors_of, give_way, is_sanitized, memory_of, tiny_server
-from .traffic import FLOODING_KEYS, PATIENCE, QUIET_KEY, Traffic
+from .neighbours import KEYS, Neighbours
+from .probe import QUIET_KEY, REQUESTS, Probe
+from .traffic import FLOODING_KEYS, PATIENCE, Traffic
 
 MIB = 1 << 20
 RUNNING = 32
@@ -32,10 +34,11 @@ class Sample:
 
 async def keep_full(server: Server, traffic: Traffic, seconds: float, places: int) -> list[Sample]:
     samples: list[Sample] = []
+    full = places + len(traffic.tasks)  # The neighbours have begun.
     began = reported = time.monotonic()
     while (now := time.monotonic()) < began + seconds or len(samples) < 8:
         # Fills the queue at the start. It then stays full by itself.
-        traffic.launch(max(1, min(places // 4, places - len(traffic.tasks))))
+        traffic.launch(max(1, min(places // 4, full - len(traffic.tasks))))
         pause = min(1, seconds / 8)
         await asyncio.sleep(pause)
         lag = round(time.monotonic() - now - pause, 2)
@@ -49,9 +52,11 @@ async def keep_full(server: Server, traffic: Traffic, seconds: float, places: in
     return samples
 
 
-async def overload(server: Server, traffic: Traffic, seconds: float, places: int) -> list[Sample]:
+async def overload(server: Server, busy: Probe, seconds: float, places: int) -> list[Sample]:
+    traffic = busy.traffic
+    Neighbours(traffic, held=places // 10).start()
     # In a loop of its own, or its figures would be the time that the other clients take.
-    probe = asyncio.create_task(asyncio.to_thread(asyncio.run, traffic.probe()))
+    probe = asyncio.create_task(asyncio.to_thread(asyncio.run, busy.run(sys.maxsize, pause=0.25)))
     try:
         samples = await keep_full(server, traffic, seconds, places)
     finally:
@@ -110,17 +115,21 @@ def soak(
     places = RUNNING + 2 * streams
     flags = ["--max-running-requests", RUNNING, "--max-queued-requests", places - RUNNING]
     flags += ["--kv-cache-size", "1MiB", "--max-seq-len", 1024, "--log-level", "warning"]
-    flags += ["--api-key", ",".join([*FLOODING_KEYS, QUIET_KEY]), "--admin-key", ADMIN_KEY]
+    flags += ["--api-key", ",".join([*FLOODING_KEYS, *KEYS, QUIET_KEY]), "--admin-key", ADMIN_KEY]
     with tempfile.TemporaryDirectory() as folder, tiny_server(Path(folder), *flags) as server:
         is_long = seconds >= LEAST_SECONDS_FOR_MEMORY
         if is_long:
             give_way(server)
         descriptors = descriptors_of(server)
         traffic = Traffic((server.host, server.port), load, tokens, seed)
-        samples = asyncio.run(overload(server, traffic, seconds, places))
+        idle, busy = Probe(traffic), Probe(traffic)
+        asyncio.run(idle.run(200 if is_long else 5, pause=0.02))
+        samples = asyncio.run(overload(server, busy, seconds, places))
         print(dict(sorted(traffic.counts.items())))
-        traffic.slowest["the clients' own loop"] = max(sample.clients_lag for sample in samples)
-        print("slowest:", {name: f"{took:.2f} s" for name, took in traffic.slowest.items()})
+        for name in REQUESTS:
+            print(f"{name}, idle server: {idle.describe(name)}")
+            print(f"{name}, under load:  {busy.describe(name)}")
+        print(f"the clients' own loop lagged by {max(s.clients_lag for s in samples)} s at most")
         faults = traffic.faults + judge_levels(
             samples, streams if is_long else 0, is_long and not is_sanitized(server)
         )

@@ -7,6 +7,7 @@ import random
 import socket
 import struct
 import time
+from collections.abc import Coroutine
 from typing import Any
 
 # What a whole stream has near its end.
@@ -18,7 +19,6 @@ ENDINGS = {
 }
 FAILURES = [b'data: {"error"', b"event: error", b"event: response.failed"]
 FLOODING_KEYS = ["key-a", "key-a", "key-a", "key-b", "key-c"]
-QUIET_KEY = "key-quiet"
 PATIENCE = 600  # Seconds of silence after which a request counts as lost.
 
 
@@ -69,10 +69,9 @@ class Traffic:
         self.load = load
         self.tokens = tokens
         self.rng = random.Random(seed)
-        self.prefixes = [self._text(100) for _ in range(8)]
+        self.prefixes = [self.text(100) for _ in range(8)]
         self.counts: collections.Counter[str] = collections.Counter()
         self.faults: list[str] = []
-        self.slowest: dict[str, float] = collections.defaultdict(float)
         self.streams: dict[object, float] = {}  # When each that is open was sent.
         self.tasks: set[asyncio.Task[None]] = set()
         self.running = True
@@ -85,45 +84,34 @@ class Traffic:
             if self.rng.random() < 0.1:
                 clients.append(self._vandal())
             for client in clients:
-                task = asyncio.create_task(client)
-                self.tasks.add(task)
-                task.add_done_callback(self._forget)
+                self.add(client)
+
+    def add(self, client: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(client)
+        self.tasks.add(task)
+        task.add_done_callback(self._forget)
 
     def open_streams(self) -> int:
         """Those that are too old to be waiting for a refusal."""
         sent_by = time.monotonic() - 0.5
         return sum(sent < sent_by for sent in self.streams.values())
 
-    async def probe(self) -> None:
-        """A key that asks for little is never refused, and /health is never red."""
-        probes = {
-            "health": b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n",
-            "quiet key": framed("/v1/completions", QUIET_KEY, b'{"prompt": "p", "max_tokens": 4}'),
-        }
-        while self.running:
-            for name, request in probes.items():
-                began = time.monotonic()
-                reply = await self._exchange(request, pause=0)
-                self.slowest[name] = max(self.slowest[name], time.monotonic() - began)
-                self._judge(name, status_of(reply) == 200, reply)
-            await asyncio.sleep(0.25)
-
     def _forget(self, task: asyncio.Task[None]) -> None:
         self.tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self.faults.append(f"a client failed: {error!r}")
 
-    def _judge(self, kind: str, right: bool, reply: bytes) -> None:
+    def judge(self, kind: str, right: bool, reply: bytes) -> None:
         self.counts[kind] += 1
         if not right:
             self.faults.append(f"{kind}: {reply[:200]!r} ... {reply[-300:]!r}")
 
-    def _text(self, length: int) -> str:
+    def text(self, length: int) -> str:
         return "".join(self.rng.choices("pqrstuvw", k=length))
 
     def _request(self, route: str, streamed: bool) -> bytes:
         rng = self.rng
-        text = rng.choice(self.prefixes) + self._text(rng.randint(1, 100))
+        text = rng.choice(self.prefixes) + self.text(rng.randint(1, 100))
         tokens = rng.randint(1, 2 * self.tokens)
         body: dict[str, Any] = {"stream": streamed, "priority": rng.choice([0, 0, 0, -1, 1])}
         if route == "/v1/completions":
@@ -145,28 +133,28 @@ class Traffic:
         if streamed:
             self.streams[ticket] = time.monotonic()
         try:
-            reply = await self._exchange(self._request(route, streamed), slow=slow)
+            reply = await self.exchange(self._request(route, streamed), slow=slow)
         finally:
             self.streams.pop(ticket, None)
         if is_clean_refusal(reply):
             self.counts["refused"] += 1
             return
         kind = "answered, read slowly" if slow else "answered"
-        self._judge(kind, is_whole_answer(reply, route, streamed), reply)
+        self.judge(kind, is_whole_answer(reply, route, streamed), reply)
         self.launch(self.load)
 
     async def _vandal(self) -> None:
         await asyncio.sleep(self.rng.random())
         request, status = self.rng.choice(BAD_REQUESTS)
-        reply = await self._exchange(request)
-        self._judge("bad", status_of(reply) == status or is_clean_refusal(reply), reply)
+        reply = await self.exchange(request)
+        self.judge("bad", status_of(reply) == status or is_clean_refusal(reply), reply)
 
     async def _leaver(self) -> None:
         """Leaves while it sends, waits or reads, with a close or a reset."""
         loop = asyncio.get_running_loop()
         request = self._request(self.rng.choice(list(ENDINGS)), self.rng.random() < 0.7)
         stage = self.rng.choice(["sending", "waiting", "reading"])
-        with await self._connect(slow=False) as connection:
+        with await self.connect(slow=False) as connection:
             sent = self.rng.randrange(len(request)) if stage == "sending" else len(request)
             await loop.sock_sendall(connection, request[:sent])
             if stage == "reading":
@@ -181,7 +169,7 @@ class Traffic:
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.counts["abandoned"] += 1
 
-    async def _connect(self, slow: bool) -> socket.socket:
+    async def connect(self, slow: bool) -> socket.socket:
         connection = socket.socket()
         connection.setblocking(False)
         if slow:
@@ -189,11 +177,11 @@ class Traffic:
         await asyncio.get_running_loop().sock_connect(connection, self.address)
         return connection
 
-    async def _exchange(self, request: bytes, slow: bool = False, pause: float = 0.2) -> bytes:
+    async def exchange(self, request: bytes, slow: bool = False, pause: float = 0.2) -> bytes:
         """Pausing between reads gathers many events into each."""
         loop = asyncio.get_running_loop()
         parts: list[bytes] = []
-        with await self._connect(slow) as connection:
+        with await self.connect(slow) as connection:
             await loop.sock_sendall(connection, request)
             while True:
                 async with asyncio.timeout(PATIENCE):
