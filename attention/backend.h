@@ -11,7 +11,6 @@
 #include "attention/recurrence.h"
 #include "compute/collectives.h"
 #include "compute/device.h"
-#include "compute/device_memory.h"
 #include "compute/diagnostics.h"
 #include "compute/experts.h"
 #include "compute/gpu_options.h"
@@ -38,8 +37,6 @@ struct Backend {
   // Both throw Error for a shape that this back end has no kernel for.
   std::function<ExpertsMemory(const ExpertsShape& shape, int max_rows)> experts_memory;
   std::function<std::unique_ptr<Experts>(const ExpertsOptions& options)> make_experts;
-
-  std::unique_ptr<DeviceMemory> memory;
 
   // Names all that the hardware and its driver contribute to a result's bits.
   std::string arithmetic;

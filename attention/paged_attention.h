@@ -47,7 +47,7 @@ class PagedAttention {
 
   // Norms and rotates q and k, writes k and v to their pages, then attends, reading them back as
   // stored. `qkv` is [tokens, (heads + 2 * kv_heads) * head_size] and may be overwritten; `out` is
-  // [tokens, heads * head_size]. `rotary` comes from Device::rotary_table and pairs dimension j
+  // [tokens, heads * head_size]. `rotary` comes from Operations::rotary_table and pairs dimension j
   // with j + rotary.cols / 2; with no columns, nothing is rotated.
   virtual void attend(const AttentionLayer& layer, Tensor qkv, Tensor rotary, Tensor out) = 0;
 };

@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "compute/cpu/resources.h"
+#include "compute/cpu/runtime/resources.h"
 #include "config/error.h"
-#include "models/footprint.h"
 
 namespace oriel {
 
@@ -33,25 +32,26 @@ std::vector<Backend> open_backends(const ServeOptions& options, DType weight_typ
 
 FreeMemory free_memory_of(const Ranks& ranks) {
   FreeMemory free{cpu::available_memory() / ranks.size()};
-  if (ranks.select(0).device->queues_work()) free.gpu = ranks.free_memory();
+  if (ranks.select(0).device->traits().is_gpu) free.gpu = ranks.free_memory();
   return free;
 }
 
-ShareNeeds needs_of(std::span<const ModelDescription> shares, const Backend& backend, int max_rows,
+ShardNeeds needs_of(std::span<const ModelDescription> shards, const Backend& backend, int max_rows,
                     int sampled_rows) {
-  ShareNeeds needs;
+  ShardNeeds needs;
   MemoryNeeds& most = needs.largest;
-  for (const ModelDescription& share : shares) {
-    const Footprint footprint =
-        footprint_of(share, backend.device->activation_type(), max_rows, sampled_rows);
-    const std::vector<ExpertsShape> shapes = share.experts_shapes();
+  for (const ModelDescription& shard : shards) {
+    const Footprint footprint = footprint_of(shard, *backend.device, max_rows, sampled_rows);
+    const std::vector<const ExpertsSource*> layers = shard.needs().experts;
     const ExpertsMemory experts =
-        shapes.empty() ? ExpertsMemory{} : backend.experts_memory(shapes.front(), max_rows);
+        layers.empty() ? ExpertsMemory{} : backend.experts_memory(layers.front()->shape, max_rows);
     needs.stored += footprint.stored;
+    if (needs.decoded.empty()) needs.decoded = footprint.decoded;
     most.weights = std::max(most.weights, footprint.weights);
     most.activations =
         std::max<std::uint64_t>(most.activations, footprint.activations + experts.scratch_bytes);
-    most.experts = shapes.empty() ? 0 : static_cast<int>(shapes.size()) * shapes.front().experts;
+    most.experts =
+        layers.empty() ? 0 : static_cast<int>(layers.size()) * layers.front()->shape.experts;
     most.expert_bytes = std::max<std::uint64_t>(most.expert_bytes, experts.expert_bytes);
   }
   return needs;
@@ -60,9 +60,9 @@ ShareNeeds needs_of(std::span<const ModelDescription> shares, const Backend& bac
 std::uint64_t try_cache_kernels(const Backend& backend, PoolLayout layout,
                                 const StepLimits& limits) {
   Device& device = *backend.device;
-  const auto free = [&] { return device.queues_work() ? device.free_memory() : 0; };
+  const auto free = [&] { return device.traits().is_gpu ? device.memory().free_bytes() : 0; };
   layout.cache.blocks = 1;
-  const Buffer pool = device.allocate(layout.pool_bytes());
+  const Buffer pool = device.memory().allocate(layout.pool_bytes());
   const std::size_t before = free();
   const auto attention =
       layout.layers.empty() ? nullptr : backend.make_attention(layout, pool.data(), limits);

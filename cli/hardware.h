@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "config/options.h"
-#include "models/description.h"
+#include "models/footprint.h"
 #include "models/memory_plan.h"
-#include "models/ranks.h"
+#include "models/parallel/ranks.h"
 
 namespace oriel {
 
@@ -18,12 +18,13 @@ std::vector<Backend> open_backends(const ServeOptions& options, DType weight_typ
 // A rank's part of the host, and the card that has least.
 FreeMemory free_memory_of(const Ranks& ranks);
 
-struct ShareNeeds {
-  MemoryNeeds largest;       // Without the cache.
-  std::uint64_t stored = 0;  // As in Footprint, over all shares.
+struct ShardNeeds {
+  MemoryNeeds largest;                          // Without the cache.
+  std::uint64_t stored = 0;                     // As in Footprint, over all shards.
+  std::map<std::string, DecodedBytes> decoded;  // Of the first rank's shard.
 };
 
-ShareNeeds needs_of(std::span<const ModelDescription> shares, const Backend& backend, int max_rows,
+ShardNeeds needs_of(std::span<const ModelDescription> shards, const Backend& backend, int max_rows,
                     int sampled_rows);
 
 // Sets the cache's kernels up once on a pool of one block, so that a shape that they refuse is

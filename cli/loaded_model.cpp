@@ -14,7 +14,7 @@ namespace {
 constexpr std::uint64_t kGpuScratchBytes = 256U << 20;
 
 // It notes in `sources` what the self-test must know of each rank's weights.
-PerRank<Model> load_shares(PlannedModel& plan, std::span<self_test::WeightSources> sources) {
+PerRank<Model> load_shards(PlannedModel& plan, std::span<self_test::WeightSources> sources) {
   hub::Progress progress("Loading weights", plan.stored_bytes, 0);
   return {*plan.ranks, [&](int rank) {
             const Backend& backend = plan.ranks->select(rank);
@@ -28,7 +28,7 @@ PerRank<Model> load_shares(PlannedModel& plan, std::span<self_test::WeightSource
                   sources[rank].matrices.emplace(&matrix, source);
                 }};
             const LaunchRecord record(*backend.diagnostics, sources[rank].packers);
-            return std::make_unique<Model>(plan.weights->shares[rank], backend, options);
+            return std::make_unique<Model>(plan.weights->shards[rank], backend, options);
           }};
 }
 
@@ -65,9 +65,9 @@ LoadedModel::LoadedModel(PlannedModel& plan, bool runs_self_test)
 
 PerRank<Model> LoadedModel::load_weights(PlannedModel& plan, bool runs_self_test) {
   std::vector<self_test::WeightSources> sources(plan.ranks->size());
-  PerRank<Model> models = load_shares(plan, sources);
+  PerRank<Model> models = load_shards(plan, sources);
   if (runs_self_test) {
-    report_ = self_test::run({*plan.ranks, models, plan.weights->shares, sources, plan.layout,
+    report_ = self_test::run({*plan.ranks, models, plan.weights->shards, sources, plan.layout,
                               plan.settings.step_limits(), plan.graph_rows});
     for (const std::string& warning : report_->warnings) spdlog::warn("{}", warning);
     if (!report_->graphs) plan.graph_rows = 0;

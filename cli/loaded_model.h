@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "cli/planned_model.h"
-#include "models/model_runner.h"
-#include "models/pool_runner.h"
-#include "models/ranks_runner.h"
+#include "models/parallel/ranks_runner.h"
+#include "models/runner/model_runner.h"
+#include "models/runner/pool_runner.h"
 #include "runtime/self_test/self_test.h"
 
 namespace oriel {

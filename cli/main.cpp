@@ -23,7 +23,7 @@
 #include "cli/signals.h"
 #include "client/bench/bench.h"
 #include "client/chat.h"
-#include "compute/cpu/memory.h"
+#include "compute/cpu/runtime/memory.h"
 
 namespace oriel {
 namespace {

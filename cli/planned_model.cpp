@@ -10,10 +10,9 @@
 #include "cli/cache_size.h"
 #include "cli/option_origins.h"
 #include "config/error.h"
-#include "models/decode_graphs.h"
 #include "models/families/families.h"
-#include "models/precision.h"
-#include "models/shard.h"
+#include "models/layers/precision.h"
+#include "models/runner/decode_graphs.h"
 #include "text/utf8.h"
 
 namespace oriel {
@@ -35,10 +34,10 @@ void warn_of_unused_weights(const Checkpoint& checkpoint) {
 Position requested_length(const ServeOptions& options, const ModelDescription& model) {
   const Position length = options.max_seq_len.value_or(model.context_length);
   if (length <= model.context_length) return length;
-  if (model.position_embedding || length > kMaxContextLength) {
+  if (model.learned_positions || length > kMaxContextLength) {
     throw Error(fmt::format("--max-seq-len is {}, but this model has positions for only {} tokens",
                             length,
-                            model.position_embedding ? model.context_length : kMaxContextLength));
+                            model.learned_positions ? model.context_length : kMaxContextLength));
   }
   warn(options,
        fmt::format("--max-seq-len is {}, past the model's own {}; answers may be poor beyond that",
@@ -56,7 +55,7 @@ SchedulerSettings scheduler_settings(const ServeOptions& options, const Backend&
           .check_cache = options.check_cache,
           .replay = options.window_replay,
           .speculation = options.speculation,
-          .costs = backend.device->queues_work() ? kGpuCosts : kCpuCosts};
+          .costs = backend.device->traits().is_gpu ? kGpuCosts : kCpuCosts};
 }
 
 // Plans for as much of the free memory as --gpu-memory-utilization allows.
@@ -64,7 +63,7 @@ MemoryPlan plan_within_share(const MemoryNeeds& needs, const Ranks& ranks,
                              const ServeOptions& options) {
   const FreeMemory free = free_memory_of(ranks);
   if (!free.gpu || !options.gpu_memory_utilization) return plan_memory(needs, free, options);
-  const std::uint64_t total = ranks.select(0).memory->total_bytes();
+  const std::uint64_t total = ranks.select(0).device->memory().total_bytes();
   const auto share =
       static_cast<std::uint64_t>(static_cast<double>(total) * *options.gpu_memory_utilization);
   if (share >= *free.gpu) return plan_memory(needs, free, options);
@@ -73,7 +72,7 @@ MemoryPlan plan_within_share(const MemoryNeeds& needs, const Ranks& ranks,
     plan.to_grow_cache = "raise --gpu-memory-utilization";
     return plan;
   } catch (const Error&) {
-    plan_memory(needs, free, options);  // If the whole card is too small, its error is the one.
+    plan_memory(needs, free, options);  // If the whole GPU is too small, its error is the one.
     throw Error(fmt::format(
         "--gpu-memory-utilization is {}, which allows only {} of the GPU's {}; raise it, since the "
         "model fits the {} that is free",
@@ -132,7 +131,7 @@ ModelWeights::ModelWeights(const std::filesystem::path& folder, const ModelConfi
     : checkpoint(folder, read_quantization(config, folder)),
       description(find_family(config)(config, checkpoint)) {
   warn_of_unused_weights(checkpoint);
-  shares = shard_model(description, ranks);
+  shards = shard_model(description, ranks);
 }
 
 PlannedModel::PlannedModel(const ServeOptions& serve_options, const std::filesystem::path& folder)
@@ -144,7 +143,7 @@ PlannedModel::PlannedModel(const ServeOptions& serve_options, const std::filesys
   const ModelDescription& description = weights->description;
   family = description.family;
   layout = plan_pool_layout(
-      weights->shares[0].attention_shapes(), weights->shares[0].recurrent_shapes(),
+      weights->shards[0].needs().keys_and_values, weights->shards[0].needs().states,
       options.page_size,
       options.kv_cache_dtype == KvCacheDtype::kFp8 ? KvFormat::kFp8 : KvFormat::k16Bit);
   length = requested_length(options, description);
@@ -159,15 +158,21 @@ PlannedModel::PlannedModel(const ServeOptions& serve_options, const std::filesys
 void PlannedModel::plan_for_devices() {
   const Backend& backend = ranks->select(0);
   settings = scheduler_settings(options, backend, length);
-  const bool gpu = backend.device->queues_work();
-  for (ModelDescription& share : weights->shares) {
-    choose_precision(share, bits_of(options.quantization), gpu);
+  const bool gpu = backend.device->traits().is_gpu;
+  for (ModelDescription& shard : weights->shards) {
+    shard.choose_precision(bits_of(options.quantization), gpu);
   }
   sampled_rows = gpu ? options.max_running_requests : 0;
-  const ShareNeeds share_needs =
-      needs_of(weights->shares, backend, settings.step_limits().max_tokens, sampled_rows);
-  needs = share_needs.largest;
-  stored_bytes = share_needs.stored;
+  const ShardNeeds shard_needs =
+      needs_of(weights->shards, backend, settings.step_limits().max_tokens, sampled_rows);
+  needs = shard_needs.largest;
+  stored_bytes = shard_needs.stored;
+  for (const auto& [format, bytes] : shard_needs.decoded) {
+    spdlog::warn(
+        "this device has no kernels for {}, so {} of such weights are decoded to 16 bits as they "
+        "load; they take {}, and run at the speed of 16-bit weights",
+        format, readable_bytes(bytes.stored), readable_bytes(bytes.kept));
+  }
   graph_rows = std::min(options.cuda_graph_max_bs, sampled_rows);
   const std::uint64_t graph_bytes =
       DecodeGraphs::planned_bytes(graph_rows, static_cast<int>(weights->description.blocks.size()));

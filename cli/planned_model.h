@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "cli/hardware.h"
-#include "models/checkpoint.h"
-#include "models/generation_config.h"
 #include "models/hub/hub.h"
+#include "models/source/checkpoint.h"
+#include "models/source/generation_config.h"
 #include "scheduler/settings.h"
 #include "text/chat/chat_format.h"
 #include "text/tokenizer.h"
@@ -29,7 +29,7 @@ struct ModelWeights {
 
   Checkpoint checkpoint;
   ModelDescription description;
-  std::vector<ModelDescription> shares;  // By rank.
+  std::vector<ModelDescription> shards;  // By rank.
 };
 
 struct PlannedModel {

@@ -16,8 +16,8 @@
 #include "cli/logging.h"
 #include "cli/signals.h"
 #include "cli/tiers.h"
-#include "compute/cpu/resources.h"
-#include "models/generation_config.h"
+#include "compute/cpu/runtime/resources.h"
+#include "models/source/generation_config.h"
 #include "scheduler/engine.h"
 #include "server/fingerprint.h"
 #include "server/server.h"
@@ -78,7 +78,7 @@ void serve(const ServeOptions& options) {
   Tiers tiers(options);
   PlannedModel plan(options, folder);
   const Backend& backend = plan.ranks->select(0);
-  const bool gpu = backend.device->queues_work();
+  const bool gpu = backend.device->traits().is_gpu;
   if (gpu && options.skip_self_test) {
     spdlog::warn("--skip-self-test is set, so nothing has checked this GPU's answers");
   }

@@ -7,7 +7,7 @@
 
 #include "cli/cache_upgrade.h"
 #include "cli/logging.h"
-#include "compute/cpu/resources.h"
+#include "compute/cpu/runtime/resources.h"
 #include "config/error.h"
 #include "kvcache/tiers/disk_file.h"
 #include "kvcache/tiers/disk_tier.h"
@@ -67,7 +67,7 @@ std::vector<std::unique_ptr<Tier>> Tiers::open(const Backend& backend, PoolCopie
 }
 
 std::unique_ptr<Tier> Tiers::open_host(const Backend& backend, PoolCopier& copier) {
-  if (!backend.device->queues_work()) {
+  if (!backend.device->traits().is_gpu) {
     spdlog::warn(
         "--host-cache-size is ignored on the CPU, whose cache is in host memory already; "
         "raise --kv-cache-size, or use --cache-dir");
@@ -97,7 +97,7 @@ std::unique_ptr<Tier> Tiers::open_disk(const Backend& backend, PoolCopier& copie
                         .warn = [](const std::string& text) { spdlog::warn("{}", text); }};
   require_a_page("--disk-cache-size", settings.capacity,
                  settings.largest_page * copier.block_bytes() + kFileOverhead);
-  if (backend.device->queues_work()) settings.staging_bytes = kGpuStagingBytes;
+  if (backend.device->traits().is_gpu) settings.staging_bytes = kGpuStagingBytes;
   settings.staging_bytes = std::min(settings.staging_bytes, settings.capacity);
   try {
     choose_disk_identities(*identity_, model_files_->text(), settings);

@@ -10,8 +10,8 @@
 
 #include "config/options.h"
 #include "kvcache/tiers/file_digest.h"
-#include "models/checkpoint.h"
-#include "models/pool_copier.h"
+#include "models/runner/pool_copier.h"
+#include "models/source/checkpoint.h"
 #include "runtime/cache_identity.h"
 #include "step/tier.h"
 

@@ -4,9 +4,10 @@ if(NOT ORIEL_HAS_CUDA)
   message(FATAL_ERROR "ORIEL_KERNELS_ONLY needs the CUDA toolkit, 12 or later.")
 endif()
 
+add_subdirectory(weights)
+
 # These folders' own lists also define targets that need outside libraries.
-oriel_library(compute SOURCES compute/basis.cpp compute/integer_rows.cpp
-  compute/matrix_source.cpp compute/quantizer.cpp)
+oriel_library(compute USES oriel_weights)
 oriel_library(attention SOURCES attention/pool_layout.cpp attention/state_step.cpp
   USES oriel_compute)
 

@@ -4,18 +4,21 @@ cmake_minimum_required(VERSION 3.25)
 
 set(may_use_config "")
 set(may_use_step config)
-set(may_use_compute config step)
-set(may_use_attention config step compute)
+set(may_use_weights config)
+set(may_use_compute config step weights)
+set(may_use_attention config step weights compute)
 set(may_use_kvcache config step)
-set(may_use_models config step compute attention)
-set(may_use_runtime config step compute attention models)
+set(may_use_models config step weights compute attention)
+set(may_use_runtime config step weights compute attention models)
 set(may_use_scheduler config step kvcache)
 set(may_use_text config step)
 set(may_use_server config step scheduler text)
 set(may_use_client config)
-set(may_use_cli config step compute attention kvcache models runtime scheduler text server client)
+set(may_use_cli config step weights compute attention kvcache models runtime scheduler text server
+    client)
 
-set(layers config step compute attention kvcache models runtime scheduler text server client cli)
+set(layers config step weights compute attention kvcache models runtime scheduler text server client
+    cli)
 foreach(layer IN LISTS layers)
   file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/${layer}/*.h ${ROOT}/${layer}/*.cpp
        ${ROOT}/${layer}/*.cu ${ROOT}/${layer}/*.cuh)

@@ -35,6 +35,7 @@ function(oriel_library name)
     add_dependencies(oriel_${name} check_layers)
     # Optimising sanitized code that is mostly JSON and Beast takes longer than testing it.
     set(cold "chat|client|command_line|hub|jinja|model_config|models|prompt|server|text|tiers")
+    string(APPEND cold "|weight_readers")
     if(ORIEL_FUZZ)
       set(cold server)
     endif()

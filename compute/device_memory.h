@@ -1,15 +1,36 @@
-// What the cache's pool needs of a device: memory that grows and shrinks in place, and copies that
-// run beside the device's work.
+// A device's memory: plain buffers, ranges that grow and shrink in place for the cache's pool, and
+// copies that run beside the device's work.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 
-#include "compute/device.h"
+#include "compute/tensor.h"
 
 namespace oriel {
+
+// Device memory, aligned to 256 bytes and freed with its owner. It must not outlive its device.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(void* data, std::size_t bytes, std::function<void(void*)> release)
+      : data_(data, std::move(release)), bytes_(bytes) {}
+
+  [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(data_.get()); }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  template <typename T>
+  [[nodiscard]] DeviceSpan<T> as() const {
+    return {static_cast<T*>(data_.get()), bytes_ / sizeof(T)};
+  }
+
+ private:
+  std::unique_ptr<void, std::function<void(void*)>> data_;
+  std::size_t bytes_ = 0;
+};
 
 // Addresses that never change, of which only the first so many have memory behind them.
 class AddressRange {
@@ -49,6 +70,9 @@ class DeviceMemory {
   virtual ~DeviceMemory() = default;
 
   [[nodiscard]] virtual std::size_t total_bytes() const = 0;
+  [[nodiscard]] virtual std::size_t free_bytes() const = 0;
+  // The contents are undefined. Throws Error.
+  [[nodiscard]] virtual Buffer allocate(std::size_t bytes) = 0;
   // It starts with no memory. Null if the system cannot set so many addresses aside.
   [[nodiscard]] virtual std::unique_ptr<AddressRange> reserve(std::size_t bytes) = 0;
   // Host memory that a queue can reach. Throws Error.

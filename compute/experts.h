@@ -3,37 +3,29 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <optional>
-#include <span>
 #include <vector>
 
-#include "compute/device.h"
+#include "compute/operations.h"
 
 namespace oriel {
-
-// In MXFP4, a run of this many inputs takes 16 bytes, low nibble first, and shares a scale byte.
-inline constexpr int kMxfp4Run = 32;
 
 struct ExpertsShape {
   int experts = 0;
   int per_token = 0;
   int hidden = 0;
   int inner = 0;
-  std::optional<DType> type;  // Of the checkpoint's weights. Empty for MXFP4, which stays packed.
-  // If they have bits, every part of such a matrix has this format, and `type` does not count.
-  IntegerFormat gate_up_integers = {};
-  IntegerFormat down_integers = {};
+  WeightType gate_up;  // Every part of every expert's first matrix has this type.
+  WeightType down;
+
+  bool operator==(const ExpertsShape&) const = default;
 };
 
 // One matrix of one expert, as a checkpoint holds it.
 struct ExpertMatrix {
-  std::vector<HostTensor> parts;  // As in MatrixSource. Empty for MXFP4.
+  std::vector<HostTensor> parts;  // These two are as in MatrixSource.
   bool transposed = false;
-  std::span<const std::byte> mxfp4_blocks;  // [outputs, inputs / 2]
-  std::span<const std::byte> mxfp4_scales;  // [outputs, inputs / kMxfp4Run]
-  HostTensor bias;                          // One value an output, or none.
-  int mxfp4_stride = 0;  // If set, a row of those two has this many inputs, not all of them ours.
+  HostTensor bias;  // One value an output, or none.
 };
 
 struct ExpertWeights {
@@ -56,7 +48,7 @@ struct ExpertsSource {
   bool normalize = true;
   HostTensor expert_scales;  // Multiplies each expert's weight. May be empty.
 
-  std::function<void(std::span<const std::byte>)> consumed;  // As in MatrixSource.
+  Consumed consumed;  // It may be empty.
 };
 
 // What a back end's experts will take, known before any is loaded.

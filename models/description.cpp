@@ -1,46 +1,87 @@
 #include "models/description.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "config/error.h"
+#include "config/options.h"
+#include "models/layers/precision.h"
+#include "models/layers/shard.h"
+
 namespace oriel {
+namespace {
 
-int LinearWeights::inputs() const {
-  return static_cast<int>(transposed ? parts.front().rows : parts.front().cols);
+std::vector<ModelDescription> cut_into(const ModelDescription& model, int ranks) {
+  std::vector<ModelDescription> shards(ranks, model);
+  if (ranks == 1) return shards;
+  if (model.hidden_size() % 4 != 0) {
+    throw Indivisible{fmt::format("its hidden size, {}, is no multiple of 4", model.hidden_size())};
+  }
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (Layer& layer : shards[rank].input_layers) layer.shard({rank, ranks});
+    for (Block& block : shards[rank].blocks) {
+      for (Sublayer& sublayer : block) sublayer.layer.shard({rank, ranks});
+    }
+  }
+  return shards;
 }
 
-int LinearWeights::outputs() const {
-  std::int64_t count = 0;
-  for (const HostTensor& part : parts) count += transposed ? part.cols : part.rows;
-  return static_cast<int>(count);
+bool divides(const ModelDescription& model, int ranks) {
+  try {
+    return !cut_into(model, ranks).empty();
+  } catch (const Indivisible&) {
+    return false;
+  }
 }
+
+}  // namespace
 
 DType ModelDescription::weight_type() const {
-  const BlockDescription& first = blocks.front();
-  const HostTensor& part =
-      (first.attention ? first.attention->qkv : first.recurrent->input).parts.front();
-  return part.type == DType::kF8 || part.stored ? embedding.type : part.type;
+  const WeightType& type = needs_of_block(0).matrices.front()->parts.front().type;
+  return type.is(kFloatWeights) ? type.values : embedding.type.values;
 }
 
-std::vector<AttentionShape> ModelDescription::attention_shapes() const {
-  std::vector<AttentionShape> shapes;
-  for (const BlockDescription& block : blocks) {
-    if (block.attention && !block.attention->kv_source) shapes.push_back(block.attention->shape);
+LayerNeeds ModelDescription::needs() const {
+  LayerNeeds all{.scratch = {{kHidden, hidden_size()}}};
+  for (const Layer& layer : input_layers) layer.list_needs(all);
+  for (const Block& block : blocks) {
+    for (const Sublayer& sublayer : block) sublayer.layer.list_needs(all);
   }
-  return shapes;
+  return all;
 }
 
-std::vector<RecurrentShape> ModelDescription::recurrent_shapes() const {
-  std::vector<RecurrentShape> shapes;
-  for (const BlockDescription& block : blocks) {
-    if (block.recurrent) shapes.push_back(block.recurrent->shape);
-  }
-  return shapes;
+LayerNeeds ModelDescription::needs_of_block(int block) const {
+  LayerNeeds own;
+  for (const Sublayer& sublayer : blocks[block]) sublayer.layer.list_needs(own);
+  return own;
 }
 
-std::vector<ExpertsShape> ModelDescription::experts_shapes() const {
-  std::vector<ExpertsShape> shapes;
-  for (const BlockDescription& block : blocks) {
-    if (block.experts) shapes.push_back(block.experts->source.shape);
+void ModelDescription::choose_precision(int bits, bool on_gpu) {
+  if (bits == 0) return;
+  const Precision precision{bits, on_gpu};
+  precision.ask(head ? *head : embedding, 2);
+  if (head) precision.ask(embedding, 0);
+  for (Layer& layer : input_layers) layer.choose_precision(precision);
+  for (Block& block : blocks) {
+    for (Sublayer& sublayer : block) {
+      sublayer.layer.choose_precision(
+          {bits, on_gpu, sizes_after(sublayer.before), &block == &blocks.back()});
+    }
   }
-  return shapes;
+}
+
+std::vector<ModelDescription> shard_model(const ModelDescription& model, int ranks) {
+  try {
+    return cut_into(model, ranks);
+  } catch (const Indivisible& refusal) {
+    std::vector<int> possible;
+    for (int count = 1; count <= kMostRanks; ++count) {
+      if (divides(model, count)) possible.push_back(count);
+    }
+    throw Error(
+        fmt::format("--tensor-parallel-size is {}, but the model cannot be split so: {}; use {}",
+                    ranks, refusal.why, fmt::join(possible, " or ")));
+  }
 }
 
 }  // namespace oriel

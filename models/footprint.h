@@ -1,22 +1,28 @@
-// How much memory a model takes, from its description alone.
+// How much memory a model takes on a device, from its description alone.
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "models/description.h"
 
 namespace oriel {
 
+// Weights of a format that the device has no kernels for, and so decodes as it loads them.
+struct DecodedBytes {
+  std::uint64_t stored = 0;
+  std::uint64_t kept = 0;
+};
+
 struct Footprint {
   std::uint64_t stored = 0;   // What loading reads from the checkpoint, but for norms and the like.
   std::uint64_t weights = 0;  // On the device, without the experts.
   std::uint64_t activations = 0;
+  std::map<std::string, DecodedBytes> decoded;  // By the format's name, with the experts.
 };
 
-// A device that computes in 16 bits keeps its weights in 16 bits. One that computes in fp32 keeps
-// them as they are stored. Both keep FP8. The first kind also keeps a tally of tokens beside each
-// row of logits.
-Footprint footprint_of(const ModelDescription& model, DType activation_type, int max_rows,
+Footprint footprint_of(const ModelDescription& model, Device& device, int max_rows,
                        int sampled_rows = 0);
 
 // The least work that a token needs, by which a speed is judged. It leaves attention and recurrent
@@ -26,7 +32,6 @@ struct TokenCost {
   std::uint64_t prefill_flops = 0;  // Of the matmuls for a token whose logits are not wanted.
 };
 
-TokenCost token_cost(const ModelDescription& model, DType activation_type,
-                     std::uint64_t expert_bytes);
+TokenCost token_cost(const ModelDescription& model, Device& device, std::uint64_t expert_bytes);
 
 }  // namespace oriel

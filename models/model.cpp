@@ -2,150 +2,144 @@
 
 #include <algorithm>
 
-#include "config/error.h"
-#include "models/precision.h"
+#include "models/layers/precision.h"
 
 namespace oriel {
 namespace {
 
-LinearWeights table(const HostTensor& tensor) { return {.parts = {tensor}}; }
+constexpr ScratchKind kResidual{"residual", true};
+// The rows of the residual whose logits are wanted.
+constexpr ScratchKind kOutputResidual{"output residual", true};
 
-LinearWeights head_of(const ModelDescription& model) {
-  return {.parts = {model.head.value_or(model.embedding)},
-          .input_sizes = sizes_after(model.final_norm)};
+// Logits are made in batches of about this size: a row can be a megabyte, and a scored prompt wants
+// thousands of rows.
+constexpr int kLogitBytes = 32 << 20;
+constexpr int kMinLogitRows = 64;
+constexpr int kMaxLogitRows = 256;
+
+int count_logit_rows(int vocabulary, int max_rows, int sampled_rows) {
+  const int fitting = kLogitBytes / static_cast<int>(sizeof(float)) / vocabulary;
+  return std::min(max_rows,
+                  std::clamp(std::max(fitting, sampled_rows), kMinLogitRows, kMaxLogitRows));
 }
 
-// The same bytes, as rows of another type.
-Tensor reinterpreted(Tensor tensor, DType type) {
-  const int ratio = static_cast<int>(size_of(tensor.type) / size_of(type));
-  return {tensor.data, type, tensor.rows, tensor.cols * ratio, tensor.stride * ratio};
-}
-
-std::unique_ptr<Experts> open_experts(const ModelDescription& description, const Backend& backend,
+std::unique_ptr<Experts> open_experts(const LayerNeeds& needs, const Backend& backend,
                                       const ModelOptions& options) {
-  const std::vector<ExpertsShape> shapes = description.experts_shapes();
-  if (shapes.empty()) return nullptr;
-  return backend.make_experts({.shape = shapes.front(),
-                               .layers = static_cast<int>(shapes.size()),
+  if (needs.experts.empty()) return nullptr;
+  return backend.make_experts({.shape = needs.experts.front()->shape,
+                               .layers = static_cast<int>(needs.experts.size()),
                                .max_rows = options.max_rows,
                                .cached_experts = options.cached_experts});
 }
 
 }  // namespace
 
+ActivationShape::ActivationShape(const ModelDescription& model, int max_rows, int sampled_rows)
+    : rows(max_rows),
+      logit_rows(count_logit_rows(model.vocab_size(), max_rows, sampled_rows)),
+      logit_cols((model.vocab_size() + 15) / 16 * 16),
+      scratch(model.needs().scratch) {
+  scratch[kResidual] = scratch[kOutputResidual] = model.hidden_size();
+}
+
+std::uint64_t ActivationShape::bytes(DType activation_type) const {
+  return scratch_bytes(scratch, activation_type, rows) + sizeof(float) * logit_cols * logit_rows;
+}
+
 Model::Model(const ModelDescription& description, const Backend& backend,
              const ModelOptions& options)
-    : route_{.device = backend.device.get(), .collectives = backend.collectives.get()},
-      shape_(description, options.max_rows, options.sampled_rows),
-      workspace_(*route_.device, shape_),
-      weights_(*route_.device, open_experts(description, backend, options), options.progress,
-               options.matrix_loaded),
-      embedding_(
-          weights_.load(description.head ? table(description.embedding) : head_of(description))),
-      head_(description.head ? weights_.load(head_of(description)) : embedding_),
-      position_embedding_(description.position_embedding
-                              ? &weights_.load(table(*description.position_embedding))
-                              : nullptr),
+    : shape_(description, options.max_rows, options.sampled_rows),
+      workspace_(*backend.device, shape_.scratch, shape_.rows),
+      logits_(*backend.device, DType::kF32, shape_.logit_rows, shape_.logit_cols),
+      weights_{open_experts(description.needs(), backend, options)},
       embedding_scale_(description.embedding_scale),
-      logit_soft_cap_(description.logit_soft_cap),
-      final_norm_(weights_.load(description.final_norm)) {
-  expect(position_embedding_ == nullptr || options.max_seq_len <= position_embedding_->outputs(),
-         "every position has a learned embedding");
-  route_.experts = weights_.experts();
-  if (description.block_inputs) block_inputs_.emplace(*description.block_inputs, weights_);
-  load_blocks(description, options.max_seq_len);
-  route_.device->reserve(shape_.rows, shape_.logit_rows, vocab_size());
-}
+      logit_soft_cap_(description.logit_soft_cap) {
+  route_ = {&backend.device->ops(), weights_.experts.get(), backend.collectives.get()};
+  Loader loader(*backend.device, options, weights_);
+  if (description.head) embedding_ = loader.load(LinearWeights{.parts = {description.embedding}});
+  head_ = loader.load(LinearWeights{.parts = {description.head.value_or(description.embedding)},
+                                    .input_sizes = sizes_after(description.final_norm)});
+  if (!description.head) embedding_ = head_;
+  final_norm_ = loader.load(description.final_norm);
+  for (const Layer& layer : description.input_layers) input_layers_.push_back(layer.load(loader));
 
-void Model::load_blocks(const ModelDescription& description, Position max_seq_len) {
-  int attention_layers = 0;
-  int recurrent_layers = 0;
-  std::vector<int> cache_indices;
-  blocks_.reserve(description.blocks.size());
-  for (const BlockDescription& block : description.blocks) {
-    const std::optional<AttentionDescription>& attention = block.attention;
-    if (attention && attention->kv_source) {
-      cache_indices.push_back(cache_indices.at(*attention->kv_source));
-    } else {
-      cache_indices.push_back(attention ? attention_layers++ : recurrent_layers++);
-      last_writer_ = static_cast<int>(blocks_.size());
+  blocks_.resize(description.blocks.size());
+  for (int i = 0; i < std::ssize(blocks_); ++i) {
+    loader.begin_block(i);
+    for (const Sublayer& own : description.blocks[i]) {
+      blocks_[i].push_back({loader.load(own.before), own.layer.load(loader), loader.load(own.after),
+                            own.term_scale, own.output_scale});
     }
-    route_.blocks.push_back(static_cast<int>(blocks_.size()));
-    blocks_.emplace_back(block, cache_indices.back(), weights_);
-    rotary_of_block_.push_back(rotary_for(attention ? attention->rope : Rope{}, max_seq_len));
+    const LayerNeeds needs = description.needs_of_block(i);
+    if (!needs.keys_and_values.empty() || !needs.states.empty()) last_writer_ = i;
+    route_.blocks.push_back(i);
   }
-}
-
-int Model::rotary_for(const Rope& rope, Position max_seq_len) {
-  const auto index = std::ranges::find(rotaries_, rope, &Rotary::rope) - rotaries_.begin();
-  if (index == std::ssize(rotaries_)) {
-    rotaries_.push_back({rope, weights_.load(rope_frequencies(rope, max_seq_len)),
-                         Scratch(*route_.device, DType::kF32, shape_.rows, rope.dimensions)});
-  }
-  return static_cast<int>(index);
+  backend.device->sampling().reserve(shape_.rows, shape_.logit_rows, vocab_size());
 }
 
 void Model::forward(const Batch& batch, PagedAttention* attention, Recurrence* recurrence) {
-  const Pass pass{*route_.device, workspace_,     attention,
-                  recurrence,     route_.experts, route_.collectives};
-  const int count = static_cast<int>(blocks_.size());
-  Tensor residual = embed(batch);
-  const Tensor inputs =
-      block_inputs_ ? block_inputs_->make(pass, batch.tokens, residual) : Tensor{};
-  const Tensor hidden = workspace_.hidden.view(residual.rows, residual.cols);
-  pass.device.norm(residual, blocks_[route_.blocks.front()].first_norm(), hidden);
+  Pass pass{*route_.ops,    workspace_,         attention, recurrence,
+            route_.experts, route_.collectives, batch};
+  embed(pass);
+  const int width = pass.residual.cols;
+  pass.ops.norm(pass.residual, blocks_[route_.blocks.front()].front().before,
+                pass.scratch(kHidden, width));
 
   for (auto next = route_.blocks.begin(); next != route_.blocks.end();) {
-    const int i = *next++;
-    Tensor mixed = blocks_[i].mix(pass, hidden, rotaries_[rotary_of_block_[i]].view(hidden.rows));
+    const int index = *next++;
+    const std::vector<LoadedSublayer>& block = blocks_[index];
+    Tensor in = block.front().layer->mix(pass, pass.scratch(kHidden, width));
     // Once the cache is written, only the rows that want logits need go on.
-    if (i == last_writer_ && batch.outputs.empty()) return;
-    Tensor own_input = inputs.slice_cols(inputs.cols / count * i, inputs.cols / count);
+    if (index == last_writer_ && batch.outputs.empty()) return;
     const bool last = next == route_.blocks.end();
-    if (last && batch.outputs.size < batch.tokens.size) {
-      mixed = gather(mixed, batch.outputs, workspace_.wide);
-      residual = gather(residual, batch.outputs, workspace_.output_residual);
-      if (block_inputs_) own_input = gather(own_input, batch.outputs, workspace_.block_embedding);
+    if (last) {
+      const Tensor all = pass.residual;
+      pass.residual.rows = static_cast<int>(batch.outputs.size);
+      in = pass.remaining_rows(in, kWide);
+      pass.residual = pass.remaining_rows(all, kOutputResidual);
     }
-    blocks_[i].finish(pass, mixed, own_input, residual,
-                      last ? final_norm_ : blocks_[*next].first_norm());
+    const Norm& after_block = last ? final_norm_ : blocks_[*next].front().before;
+    for (std::size_t i = 0; i < block.size(); ++i) {
+      block[i].finish(pass, in, i + 1 < block.size() ? block[i + 1].before : after_block);
+      in = pass.scratch(kHidden, width);
+    }
   }
 }
 
-Tensor Model::embed(const Batch& batch) {
-  const int rows = static_cast<int>(batch.tokens.size);
-  const Tensor residual = workspace_.residual.view(rows, embedding_.inputs());
-  route_.device->embed(embedding_, batch.tokens, embedding_scale_, /*accumulate=*/false, residual);
-  if (position_embedding_ != nullptr) {
-    route_.device->embed(*position_embedding_, batch.positions, 1, /*accumulate=*/true, residual);
-  }
-  for (const Rotary& rotary : rotaries_) {
+void Model::embed(Pass& pass) const {
+  const int rows = static_cast<int>(pass.batch.tokens.size);
+  pass.residual = workspace_.view(kResidual, rows, embedding_->inputs());
+  pass.ops.embed(embedding_->matrix(), pass.batch.tokens, embedding_scale_, /*accumulate=*/false,
+                 pass.residual);
+  for (const RotaryTable& rotary : weights_.rotaries) {
     if (rotary.frequencies.empty()) continue;
-    route_.device->rotary_table(batch.positions, rotary.frequencies, rotary.rope.amplitude,
-                                rotary.view(rows));
+    pass.ops.rotary_table(pass.batch.positions, rotary.frequencies, rotary.rope.amplitude,
+                          rotary.view(rows));
   }
-  return residual;
+  for (const auto& layer : input_layers_) layer->finish(pass, pass.residual, pass.residual);
 }
 
-// `to` is of in's type, or of a wider one.
-Tensor Model::gather(Tensor in, DeviceSpan<const std::int32_t> rows, const Scratch& to) {
-  Tensor out = to.view(static_cast<int>(rows.size), in.cols);
-  out.type = in.type;
-  // Gathering copies bits, so the fp32 residual can pass as wider rows of the activation type.
-  const DType type = route_.device->activation_type();
-  route_.device->gather_rows(reinterpreted(in, type), rows, reinterpreted(out, type));
-  return out;
+void Model::LoadedSublayer::finish(const Pass& pass, Tensor mixed, const Norm& next) const {
+  const Tensor residual = pass.residual;
+  const Tensor hidden = pass.scratch(kHidden, residual.cols);
+  layer->finish(pass, mixed, hidden);
+  if (!layer->is_whole()) pass.sum_ranks(hidden);
+  pass.norm_in_place(after, hidden);
+  if (term_scale == 1 && output_scale == 1)
+    return pass.ops.add_norm(residual, hidden, next, hidden);
+  pass.ops.scaled_sum(output_scale, residual, output_scale * term_scale, hidden, residual);
+  pass.ops.norm(residual, next, hidden);
 }
 
 Tensor Model::logits(int count) const {
-  return workspace_.logits.view(count, shape_.logits).slice_cols(0, vocab_size());
+  return logits_.view(count, shape_.logit_cols).slice_cols(0, vocab_size());
 }
 
 void Model::make_logits(int first, int count) {
   const Tensor out = logits(count);
-  const Tensor hidden = workspace_.hidden.view(first + count, head_.inputs());
-  route_.device->matmul(hidden.slice_rows(first, count), head_, out);
-  if (logit_soft_cap_ > 0) route_.device->soft_cap(out, logit_soft_cap_);
+  const Tensor hidden = workspace_.view(kHidden, first + count, head_->inputs());
+  head_->apply({*route_.ops, workspace_}, hidden.slice_rows(first, count), out);
+  if (logit_soft_cap_ > 0) route_.ops->soft_cap(out, logit_soft_cap_);
 }
 
 }  // namespace oriel

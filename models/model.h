@@ -3,39 +3,37 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "attention/backend.h"
-#include "models/block.h"
 #include "models/description.h"
+#include "models/layers/loader.h"
 
 namespace oriel {
-
-// One step's rows, in device memory.
-struct Batch {
-  DeviceSpan<const std::int32_t> tokens;
-  DeviceSpan<const std::int32_t> positions;
-  DeviceSpan<const std::int32_t> outputs;  // The rows whose logits are wanted, ascending.
-};
-
-struct ModelOptions {
-  int max_rows = 0;
-  Position max_seq_len = 0;
-  std::optional<int> cached_experts;  // As in ExpertsOptions.
-  int sampled_rows = 0;               // As in WorkspaceShape.
-  LoadProgress progress = [](std::size_t) {};
-  MatrixLoaded matrix_loaded = [](const Matrix&, const LinearWeights&) {};
-};
 
 // What a forward pass goes through. In serving, that is every block on the model's own back end.
 // The self-test runs a few blocks, through wrappers that check each operation.
 struct PassRoute {
-  Device* device = nullptr;
+  Operations* ops = nullptr;
   Experts* experts = nullptr;          // Null if the model has none.
   Collectives* collectives = nullptr;  // Null on a lone device.
   std::vector<int> blocks;  // Ascending, and with every block whose keys and values they read.
+};
+
+// The memory that a model's passes work in.
+struct ActivationShape {
+  // Up to 256 `sampled_rows` get their logits from one reading of the head, however large it is.
+  ActivationShape(const ModelDescription& model, int max_rows, int sampled_rows);
+
+  [[nodiscard]] std::uint64_t bytes(DType activation_type) const;
+
+  int rows;
+  int logit_rows;
+  int logit_cols;  // The vocabulary, padded so that each row starts on a cache line.
+  ScratchCols scratch;
 };
 
 class Model {
@@ -57,38 +55,35 @@ class Model {
   void set_route(PassRoute route) { route_ = std::move(route); }
 
   [[nodiscard]] int max_logit_rows() const { return shape_.logit_rows; }
-  [[nodiscard]] int vocab_size() const { return embedding_.outputs(); }
+  [[nodiscard]] int vocab_size() const { return embedding_->outputs(); }
 
  private:
-  // Layers with the same RoPE share one table, made once a step.
-  struct Rotary {
-    Rope rope;
-    DeviceSpan<const float> frequencies;
-    Scratch table;
+  struct LoadedSublayer {
+    Norm before;
+    std::unique_ptr<LoadedLayer> layer;
+    Norm after;
+    float term_scale;
+    float output_scale;
 
-    [[nodiscard]] Tensor view(int rows) const { return table.view(rows, rope.dimensions); }
+    // Adds the layer's term to the residual, and leaves next(residual) in kHidden.
+    void finish(const Pass& pass, Tensor mixed, const Norm& next) const;
   };
 
-  void load_blocks(const ModelDescription& description, Position max_seq_len);
-  int rotary_for(const Rope& rope, Position max_seq_len);
-  Tensor embed(const Batch& batch);
-  Tensor gather(Tensor in, DeviceSpan<const std::int32_t> rows, const Scratch& to);
+  void embed(Pass& pass) const;
 
   PassRoute route_;
-  WorkspaceShape shape_;
+  ActivationShape shape_;
   Workspace workspace_;
-  WeightStore weights_;
-  const Matrix& embedding_;
-  const Matrix& head_;
-  const Matrix* position_embedding_;
+  Scratch logits_;
+  DeviceWeights weights_;
+  std::optional<Linear> embedding_;
+  std::optional<Linear> head_;
   float embedding_scale_;
   float logit_soft_cap_;
   Norm final_norm_;
-  std::optional<BlockInputs> block_inputs_;
-  std::vector<Block> blocks_;
+  std::vector<std::unique_ptr<LoadedLayer>> input_layers_;
+  std::vector<std::vector<LoadedSublayer>> blocks_;
   int last_writer_ = 0;  // The last block that writes to the cache.
-  std::vector<Rotary> rotaries_;
-  std::vector<int> rotary_of_block_;
 };
 
 }  // namespace oriel

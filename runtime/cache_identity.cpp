@@ -6,7 +6,7 @@
 #include <array>
 #include <filesystem>
 
-#include "models/precision.h"
+#include "models/layers/precision.h"
 
 namespace oriel {
 namespace {
@@ -47,7 +47,7 @@ std::string software_of(const Backend& backend) {
 
 CacheIdentity::CacheIdentity(const ServeOptions& options, const Backend& backend,
                              const ModelDescription& model, Position length)
-    : gpu_(backend.device->queues_work()),
+    : gpu_(backend.device->traits().is_gpu),
       hardware_(backend.arithmetic),
       software_(software_of(backend)),
       deterministic_(!gpu_ || options.deterministic),
@@ -56,10 +56,8 @@ CacheIdentity::CacheIdentity(const ServeOptions& options, const Backend& backend
       quantization_(options.quantization),
       moe_backend_(gpu_ ? options.moe_backend : MoeBackend::kAuto),
       page_size_(options.page_size) {
-  for (const BlockDescription& block : model.blocks) {
-    if (block.attention && block.attention->rope.scaling == RopeScaling::kDynamic) {
-      rope_length_ = length;
-    }
+  for (const Rope& rope : model.needs().ropes) {
+    if (rope.scaling == RopeScaling::kDynamic) rope_length_ = length;
   }
 }
 

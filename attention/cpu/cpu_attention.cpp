@@ -7,12 +7,11 @@
 #include "attention/cpu/flash_kernel.h"
 #include "attention/cpu/page_store.h"
 #include "compute/cpu/cpu_device.h"
-#include "compute/cpu/cpu_diagnostics.h"
-#include "compute/cpu/cpu_experts.h"
-#include "compute/cpu/host_memory.h"
-#include "compute/cpu/memory.h"
-#include "compute/cpu/resources.h"
-#include "compute/cpu/row_kernels.h"
+#include "compute/cpu/experts/cpu_experts.h"
+#include "compute/cpu/rows/row_kernels.h"
+#include "compute/cpu/runtime/cpu_diagnostics.h"
+#include "compute/cpu/runtime/memory.h"
+#include "compute/cpu/runtime/resources.h"
 #include "config/error.h"
 
 namespace oriel::cpu {
@@ -241,7 +240,6 @@ Backend open_backend(Isa isa, int threads) {
   backend.make_experts = [isa, pool](const ExpertsOptions& options) {
     return make_experts(isa, pool, options);
   };
-  backend.memory = make_host_memory();
   backend.arithmetic = "CPU, " + std::string(display_name(isa));
   backend.diagnostics = make_diagnostics(isa, pool);
   return backend;

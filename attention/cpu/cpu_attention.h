@@ -3,7 +3,7 @@
 #pragma once
 
 #include "attention/backend.h"
-#include "compute/cpu/isa.h"
+#include "compute/cpu/runtime/isa.h"
 
 namespace oriel::cpu {
 

@@ -6,8 +6,8 @@
 
 #include "attention/cpu/scan_kernel.h"
 #include "attention/state_step.h"
-#include "compute/cpu/memory.h"
-#include "compute/cpu/row_kernels.h"
+#include "compute/cpu/rows/row_kernels.h"
+#include "compute/cpu/runtime/memory.h"
 #include "config/error.h"
 
 namespace oriel::cpu {

@@ -6,8 +6,8 @@
 
 #include "attention/pool_layout.h"
 #include "attention/recurrence.h"
-#include "compute/cpu/isa.h"
-#include "compute/cpu/thread_pool.h"
+#include "compute/cpu/runtime/isa.h"
+#include "compute/cpu/runtime/thread_pool.h"
 
 namespace oriel::cpu {
 

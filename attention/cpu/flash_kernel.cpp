@@ -7,8 +7,8 @@
 
 #include "attention/cpu/segment_view.h"
 #include "attention/e4m3.h"
-#include "compute/cpu/dispatch.h"
-#include "compute/cpu/row_kernels.h"
+#include "compute/cpu/rows/row_kernels.h"
+#include "compute/cpu/runtime/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "attention/cpu/flash_kernel.cpp"

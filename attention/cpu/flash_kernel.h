@@ -10,8 +10,8 @@
 #include <cstddef>
 
 #include "attention/cpu/slab.h"
-#include "compute/cpu/isa.h"
-#include "compute/cpu/thread_pool.h"
+#include "compute/cpu/runtime/isa.h"
+#include "compute/cpu/runtime/thread_pool.h"
 #include "compute/tensor.h"
 
 namespace oriel::cpu {

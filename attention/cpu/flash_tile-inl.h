@@ -17,8 +17,8 @@
 #include <type_traits>
 
 #include "attention/cpu/segment_view.h"
-#include "compute/cpu/multiply_add-inl.h"
-#include "compute/cpu/row_kernels.h"
+#include "compute/cpu/rows/row_kernels.h"
+#include "compute/cpu/runtime/multiply_add-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compute/cpu/memory.h"
+#include "compute/cpu/runtime/memory.h"
 #include "config/error.h"
 
 namespace oriel::cpu {

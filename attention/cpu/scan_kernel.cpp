@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compute/cpu/dispatch.h"
+#include "compute/cpu/runtime/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "attention/cpu/scan_kernel.cpp"
 #include <hwy/foreach_target.h>
 
-#include "compute/cpu/vector-inl.h"
+#include "compute/cpu/runtime/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {

@@ -1,5 +1,5 @@
 // Which blocks make up each page of one group. The host resolves a step's rows to blocks, so that a
-// kernel reaches a key through one look-up and the card keeps no table between steps.
+// kernel reaches a key through one look-up and the GPU keeps no table between steps.
 #pragma once
 
 #include <algorithm>

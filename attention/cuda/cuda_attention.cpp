@@ -49,8 +49,7 @@ CudaAttention::CudaAttention(CudaDevice& device, PoolLayout layout, std::byte* p
     if (layout_.cache.groups[group].kind == GroupKind::kState) continue;
     groups_.emplace_back(layout_.cache, group, limits);
   }
-  const TilingOptions options{limits, device.card().multiprocessors,
-                              device.options().deterministic};
+  const TilingOptions options{limits, device.gpu().multiprocessors, device.options().deterministic};
   for (const LayerPlace& layer : layout_.layers) {
     check_shape(layer.shape);
     kind_of_layer_.push_back(kind_for(layer, options));
@@ -89,13 +88,13 @@ void CudaAttention::allocate_scratch() {
     }
   }
   staged_.reserve(step_bytes);
-  card_step_ = allocate_on_card(step_bytes);
+  gpu_step_ = allocate_on_gpu(step_bytes);
   std::size_t kv_heads = 0;
   for (const LayerPlace& layer : layout_.layers) kv_heads += layer.shape.kv_heads;
   slab_copies_.reserve(kv_heads);
-  card_slab_copies_ = allocate_on_card(kv_heads * sizeof(SlabCopy));
-  partial_outputs_ = allocate_on_card(partial_floats * sizeof(float));
-  partial_log_sums_ = allocate_on_card(partial_heads * sizeof(float));
+  gpu_slab_copies_ = allocate_on_gpu(kv_heads * sizeof(SlabCopy));
+  partial_outputs_ = allocate_on_gpu(partial_floats * sizeof(float));
+  partial_log_sums_ = allocate_on_gpu(partial_heads * sizeof(float));
 }
 
 // Adds to the step's upload, and returns where the values will be.
@@ -103,10 +102,10 @@ template <typename T>
 DeviceSpan<const T> CudaAttention::stage(std::span<const T> values) {
   const std::size_t offset = staged_.size();
   const std::span<const std::byte> bytes = std::as_bytes(values);
-  expect(offset % alignof(T) == 0 && offset + bytes.size() <= card_step_.bytes(),
+  expect(offset % alignof(T) == 0 && offset + bytes.size() <= gpu_step_.bytes(),
          "a step keeps to its limits");
   staged_.insert(staged_.end(), bytes.begin(), bytes.end());
-  return {reinterpret_cast<const T*>(card_step_.data() + offset), values.size()};
+  return {reinterpret_cast<const T*>(gpu_step_.data() + offset), values.size()};
 }
 
 void CudaAttention::check_step(const StepPlan& plan, int padded_rows) const {
@@ -146,8 +145,8 @@ void CudaAttention::begin_step(const StepPlan& plan, int padded_rows) {
       pass.merges = stage(pass.host.merges());
     }
   }
-  card_blocks_ = stage<BlockId>(blocks_);
-  stream_.upload(staged_, card_step_.data());
+  gpu_blocks_ = stage<BlockId>(blocks_);
+  stream_.upload(staged_, gpu_step_.data());
 }
 
 // A kernel for each copy, since one may read what an earlier one wrote.
@@ -172,9 +171,8 @@ void CudaAttention::copy_page(const PageCopy& copy) {
           {start(copy.from), start(copy.to), run_stride, copy.tokens * row_bytes, 2 * heads});
     }
   }
-  stream_.upload(std::as_bytes(std::span(slab_copies_)), card_slab_copies_.data());
-  copy_slabs(stream_, pool_,
-             card_slab_copies_.as<const SlabCopy>().subspan(0, slab_copies_.size()));
+  stream_.upload(std::as_bytes(std::span(slab_copies_)), gpu_slab_copies_.data());
+  copy_slabs(stream_, pool_, gpu_slab_copies_.as<const SlabCopy>().subspan(0, slab_copies_.size()));
 }
 
 FlashArguments CudaAttention::arguments_for(const AttentionLayer& layer, Tensor qkv, Tensor rotary,
@@ -186,7 +184,7 @@ FlashArguments CudaAttention::arguments_for(const AttentionLayer& layer, Tensor 
              rotary.cols <= shape.head_size && layer.scale > 0 && fits(layer, shape, qkv),
          "attention's tensors fit the step");
   return {.pages = {.pool = pool_,
-                    .blocks = card_blocks_.data,
+                    .blocks = gpu_blocks_.data,
                     .blocks_per_page = layout_.cache.groups[place.group].blocks_per_page,
                     .slab = place.slab,
                     .format = shape.format,

@@ -21,7 +21,7 @@ class CudaAttention final : public PagedAttention {
   void attend(const AttentionLayer& layer, Tensor qkv, Tensor rotary, Tensor out) override;
 
  private:
-  // A kernel's lists on the host, and where this step's copies of them lie on the card.
+  // A kernel's lists on the host, and where this step's copies of them lie on the GPU.
   struct Pass {
     Tiling host;
     DeviceSpan<const TokenPlace> places;
@@ -53,12 +53,12 @@ class CudaAttention final : public PagedAttention {
   std::vector<int> kind_of_layer_;
 
   int rows_ = 0;
-  std::vector<BlockId> blocks_;            // Every group's list for this step,
-  DeviceSpan<const BlockId> card_blocks_;  // and where it lies on the card.
+  std::vector<BlockId> blocks_;           // Every group's list for this step,
+  DeviceSpan<const BlockId> gpu_blocks_;  // and where it lies on the GPU.
   std::vector<std::byte> staged_;
-  Buffer card_step_;
+  Buffer gpu_step_;
   std::vector<SlabCopy> slab_copies_;
-  Buffer card_slab_copies_;
+  Buffer gpu_slab_copies_;
   Buffer partial_outputs_;
   Buffer partial_log_sums_;
 };

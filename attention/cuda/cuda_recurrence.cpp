@@ -36,18 +36,17 @@ CudaRecurrence::CudaRecurrence(CudaDevice& device, const PoolLayout& layout, std
     : stream_(device.stream()),
       places_(layout.states),
       step_(layout, limits),
-      card_table_(allocate_on_card(step_.table().size_bytes())),
-      card_chunks_(allocate_on_card(limits.max_chunks * sizeof(StateChunk))),
-      card_saves_(allocate_on_card(step_.max_saves() * sizeof(StateSave))),
-      card_tasks_(allocate_on_card(most_tasks(limits) * sizeof(ConvolutionTask))),
-      pages_(step_.pages(pool, card_table_.as<const BlockId>().data)) {
+      gpu_table_(allocate_on_gpu(step_.table().size_bytes())),
+      gpu_chunks_(allocate_on_gpu(limits.max_chunks * sizeof(StateChunk))),
+      gpu_saves_(allocate_on_gpu(step_.max_saves() * sizeof(StateSave))),
+      gpu_tasks_(allocate_on_gpu(most_tasks(limits) * sizeof(ConvolutionTask))),
+      pages_(step_.pages(pool, gpu_table_.as<const BlockId>().data)) {
   std::size_t cols = 0;
   for (const StatePlace& place : places_) {
     check_recurrent_shape(place.shape);
     cols = std::max<std::size_t>(cols, scratch_cols(place.shape));
   }
-  scratch_ =
-      allocate_on_card(std::max(limits.max_tokens, limits.max_chunks) * cols * sizeof(float));
+  scratch_ = allocate_on_gpu(std::max(limits.max_tokens, limits.max_chunks) * cols * sizeof(float));
   chunks_.reserve(limits.max_chunks);
   tasks_.reserve(most_tasks(limits));
 }
@@ -57,7 +56,7 @@ void CudaRecurrence::begin_step(const StepPlan& plan, int padded_rows) {
   for (const PageId page : step_.mapped()) {
     const std::span<const BlockId> blocks = step_.blocks_of(page);
     stream_.upload(std::as_bytes(blocks),
-                   card_table_.as<BlockId>().data + (blocks.data() - step_.table().data()));
+                   gpu_table_.as<BlockId>().data + (blocks.data() - step_.table().data()));
   }
   for (const PageCopy& copy : step_.copies()) copy_state(stream_, pages_, copy.from, copy.to);
 
@@ -71,15 +70,15 @@ void CudaRecurrence::begin_step(const StepPlan& plan, int padded_rows) {
   is_padded_ = padded_rows > 0;
   if (is_padded_) pad_to(padded_rows);
   rows_ = std::max(step_.rows(), padded_rows);
-  stream_.upload(std::as_bytes(std::span(chunks_)), card_chunks_.data());
-  stream_.upload(std::as_bytes(step_.saves()), card_saves_.data());
-  stream_.upload(std::as_bytes(std::span(tasks_)), card_tasks_.data());
+  stream_.upload(std::as_bytes(std::span(chunks_)), gpu_chunks_.data());
+  stream_.upload(std::as_bytes(step_.saves()), gpu_saves_.data());
+  stream_.upload(std::as_bytes(std::span(tasks_)), gpu_tasks_.data());
 }
 
 // A padded row is a chunk of no tokens and no saves.
 void CudaRecurrence::pad_to(int rows) {
   expect(step_.rows() == std::ssize(chunks_) && step_.rows() <= rows &&
-             static_cast<std::size_t>(rows) <= card_chunks_.as<StateChunk>().size,
+             static_cast<std::size_t>(rows) <= gpu_chunks_.as<StateChunk>().size,
          "a padded step is of decodes, and has a row for each");
   for (int row = step_.rows(); row < rows; ++row) {
     chunks_.push_back({.first_row = row, .tokens = 0, .start = kNullPage});
@@ -97,9 +96,9 @@ void CudaRecurrence::advance(const RecurrentLayer& layer, Tensor in, Tensor out)
                   .layer = layer,
                   .pages = pages_,
                   .first_float = static_cast<std::uint32_t>(place.first_float),
-                  .chunks = card_chunks_.as<const StateChunk>().subspan(0, chunks_.size()),
-                  .saves = card_saves_.as<const StateSave>().data,
-                  .tasks = card_tasks_.as<const ConvolutionTask>().subspan(0, tasks_.size()),
+                  .chunks = gpu_chunks_.as<const StateChunk>().subspan(0, chunks_.size()),
+                  .saves = gpu_saves_.as<const StateSave>().data,
+                  .tasks = gpu_tasks_.as<const ConvolutionTask>().subspan(0, tasks_.size()),
                   .is_padded = is_padded_,
                   .in = in,
                   .scratch = {scratch_.data(), DType::kF32, in.rows, cols, cols},

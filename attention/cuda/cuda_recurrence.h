@@ -1,5 +1,5 @@
 // Recurrent layers on a GPU. A state page can be thousands of blocks, so unlike attention's, the
-// table of pages stays on the card, and a step uploads only the pages that it maps.
+// table of pages stays on the GPU, and a step uploads only the pages that it maps.
 #pragma once
 
 #include <vector>
@@ -28,10 +28,10 @@ class CudaRecurrence final : public Recurrence {
   std::vector<StateChunk> chunks_;
   std::vector<ConvolutionTask> tasks_;
 
-  Buffer card_table_;
-  Buffer card_chunks_;
-  Buffer card_saves_;
-  Buffer card_tasks_;
+  Buffer gpu_table_;
+  Buffer gpu_chunks_;
+  Buffer gpu_saves_;
+  Buffer gpu_tasks_;
   Buffer scratch_;
   StatePages pages_;
 };

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "attention/cuda/layer_pages.h"
-#include "compute/cuda/stream.h"
+#include "compute/cuda/runtime/stream.h"
 #include "compute/tensor.h"
 
 namespace oriel::cuda {

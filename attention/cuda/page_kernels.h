@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "compute/cuda/stream.h"
+#include "compute/cuda/runtime/stream.h"
 #include "compute/tensor.h"
 
 namespace oriel::cuda {

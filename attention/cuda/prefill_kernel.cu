@@ -6,7 +6,7 @@
 //   up to 256     64 x 32       65 KB
 //   up to 512     32 x 32       97 KB
 //
-// Registers bound the tiles, and all fit the 99 KB of the smallest cards. A row's arithmetic
+// Registers bound the tiles, and all fit the 99 KB of the smallest GPUs. A row's arithmetic
 // depends only on the keys that it sees in its task, so it is the same wherever in a tile it lies.
 #include "attention/cuda/flash_kernel.h"
 #include "attention/cuda/flash_output.cuh"

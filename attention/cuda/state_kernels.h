@@ -4,7 +4,7 @@
 
 #include "attention/recurrence.h"
 #include "attention/state_step.h"
-#include "compute/cuda/stream.h"
+#include "compute/cuda/runtime/stream.h"
 
 namespace oriel::cuda {
 

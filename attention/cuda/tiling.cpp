@@ -14,7 +14,7 @@ constexpr int kMostSplits = 128;  // One thread merges them, one after another.
 constexpr int kShortestPrefillSplit = 512;
 constexpr int kWidestUnsplitWindow = 1024;  // When deterministic.
 
-// How many times over a deterministic wave fills the card.
+// How many times over a deterministic wave fills the GPU.
 constexpr int kWaveDepth = 4;
 
 std::int64_t ceiling(std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit; }

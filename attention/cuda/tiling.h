@@ -1,7 +1,7 @@
 // Cuts a step's attention into tasks for the flash kernels. Keys that no row of a tile sees are in
 // none of its tasks.
 //
-// A tile's keys are split only while the card would otherwise stand idle. When deterministic, they
+// A tile's keys are split only while the GPU would otherwise stand idle. When deterministic, they
 // are always split, at fixed positions, and every token goes to the prefill kernel. So a row's
 // arithmetic depends on nothing but its position.
 #pragma once
@@ -64,7 +64,7 @@ class Tiling {
   bool deterministic_;
   bool takes_one_token_;
   int tile_rows_;
-  int shares_;  // How many equal tasks would fill the card.
+  int shares_;  // How many equal tasks would fill the GPU.
   int shortest_split_;
   int most_splits_;  // Of one tile. 1 if none is ever split.
   std::size_t max_tiles_;

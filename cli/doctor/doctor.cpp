@@ -17,7 +17,7 @@
 #include "cli/doctor/generations.h"
 #include "cli/logging.h"
 #include "cli/option_origins.h"
-#include "compute/cpu/resources.h"
+#include "compute/cpu/runtime/resources.h"
 #include "config/error.h"
 #include "config/trimmed.h"
 #include "models/footprint.h"
@@ -79,7 +79,7 @@ SpeedLimits report_machine(const ServeOptions& options) {
   const std::uint64_t free = ranks.free_memory();
   const Backend& backend = ranks.select(0);
   report("Device:", fmt::format("{}, {} of {} free", ranks.description(), readable_bytes(free),
-                                readable_bytes(backend.memory->total_bytes())));
+                                readable_bytes(backend.device->memory().total_bytes())));
   std::vector<std::string> software = nvidia_libraries();
   software.insert(software.begin(), backend.diagnostics->software());
   report("Using:", fmt::format("{}", fmt::join(software, ", ")));
@@ -173,16 +173,15 @@ bool examine(const ServeOptions& options) {
   {
     PlannedModel plan(options, folder);
     report_plan(plan);
-    const Device& device = *plan.ranks->select(0).device;
-    const TokenCost cost =
-        token_cost(plan.weights->shares[0], device.activation_type(), plan.needs.expert_bytes);
+    Device& device = *plan.ranks->select(0).device;
+    const TokenCost cost = token_cost(plan.weights->shards[0], device, plan.needs.expert_bytes);
     LoadedModel model(plan, /*runs_self_test=*/true);
     report_self_test(*model.self_test());
     is_sound = model.self_test()->warnings.empty();
     Generations generations(plan, model);
     sample = generations.generate();
     report_speed(generations, cost, limits);
-    if (!device.queues_work()) {
+    if (!device.traits().is_gpu) {
       compare(sample, generations.score(sample), "one prefill's", 0);
       return is_sound;
     }

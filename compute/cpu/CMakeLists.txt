@@ -1,6 +1,12 @@
 oriel_library(compute_cpu
-  SOURCES cpu_device.cpp cpu_diagnostics.cpp cpu_experts.cpp expert_kernels.cpp expert_routes.cpp
-          host_memory.cpp integer_kernel.cpp integer_matrix.cpp integer_section.cpp
-          isa.cpp matmul_kernel.cpp memory.cpp mxfp4_matrix.cpp packed_matrix.cpp resources.cpp
-          row_kernels.cpp sampler.cpp thread_pool.cpp
+  SOURCES
+    cpu_device.cpp cpu_operations.cpp
+    experts/cpu_experts.cpp experts/expert_kernels.cpp experts/expert_routes.cpp
+    matmul/dense_matmul.cpp matmul/formats.cpp matmul/integer_kernel.cpp matmul/integer_matrix.cpp
+    matmul/integer_section.cpp matmul/matmul_kernel.cpp matmul/mxfp4_matrix.cpp
+    matmul/packed_matrix.cpp
+    rows/row_kernels.cpp
+    runtime/cpu_diagnostics.cpp runtime/host_memory.cpp runtime/isa.cpp runtime/memory.cpp
+    runtime/resources.cpp runtime/thread_pool.cpp
+    sampling/sampler.cpp
   USES oriel_compute PkgConfig::highway Threads::Threads)

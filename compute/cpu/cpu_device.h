@@ -1,11 +1,10 @@
-// The CPU as a Device. Activations are fp32, and each operation has finished when it returns.
-// Threads divide outputs among themselves, never a sum, so their number cannot change a bit.
+// The CPU as a Device. It has no queue.
 #pragma once
 
 #include <memory>
 
-#include "compute/cpu/isa.h"
-#include "compute/cpu/thread_pool.h"
+#include "compute/cpu/runtime/isa.h"
+#include "compute/cpu/runtime/thread_pool.h"
 #include "compute/device.h"
 
 namespace oriel::cpu {

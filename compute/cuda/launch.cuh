@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "compute/cuda/card.h"
-#include "compute/cuda/status.h"
-#include "compute/cuda/stream.h"
+#include "compute/cuda/runtime/gpu.h"
+#include "compute/cuda/runtime/status.h"
+#include "compute/cuda/runtime/stream.h"
 #include "config/error.h"
 
 namespace oriel::cuda {

@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "models/families/mixture.h"
-#include "models/host_tensor.h"
-#include "models/packed_integers.h"
+#include "weights/readers/packed_integers.h"
 
 namespace oriel {
 namespace {
@@ -86,9 +85,9 @@ std::vector<HostTensor> with_gates_last(const std::vector<HostTensor>& parts, in
 // Model cards have users add YaRN to a config and leave max_position_embeddings as it was.
 Position read_context_length(const ModelConfig& config, const ModelDescription& model) {
   double length = config.integer("max_position_embeddings", 2, kMaxInteger);
-  for (const BlockDescription& block : model.blocks) {
-    if (!block.attention || block.attention->rope.scaling != RopeScaling::kYarn) continue;
-    length = std::max(length, block.attention->rope.factor * block.attention->rope.original_length);
+  for (const Rope& rope : model.needs().ropes) {
+    if (rope.scaling == RopeScaling::kYarn)
+      length = std::max(length, rope.factor * rope.original_length);
   }
   return static_cast<Position>(std::min<double>(length, kMaxContextLength));
 }
@@ -132,10 +131,9 @@ LinearWeights DecoderReader::linear(const std::string& at, std::initializer_list
   return weights;
 }
 
-MlpDescription DecoderReader::mlp(const std::string& at, int inner) const {
-  MlpDescription layer{
-      linear(at, {{"gate_proj", inner}, {"up_proj", inner}}, hidden_, style_.mlp_bias),
-      linear(at, {{"down_proj", hidden_}}, inner, style_.mlp_bias), activation()};
+Mlp DecoderReader::mlp(const std::string& at, int inner) const {
+  Mlp layer{linear(at, {{"gate_proj", inner}, {"up_proj", inner}}, hidden_, style_.mlp_bias),
+            linear(at, {{"down_proj", hidden_}}, inner, style_.mlp_bias), activation()};
   if (!style_.mlp_bias) fold_input_order(layer.up.parts, layer.down.parts.front());
   return layer;
 }
@@ -148,19 +146,19 @@ AttentionShape DecoderReader::attention_shape(const DecoderLayer& layer) const {
   return shape;
 }
 
-AttentionDescription DecoderReader::attention(const DecoderLayer& layer) const {
+SelfAttention DecoderReader::attention(const DecoderLayer& layer) const {
   return attention(layer, attention_shape(layer), KvWeights::kOwn);
 }
 
-AttentionDescription DecoderReader::attention(const DecoderLayer& layer, AttentionShape shape,
-                                              KvWeights kv) const {
+SelfAttention DecoderReader::attention(const DecoderLayer& layer, AttentionShape shape,
+                                       KvWeights kv) const {
   const std::string at = layer.at + "self_attn.";
   const int queries = shape.heads * shape.head_size;
   const Part q{"q_proj", style_.gated_attention ? 2 * queries : queries};
   const Part k{"k_proj", shape.kv_heads * shape.head_size};
   const Part v{kv == KvWeights::kKeysAreValues ? k.name : "v_proj", k.outputs};
   const bool shared = kv == KvWeights::kShared;
-  AttentionDescription result{
+  SelfAttention result{
       .shape = shape,
       .qkv = shared ? linear(at, {q}, hidden_, style_.qkv_bias)
                     : linear(at, {q, k, v}, hidden_, style_.qkv_bias),
@@ -168,7 +166,8 @@ AttentionDescription DecoderReader::attention(const DecoderLayer& layer, Attenti
       .rope =
           read_rope(config_, shape.window == 0 ? RopeKeys{"full_attention"} : style_.sliding_rope,
                     shape.head_size, style_.partial_rope),
-      .scale = static_cast<float>(1 / std::sqrt(shape.head_size)),
+      .scale = style_.attention_scale.value_or(static_cast<float>(1 / std::sqrt(shape.head_size))),
+      .soft_cap = style_.attention_soft_cap,
       .gated = style_.gated_attention};
   if (style_.head_norms) result.query_norm = norm(at + "q_norm", shape.head_size);
   if (style_.head_norms && !shared) result.key_norm = norm(at + "k_norm", shape.head_size);
@@ -183,22 +182,26 @@ AttentionDescription DecoderReader::attention(const DecoderLayer& layer, Attenti
   return result;
 }
 
-ModelDescription DecoderReader::describe(
-    std::string family,
-    const std::function<void(const DecoderLayer&, BlockDescription&)>& fill) const {
-  ModelDescription model{.family = std::move(family)};
-  for (const DecoderLayer& layer : layers_) {
-    BlockDescription& block = model.blocks.emplace_back();
-    block.before_mixer = norm(layer.at + "input_layernorm", hidden_);
-    block.before_mlp = norm(layer.at + "post_attention_layernorm", hidden_);
-    if (style_.output_norms) {
-      // In such a family, post_attention_layernorm is what its name says.
-      block.after_mixer = block.before_mlp;
-      block.before_mlp = norm(layer.at + "pre_feedforward_layernorm", hidden_);
-      block.after_mlp = norm(layer.at + "post_feedforward_layernorm", hidden_);
-    }
-    fill(layer, block);
+Block DecoderReader::block(const DecoderLayer& layer, Layer mixer, Layer feed_forward) const {
+  const auto named = [&](const char* name) {
+    return norm(layer.at + name + "_layernorm", hidden_);
+  };
+  Block block;
+  block.push_back({named("input"), std::move(mixer)});
+  block.push_back(
+      {named(style_.output_norms ? "pre_feedforward" : "post_attention"), std::move(feed_forward)});
+  if (style_.output_norms) {
+    // Only in such a family is post_attention_layernorm what its name says.
+    block[0].after = named("post_attention");
+    block[1].after = named("post_feedforward");
   }
+  return block;
+}
+
+ModelDescription DecoderReader::describe(
+    std::string family, const std::function<Block(const DecoderLayer&)>& read_block) const {
+  ModelDescription model{.family = std::move(family)};
+  for (const DecoderLayer& layer : layers_) model.blocks.push_back(read_block(layer));
   check_expert_types(model);
   model.final_norm = norm(root_ + "norm", hidden_);
   model.context_length = read_context_length(config_, model);
@@ -210,11 +213,11 @@ ModelDescription DecoderReader::describe(
 ModelDescription describe_decoder(std::string family, const ModelConfig& config,
                                   const Checkpoint& checkpoint, const DecoderStyle& style) {
   const DecoderReader reader(config, checkpoint, style);
-  return reader.describe(
-      std::move(family), [&](const DecoderLayer& layer, BlockDescription& block) {
-        block.attention = reader.attention(layer);
-        block.mlp = reader.mlp(layer.at + "mlp.", reader.width("intermediate_size"));
-      });
+  return reader.describe(std::move(family), [&](const DecoderLayer& layer) {
+    SelfAttention attention = reader.attention(layer);
+    return reader.block(layer, std::move(attention),
+                        reader.mlp(layer.at + "mlp.", reader.width("intermediate_size")));
+  });
 }
 
 std::function<bool(int)> upper_layers_slide(const ModelConfig& config) {
@@ -232,11 +235,11 @@ ModelDescription describe_gemma_decoder(std::string family, const ModelConfig& c
   style.output_norms = true;
   style.norm_weight_offset = 1;
   style.activation_key = "hidden_activation";
+  style.attention_scale =
+      static_cast<float>(1 / std::sqrt(config.number("query_pre_attn_scalar", 1e-3, 1e9)));
   ModelDescription model = describe_decoder(std::move(family), config, checkpoint, style);
   model.embedding_scale = static_cast<float>(std::sqrt(model.hidden_size()));
   model.logit_soft_cap = read_soft_cap(config, "final_logit_softcapping");
-  const double scale = 1 / std::sqrt(config.number("query_pre_attn_scalar", 1e-3, 1e9));
-  for (BlockDescription& block : model.blocks) block.attention->scale = static_cast<float>(scale);
   return model;
 }
 

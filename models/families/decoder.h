@@ -5,12 +5,15 @@
 
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "config/model_config.h"
-#include "models/checkpoint.h"
 #include "models/description.h"
+#include "models/layers/attention.h"
+#include "models/layers/mlp.h"
+#include "models/source/checkpoint.h"
 
 namespace oriel {
 
@@ -31,6 +34,8 @@ struct DecoderStyle {
   bool partial_rope = false;     // Whether partial_rotary_factor may be less than 1.
   bool tied = false;             // The embedding may be the head, whatever the config says.
   float norm_weight_offset = 0;
+  std::optional<float> attention_scale;  // By default it is 1 / sqrt(head size).
+  float attention_soft_cap = 0;
   const char* activation_key = "hidden_act";
 
   // Which layers have the config's sliding_window, and which are recurrent, unless its layer_types
@@ -74,17 +79,19 @@ class DecoderReader {
   [[nodiscard]] NormWeights norm(const std::string& name, int size) const;
   [[nodiscard]] LinearWeights linear(const std::string& at, std::initializer_list<Part> parts,
                                      int inputs, bool bias = false) const;
-  [[nodiscard]] MlpDescription mlp(const std::string& at, int inner) const;
+  [[nodiscard]] Mlp mlp(const std::string& at, int inner) const;
 
   [[nodiscard]] AttentionShape attention_shape(const DecoderLayer& layer) const;
-  [[nodiscard]] AttentionDescription attention(const DecoderLayer& layer) const;
-  [[nodiscard]] AttentionDescription attention(const DecoderLayer& layer, AttentionShape shape,
-                                               KvWeights kv) const;
+  [[nodiscard]] SelfAttention attention(const DecoderLayer& layer) const;
+  [[nodiscard]] SelfAttention attention(const DecoderLayer& layer, AttentionShape shape,
+                                        KvWeights kv) const;
 
-  // The whole model. Each block has its norms when `fill` is called to give it its layers.
+  // The usual block: these two layers, each with its norms.
+  [[nodiscard]] Block block(const DecoderLayer& layer, Layer mixer, Layer feed_forward) const;
+
+  // The whole model, whose blocks `read_block` makes.
   [[nodiscard]] ModelDescription describe(
-      std::string family,
-      const std::function<void(const DecoderLayer&, BlockDescription&)>& fill) const;
+      std::string family, const std::function<Block(const DecoderLayer&)>& read_block) const;
 
  private:
   const ModelConfig& config_;

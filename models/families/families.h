@@ -3,8 +3,8 @@
 #pragma once
 
 #include "config/model_config.h"
-#include "models/checkpoint.h"
 #include "models/description.h"
+#include "models/source/checkpoint.h"
 
 namespace oriel {
 

@@ -13,11 +13,10 @@ ModelDescription describe_gemma2(const ModelConfig& file, const Checkpoint& chec
     "query_pre_attn_scalar": 256, "sliding_window": 4096,
     "attn_logit_softcapping": 50, "final_logit_softcapping": 30
   })");
-  ModelDescription model = describe_gemma_decoder(
-      "Gemma 2", config, checkpoint, {.slides = [](int layer) { return layer % 2 == 0; }});
-  const float soft_cap = read_soft_cap(config, "attn_logit_softcapping");
-  for (BlockDescription& block : model.blocks) block.attention->soft_cap = soft_cap;
-  return model;
+  return describe_gemma_decoder(
+      "Gemma 2", config, checkpoint,
+      {.attention_soft_cap = read_soft_cap(config, "attn_logit_softcapping"),
+       .slides = [](int layer) { return layer % 2 == 0; }});
 }
 
 }  // namespace oriel

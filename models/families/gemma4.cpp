@@ -8,7 +8,8 @@
 
 #include "models/families/families.h"
 #include "models/families/mixture.h"
-#include "models/host_tensor.h"
+#include "models/layers/layer_sum.h"
+#include "models/layers/per_layer_input.h"
 
 namespace oriel {
 namespace {
@@ -55,23 +56,22 @@ std::optional<int> gemma4_kv_source(const DecoderReader& reader, const DecoderLa
                 fmt::format("leaves no layer like layer {} with keys of its own", layer.index));
 }
 
-AttentionDescription gemma4_attention(const DecoderReader& reader, const DecoderLayer& layer) {
+SelfAttention gemma4_attention(const DecoderReader& reader, const DecoderLayer& layer) {
   const std::optional<int> source = gemma4_kv_source(reader, layer);
   KvWeights kv = source ? KvWeights::kShared : KvWeights::kOwn;
   if (!source && layer.kind == LayerKind::kFull && reader.config().flag("attention_k_eq_v")) {
     kv = KvWeights::kKeysAreValues;
   }
-  AttentionDescription attention = reader.attention(layer, gemma4_shape(reader, layer), kv);
-  attention.scale = 1;
+  SelfAttention attention = reader.attention(layer, gemma4_shape(reader, layer), kv);
   attention.kv_source = source;
   if (!source) attention.value_norm = reader.weightless_norm(attention.shape.head_size);
   return attention;
 }
 
-ExpertsDescription gemma4_experts(const DecoderReader& reader, const std::string& at) {
+LayerSum gemma4_experts(const DecoderReader& reader, const std::string& at, Mlp mlp) {
   const Checkpoint& checkpoint = reader.checkpoint();
   const int hidden = reader.hidden();
-  ExpertsDescription experts =
+  RoutedExperts experts =
       read_experts(reader, at, "router.proj", {"moe_intermediate_size", "top_k_experts"});
   experts.source.expert_scales =
       checkpoint.vector(at + "router.per_expert_scale", experts.source.shape.experts);
@@ -79,18 +79,21 @@ ExpertsDescription gemma4_experts(const DecoderReader& reader, const std::string
   experts.router_norm.weight = checkpoint.vector(at + "router.scale", hidden);
   experts.router_norm.weight_scale = static_cast<float>(1 / std::sqrt(hidden));
   experts.input_norm = reader.norm(at + "pre_feedforward_layernorm_2", hidden);
-  experts.output_norm = reader.norm(at + "post_feedforward_layernorm_2", hidden);
-  return experts;
+  const NormWeights experts_norm = reader.norm(at + "post_feedforward_layernorm_2", hidden);
+  const NormWeights mlp_norm = reader.norm(at + "post_feedforward_layernorm_1", hidden);
+  return {std::move(experts), std::move(mlp), experts_norm, mlp_norm};
 }
 
-BlockInputsDescription gemma4_block_inputs(const DecoderReader& reader, int size, int vocabulary) {
+PerLayerEmbedding gemma4_per_layer_embedding(const DecoderReader& reader, int size,
+                                             int vocabulary) {
   const int all = size * static_cast<int>(reader.layers().size());
   const std::string& at = reader.root();
   const int rows =
       reader.config().integer("vocab_size_per_layer_input", vocabulary, kMaxVocabulary);
-  return {reader.checkpoint().matrix(at + "embed_tokens_per_layer.weight", rows, all),
-          reader.linear(at, {{"per_layer_model_projection", all}}, reader.hidden()),
-          reader.norm(at + "per_layer_projection_norm", size)};
+  return {
+      LinearWeights{{reader.checkpoint().matrix(at + "embed_tokens_per_layer.weight", rows, all)}},
+      reader.linear(at, {{"per_layer_model_projection", all}}, reader.hidden()),
+      reader.norm(at + "per_layer_projection_norm", size)};
 }
 
 ModelDescription describe_gemma4_text(const ModelConfig& file, const Checkpoint& checkpoint,
@@ -115,31 +118,36 @@ ModelDescription describe_gemma4_text(const ModelConfig& file, const Checkpoint&
        .output_bias = config.flag("attention_bias"),
        .head_norms = true,
        .output_norms = true,
+       .attention_scale = 1,
        .activation_key = "hidden_activation",
        .slides = [layers](int layer) { return (layer + 1) % 6 != 0 && layer + 1 != layers; }});
   if (reader.layers().back().kind != LayerKind::kFull) {
     config.reject("layer_types", "must end with full_attention");
   }
   const int hidden = reader.hidden();
-  const auto fill = [&](const DecoderLayer& layer, BlockDescription& block) {
+  ModelDescription model = reader.describe("Gemma 4", [&](const DecoderLayer& layer) {
     const std::string& at = layer.at;
-    block.attention = gemma4_attention(reader, layer);
-    const bool doubled = block.attention->kv_source && config.flag("use_double_wide_mlp");
-    block.mlp = reader.mlp(at + "mlp.", reader.width("intermediate_size") * (doubled ? 2 : 1));
-    block.output_scale = floats_of(checkpoint.vector(at + "layer_scalar", 1)).front();
-    if (config.flag("enable_moe_block")) {
-      block.mlp->output_norm = reader.norm(at + "post_feedforward_layernorm_1", hidden);
-      block.experts = gemma4_experts(reader, at);
+    SelfAttention attention = gemma4_attention(reader, layer);
+    const bool doubled = attention.kv_source && config.flag("use_double_wide_mlp");
+    Mlp mlp = reader.mlp(at + "mlp.", reader.width("intermediate_size") * (doubled ? 2 : 1));
+    Block block = reader.block(layer, std::move(attention),
+                               config.flag("enable_moe_block")
+                                   ? Layer(gemma4_experts(reader, at, std::move(mlp)))
+                                   : Layer(std::move(mlp)));
+    if (own > 0) {
+      PerLayerInput input{reader.linear(at, {{"per_layer_input_gate", own}}, hidden),
+                          reader.linear(at, {{"per_layer_projection", hidden}}, own),
+                          reader.activation(), layer.index, layers};
+      const NormWeights after = reader.norm(at + "post_per_layer_input_norm", hidden);
+      block.push_back({NormWeights{}, std::move(input), after});
     }
-    if (own == 0) return;
-    block.own_input = {reader.linear(at, {{"per_layer_input_gate", own}}, hidden),
-                       reader.linear(at, {{"per_layer_projection", hidden}}, own),
-                       reader.norm(at + "post_per_layer_input_norm", hidden), reader.activation()};
-  };
-  ModelDescription model = reader.describe("Gemma 4", fill);
+    block.back().output_scale = floats_of(checkpoint.vector(at + "layer_scalar", 1)).front();
+    return block;
+  });
   model.embedding_scale = static_cast<float>(std::sqrt(hidden));
   model.logit_soft_cap = read_soft_cap(config, "final_logit_softcapping");
-  if (own > 0) model.block_inputs = gemma4_block_inputs(reader, own, model.vocab_size());
+  if (own > 0)
+    model.input_layers.emplace_back(gemma4_per_layer_embedding(reader, own, model.vocab_size()));
   return model;
 }
 

@@ -6,6 +6,7 @@
 
 #include "models/families/decoder.h"
 #include "models/families/families.h"
+#include "models/layers/position_embedding.h"
 
 namespace oriel {
 
@@ -43,21 +44,23 @@ ModelDescription describe_gpt2(const ModelConfig& file, const Checkpoint& checkp
   };
 
   const std::string root = checkpoint.find_prefix({"transformer.", ""}, "h.");
-  ModelDescription model{.family = "GPT-2", .context_length = positions};
+  ModelDescription model{.family = "GPT-2", .context_length = positions, .learned_positions = true};
   for (int layer = 0; layer < layers; ++layer) {
     const std::string at = fmt::format("{}h.{}.", root, layer);
-    BlockDescription& block = model.blocks.emplace_back();
-    block.before_mixer = norm(at + "ln_1");
-    block.attention = {.shape = {heads, heads, head_size},
-                       .qkv = linear(at + "attn.c_attn", hidden, 3 * hidden),
-                       .output = linear(at + "attn.c_proj", hidden, hidden),
-                       .scale = static_cast<float>(scale_by_layer ? scale / (layer + 1) : scale)};
-    block.before_mlp = norm(at + "ln_2");
-    block.mlp = {linear(at + "mlp.c_fc", hidden, inner), linear(at + "mlp.c_proj", inner, hidden),
-                 read_activation(config, "activation_function")};
+    SelfAttention attention{
+        .shape = {heads, heads, head_size},
+        .qkv = linear(at + "attn.c_attn", hidden, 3 * hidden),
+        .output = linear(at + "attn.c_proj", hidden, hidden),
+        .scale = static_cast<float>(scale_by_layer ? scale / (layer + 1) : scale)};
+    Mlp mlp{linear(at + "mlp.c_fc", hidden, inner), linear(at + "mlp.c_proj", inner, hidden),
+            read_activation(config, "activation_function")};
+    Block& block = model.blocks.emplace_back();
+    block.push_back({norm(at + "ln_1"), std::move(attention)});
+    block.push_back({norm(at + "ln_2"), std::move(mlp)});
   }
   model.final_norm = norm(root + "ln_f");
-  model.position_embedding = checkpoint.matrix(root + "wpe.weight", positions, hidden);
+  const HostTensor by_position = checkpoint.matrix(root + "wpe.weight", positions, hidden);
+  model.input_layers.emplace_back(PositionEmbedding{{.parts = {by_position}}});
   describe_vocabulary(config, checkpoint, root + "wte.weight", hidden,
                       config.flag("tie_word_embeddings"), model);
   return model;

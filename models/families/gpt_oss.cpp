@@ -2,23 +2,31 @@
 // experts are published in MXFP4; unquantised copies hold them transposed.
 #include "models/families/families.h"
 #include "models/families/mixture.h"
-#include "models/host_tensor.h"
+#include "weights/formats/mxfp4.h"
 
 namespace oriel {
 namespace {
 
 // One matrix of every expert.
-std::vector<ExpertMatrix> read_gpt_oss_matrices(const Checkpoint& checkpoint,
+std::vector<ExpertMatrix> read_gpt_oss_matrices(const DecoderReader& reader,
                                                 const std::string& name, int count, int outputs,
                                                 int inputs) {
+  const Checkpoint& checkpoint = reader.checkpoint();
   std::vector<ExpertMatrix> matrices(count);
   if (checkpoint.has(name + "_blocks")) {
     const int runs = inputs / kMxfp4Run;
-    const auto blocks = checkpoint.bytes(name + "_blocks", {count, outputs, runs, kMxfp4Run / 2});
-    const auto scales = checkpoint.bytes(name + "_scales", {count, outputs, runs});
+    if (inputs % kMxfp4Run != 0) {
+      reader.config().reject("hidden_size",
+                             "and intermediate_size must be multiples of 32 for MXFP4");
+    }
+    const std::byte* const blocks =
+        checkpoint.use(name + "_blocks", {count, outputs, runs, kMxfp4Run / 2}, "U8").bytes.data();
+    const std::byte* const scales =
+        checkpoint.use(name + "_scales", {count, outputs, runs}, "U8").bytes.data();
     for (int i = 0; i < count; ++i) {
-      matrices[i].mxfp4_blocks = blocks.subspan(blocks.size() / count * i, blocks.size() / count);
-      matrices[i].mxfp4_scales = scales.subspan(scales.size() / count * i, scales.size() / count);
+      const std::size_t first_run = std::size_t{1} * i * outputs * runs;
+      matrices[i].parts = {
+          mxfp4_tensor(blocks + first_run * kMxfp4Run / 2, scales + first_run, outputs, inputs)};
     }
   } else {
     const HostTensor all = checkpoint.tensor(name, {count, inputs, outputs});
@@ -31,7 +39,7 @@ std::vector<ExpertMatrix> read_gpt_oss_matrices(const Checkpoint& checkpoint,
   return matrices;
 }
 
-ExpertsDescription read_gpt_oss_experts(const DecoderReader& reader, const std::string& at) {
+RoutedExperts read_gpt_oss_experts(const DecoderReader& reader, const std::string& at) {
   const ModelConfig& config = reader.config();
   ExpertsSource source{.shape = read_experts_shape(reader, {"intermediate_size"}),
                        .interleaved = true,
@@ -39,19 +47,14 @@ ExpertsDescription read_gpt_oss_experts(const DecoderReader& reader, const std::
   const int count = source.shape.experts;
   const int hidden = source.shape.hidden;
   const int inner = source.shape.inner;
-  const Checkpoint& checkpoint = reader.checkpoint();
   const auto gate_up =
-      read_gpt_oss_matrices(checkpoint, at + "experts.gate_up_proj", count, 2 * inner, hidden);
-  const auto down =
-      read_gpt_oss_matrices(checkpoint, at + "experts.down_proj", count, hidden, inner);
+      read_gpt_oss_matrices(reader, at + "experts.gate_up_proj", count, 2 * inner, hidden);
+  const auto down = read_gpt_oss_matrices(reader, at + "experts.down_proj", count, hidden, inner);
   for (int i = 0; i < count; ++i) source.experts.push_back({gate_up[i], down[i]});
-  if (!down.front().parts.empty()) {
-    source.shape.type = down.front().parts.front().type;
-  } else if (hidden % kMxfp4Run != 0 || inner % kMxfp4Run != 0) {
-    config.reject("hidden_size", "and intermediate_size must be multiples of 32 for MXFP4");
-  }
-  return {.router = reader.linear(at, {{"router", count}}, hidden, /*bias=*/true),
-          .source = std::move(source)};
+  RoutedExperts experts{.router = reader.linear(at, {{"router", count}}, hidden, /*bias=*/true),
+                        .source = std::move(source)};
+  experts.note_types();
+  return experts;
 }
 
 }  // namespace
@@ -72,12 +75,12 @@ ModelDescription describe_gpt_oss(const ModelConfig& file, const Checkpoint& che
                              {.qkv_bias = config.flag("attention_bias"),
                               .output_bias = config.flag("attention_bias"),
                               .slides = [](int layer) { return layer % 2 == 0; }});
-  ModelDescription model =
-      reader.describe("gpt-oss", [&](const DecoderLayer& layer, BlockDescription& block) {
-        AttentionDescription& attention = block.attention.emplace(reader.attention(layer));
-        attention.sinks = checkpoint.vector(layer.at + "self_attn.sinks", attention.shape.heads);
-        block.experts = read_gpt_oss_experts(reader, layer.at + "mlp.");
-      });
+  ModelDescription model = reader.describe("gpt-oss", [&](const DecoderLayer& layer) {
+    SelfAttention attention = reader.attention(layer);
+    attention.sinks = checkpoint.vector(layer.at + "self_attn.sinks", attention.shape.heads);
+    return reader.block(layer, std::move(attention),
+                        read_gpt_oss_experts(reader, layer.at + "mlp."));
+  });
   // Some converted copies list only the first.
   model.stop_spellings = {"<|return|>", "<|call|>", "<|endoftext|>"};
   return model;

@@ -5,11 +5,12 @@
 #include "models/families/families.h"
 #include "models/families/mixture.h"
 #include "models/families/recurrent.h"
+#include "models/layers/layer_sum.h"
 
 namespace oriel {
 namespace {
 
-RecurrentDescription read_mamba2(const DecoderReader& reader, const std::string& at) {
+RecurrentMixer read_mamba2(const DecoderReader& reader, const std::string& at) {
   const ModelConfig& config = reader.config();
   const int width = config.integer("mamba_expand", 1, 64) * reader.hidden();
   const int heads = config.integer("mamba_n_heads", 1, kMaxHeads);
@@ -19,7 +20,7 @@ RecurrentDescription read_mamba2(const DecoderReader& reader, const std::string&
                               width, kMaxHeadSize));
   }
   const bool bias = config.flag("mamba_proj_bias");
-  RecurrentDescription layer = read_recurrent(
+  RecurrentMixer layer = read_recurrent(
       reader, at, RecurrenceKind::kMamba2,
       {"mamba_n_heads", "mamba_n_groups", "mamba_d_state", "mamba_d_conv"}, width / heads, bias);
   layer.input = reader.linear(at, {{"in_proj", layer.shape.input_cols()}}, reader.hidden(), bias);
@@ -61,26 +62,30 @@ ModelDescription describe_granite_hybrid(const ModelConfig& file, const Checkpoi
                              {.qkv_bias = config.flag("attention_bias"),
                               .output_bias = config.flag("attention_bias"),
                               .recurs = [](int) { return true; }});
-  const auto fill = [&](const DecoderLayer& layer, BlockDescription& block) {
-    if (layer.kind == LayerKind::kRecurrent) {
-      block.recurrent = read_mamba2(reader, layer.at + "mamba.");
-    } else {
-      block.attention = reader.attention(layer);
-      block.attention->scale = factor("attention_multiplier");
-      if (!rotates) block.attention->rope = {};
-    }
+  const auto read_mixer = [&](const DecoderLayer& layer) -> Layer {
+    if (layer.kind == LayerKind::kRecurrent) return read_mamba2(reader, layer.at + "mamba.");
+    SelfAttention attention = reader.attention(layer);
+    attention.scale = factor("attention_multiplier");
+    if (!rotates) attention.rope = {};
+    return attention;
+  };
+  const auto read_feed_forward = [&](const DecoderLayer& layer) -> Layer {
     const int inner = reader.width("shared_intermediate_size");
-    const std::string mlp = layer.at + "shared_mlp.";
-    block.mlp = {reader.linear(mlp, {{"input_linear", 2 * inner}}, reader.hidden()),
-                 reader.linear(mlp, {{"output_linear", reader.hidden()}}, inner),
-                 reader.activation()};
-    block.term_scale = factor("residual_multiplier");
-    if (!has_experts) return;
+    const std::string shared = layer.at + "shared_mlp.";
+    Mlp mlp{reader.linear(shared, {{"input_linear", 2 * inner}}, reader.hidden()),
+            reader.linear(shared, {{"output_linear", reader.hidden()}}, inner),
+            reader.activation()};
+    if (!has_experts) return mlp;
     const std::string at = layer.at + "block_sparse_moe.";
     const char* router = checkpoint.has(at + "router.weight") ? "router" : "router.layer";
-    block.experts = read_experts(reader, at, router, {"intermediate_size"});
+    return LayerSum{read_experts(reader, at, router, {"intermediate_size"}), std::move(mlp)};
   };
-  ModelDescription model = reader.describe("Granite 4", fill);
+  ModelDescription model = reader.describe("Granite 4", [&](const DecoderLayer& layer) {
+    Layer mixer = read_mixer(layer);
+    Block block = reader.block(layer, std::move(mixer), read_feed_forward(layer));
+    for (Sublayer& sublayer : block) sublayer.term_scale = factor("residual_multiplier");
+    return block;
+  });
   model.embedding_scale = factor("embedding_multiplier");
   model.final_norm.weight_scale = 1 / factor("logits_scaling");
   return model;

@@ -12,11 +12,12 @@ ModelDescription describe_mixtral(const ModelConfig& file, const Checkpoint& che
     "num_experts": 8, "num_experts_per_tok": 2
   })");
   const DecoderReader reader(config, checkpoint, {.slides = [](int) { return true; }});
-  return reader.describe("Mixtral", [&](const DecoderLayer& layer, BlockDescription& block) {
+  return reader.describe("Mixtral", [&](const DecoderLayer& layer) {
     const std::string at =
         checkpoint.find_prefix({layer.at + "block_sparse_moe.", layer.at + "mlp."}, "gate.");
-    block.attention = reader.attention(layer);
-    block.experts = read_experts(reader, at, "gate", {"intermediate_size"});
+    SelfAttention attention = reader.attention(layer);
+    return reader.block(layer, std::move(attention),
+                        read_experts(reader, at, "gate", {"intermediate_size"}));
   });
 }
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "compute/integer_rows.h"
 #include "config/error.h"
-#include "models/packed_integers.h"
+#include "weights/integer_rows.h"
+#include "weights/readers/packed_integers.h"
 
 namespace oriel {
 namespace {
@@ -55,8 +55,8 @@ ExpertsShape read_experts_shape(const DecoderReader& reader, const ExpertsKeys& 
           reader.width(keys.inner)};
 }
 
-ExpertsDescription read_experts(const DecoderReader& reader, const std::string& at,
-                                const char* router, const ExpertsKeys& keys) {
+RoutedExperts read_experts(const DecoderReader& reader, const std::string& at, const char* router,
+                           const ExpertsKeys& keys) {
   const Checkpoint& checkpoint = reader.checkpoint();
   ExpertsSource source{.shape = read_experts_shape(reader, keys),
                        .activation = reader.activation()};
@@ -69,29 +69,25 @@ ExpertsDescription read_experts(const DecoderReader& reader, const std::string& 
   } else {
     read_stacked(checkpoint, at + "experts.gate_up_proj", at + "experts.down_proj", source);
   }
-  source.shape.type = source.experts.front().down.parts.front().type;
-  source.shape.gate_up_integers = source.experts.front().gate_up.parts.front().integers;
-  source.shape.down_integers = source.experts.front().down.parts.front().integers;
-  return {.router = reader.linear(at, {{router, source.shape.experts}}, reader.hidden()),
-          .source = std::move(source)};
+  RoutedExperts experts{
+      .router = reader.linear(at, {{router, source.shape.experts}}, reader.hidden()),
+      .source = std::move(source)};
+  experts.note_types();
+  return experts;
 }
 
 void check_expert_types(const ModelDescription& model) {
-  const std::vector<ExpertsShape> shapes = model.experts_shapes();
-  for (std::size_t i = 0; i < model.blocks.size(); ++i) {
-    if (!model.blocks[i].experts) continue;
-    const auto fits = [&](const ExpertMatrix& matrix, IntegerFormat integers) {
-      return matrix.parts.empty() == !shapes.front().type &&
-             std::ranges::all_of(matrix.parts, [&](const HostTensor& part) {
-               return part.type == shapes.front().type && part.integers == integers &&
-                      (integers.bits == 0) == (shapes.front().down_integers.bits == 0);
-             });
-    };
-    for (const ExpertWeights& expert : model.blocks[i].experts->source.experts) {
-      if (fits(expert.gate_up, shapes.front().gate_up_integers) &&
-          fits(expert.down, shapes.front().down_integers)) {
-        continue;
-      }
+  const std::vector<const ExpertsSource*> all = model.needs().experts;
+  const auto is_all = [](const ExpertMatrix& matrix, const WeightType& type) {
+    return std::ranges::count(matrix.parts, type, &HostTensor::type) == std::ssize(matrix.parts);
+  };
+  const auto fits = [&](const ExpertWeights& expert) {
+    return is_all(expert.gate_up, all.front()->shape.gate_up) &&
+           is_all(expert.down, all.front()->shape.down);
+  };
+  for (int i = 0; i < std::ssize(model.blocks); ++i) {
+    for (const ExpertsSource* layer : model.needs_of_block(i).experts) {
+      if (std::ranges::all_of(layer->experts, fits)) continue;
       throw Error(
           fmt::format("the experts' weights are not all of one type and quantisation, starting in "
                       "layer {}; save them in one",

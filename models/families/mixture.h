@@ -4,6 +4,7 @@
 #include <string>
 
 #include "models/families/decoder.h"
+#include "models/layers/experts.h"
 
 namespace oriel {
 
@@ -15,8 +16,8 @@ struct ExpertsKeys {
   const char* per_token = "num_experts_per_tok";
 };
 
-// The count is num_experts or num_local_experts, which transformers takes for each other. The type
-// is left empty.
+// The count is num_experts or num_local_experts, which transformers takes for each other. The
+// weights' types are not set.
 ExpertsShape read_experts_shape(const DecoderReader& reader, const ExpertsKeys& keys);
 
 // The router is the linear layer `at` + `router`. The experts lie under `at`, as one of:
@@ -24,8 +25,8 @@ ExpertsShape read_experts_shape(const DecoderReader& reader, const ExpertsKeys& 
 //   input_linear.weight and output_linear.weight, likewise;
 //   experts.N.gate_proj, up_proj and down_proj;
 //   experts.N.w1, w3 and w2.
-ExpertsDescription read_experts(const DecoderReader& reader, const std::string& at,
-                                const char* router, const ExpertsKeys& keys);
+RoutedExperts read_experts(const DecoderReader& reader, const std::string& at, const char* router,
+                           const ExpertsKeys& keys);
 
 // Throws Error unless every expert of the model has weights of one type.
 void check_expert_types(const ModelDescription& model);

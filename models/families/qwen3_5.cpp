@@ -4,12 +4,13 @@
 #include "models/families/families.h"
 #include "models/families/mixture.h"
 #include "models/families/recurrent.h"
+#include "models/layers/layer_sum.h"
 
 namespace oriel {
 namespace {
 
-RecurrentDescription read_gated_delta(const DecoderReader& reader, const std::string& at) {
-  RecurrentDescription layer = read_recurrent(
+RecurrentMixer read_gated_delta(const DecoderReader& reader, const std::string& at) {
+  RecurrentMixer layer = read_recurrent(
       reader, at, RecurrenceKind::kGatedDelta,
       {"linear_num_value_heads", "linear_num_key_heads", "linear_key_head_dim",
        "linear_conv_kernel_dim"},
@@ -49,22 +50,19 @@ ModelDescription describe_qwen3_5_text(const ModelConfig& file, const Checkpoint
                               .tied = file.flag("tie_word_embeddings"),
                               .norm_weight_offset = 1,
                               .recurs = [period](int layer) { return (layer + 1) % period != 0; }});
-  const auto fill = [&](const DecoderLayer& layer, BlockDescription& block) {
-    if (layer.kind == LayerKind::kRecurrent) {
-      block.recurrent = read_gated_delta(reader, layer.at + "linear_attn.");
-    } else {
-      block.attention = reader.attention(layer);
-    }
-    const std::string at = layer.at + "mlp.";
-    if (!has_experts) {
-      block.mlp = reader.mlp(at, reader.width("intermediate_size"));
-      return;
-    }
-    block.experts = read_experts(reader, at, "gate", {"moe_intermediate_size"});
-    block.mlp = reader.mlp(at + "shared_expert.", reader.width("shared_expert_intermediate_size"));
-    block.mlp->output_gate = reader.linear(at, {{"shared_expert_gate", 1}}, reader.hidden());
+  const auto read_feed_forward = [&](const std::string& at) -> Layer {
+    if (!has_experts) return reader.mlp(at, reader.width("intermediate_size"));
+    RoutedExperts experts = read_experts(reader, at, "gate", {"moe_intermediate_size"});
+    Mlp shared = reader.mlp(at + "shared_expert.", reader.width("shared_expert_intermediate_size"));
+    shared.output_gate = reader.linear(at, {{"shared_expert_gate", 1}}, reader.hidden());
+    return LayerSum{std::move(experts), std::move(shared)};
   };
-  return reader.describe(has_experts ? "Qwen3.5-MoE" : "Qwen3.5", fill);
+  return reader.describe(has_experts ? "Qwen3.5-MoE" : "Qwen3.5", [&](const DecoderLayer& layer) {
+    Layer mixer = layer.kind == LayerKind::kRecurrent
+                      ? Layer(read_gated_delta(reader, layer.at + "linear_attn."))
+                      : Layer(reader.attention(layer));
+    return reader.block(layer, std::move(mixer), read_feed_forward(layer.at + "mlp."));
+  });
 }
 
 }  // namespace

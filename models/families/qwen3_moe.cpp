@@ -22,14 +22,16 @@ ModelDescription describe_qwen3_moe(const ModelConfig& file, const Checkpoint& c
                               .output_bias = config.flag("attention_bias"),
                               .head_norms = true,
                               .slides = [slides](int) { return slides; }});
-  return reader.describe("Qwen3-MoE", [&](const DecoderLayer& layer, BlockDescription& block) {
-    block.attention = reader.attention(layer);
+  return reader.describe("Qwen3-MoE", [&](const DecoderLayer& layer) {
+    SelfAttention attention = reader.attention(layer);
     if ((layer.index + 1) % period != 0 || std::ranges::count(dense, layer.index) > 0) {
-      block.mlp = reader.mlp(layer.at + "mlp.", reader.width("intermediate_size"));
-      return;
+      return reader.block(layer, std::move(attention),
+                          reader.mlp(layer.at + "mlp.", reader.width("intermediate_size")));
     }
-    block.experts = read_experts(reader, layer.at + "mlp.", "gate", {"moe_intermediate_size"});
-    block.experts->source.normalize = config.flag("norm_topk_prob");
+    RoutedExperts experts =
+        read_experts(reader, layer.at + "mlp.", "gate", {"moe_intermediate_size"});
+    experts.source.normalize = config.flag("norm_topk_prob");
+    return reader.block(layer, std::move(attention), std::move(experts));
   });
 }
 

@@ -4,9 +4,9 @@
 
 namespace oriel {
 
-RecurrentDescription read_recurrent(const DecoderReader& reader, const std::string& at,
-                                    RecurrenceKind kind, const RecurrentKeys& keys, int value_size,
-                                    bool bias) {
+RecurrentMixer read_recurrent(const DecoderReader& reader, const std::string& at,
+                              RecurrenceKind kind, const RecurrentKeys& keys, int value_size,
+                              bool bias) {
   constexpr int kMaxConvWidth = 64;
   const ModelConfig& config = reader.config();
   const RecurrentShape shape{.kind = kind,

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "models/families/decoder.h"
+#include "models/layers/recurrent.h"
 
 namespace oriel {
 
@@ -17,8 +18,8 @@ struct RecurrentKeys {
 
 // All but the input projection and the norm, which differ between the kinds. `bias` is the output
 // projection's.
-RecurrentDescription read_recurrent(const DecoderReader& reader, const std::string& at,
-                                    RecurrenceKind kind, const RecurrentKeys& keys, int value_size,
-                                    bool bias);
+RecurrentMixer read_recurrent(const DecoderReader& reader, const std::string& at,
+                              RecurrenceKind kind, const RecurrentKeys& keys, int value_size,
+                              bool bias);
 
 }  // namespace oriel

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compute/integer_rows.h"
+#include "weights/integer_rows.h"
 
 namespace oriel::self_test {
 namespace {
@@ -10,20 +10,16 @@ namespace {
 // All that chooses a block's kernels, as a list of numbers.
 class BlockKind {
  public:
-  explicit BlockKind(const BlockDescription& block) {
-    add(block.attention.has_value(), block.recurrent.has_value(), block.mlp.has_value(),
-        block.experts.has_value(), block.own_input.has_value());
-    add(block.term_scale == 1, block.output_scale == 1);
-    if (const auto& layer = block.attention) {
-      add(layer->shape.heads, layer->shape.kv_heads, layer->shape.window, layer->rope.dimensions,
-          layer->kv_source.has_value(), layer->qkv, layer->output);
-    }
-    if (const auto& layer = block.recurrent) add(layer->shape.kind, layer->input, layer->output);
-    if (const auto& layer = block.mlp) add(layer->up, layer->down);
-    if (const auto& layer = block.own_input) add(layer->gate, layer->projection);
-    if (const auto& layer = block.experts) {
-      add(layer->router, layer->source.experts.front().gate_up.parts);
-    }
+  BlockKind(const Block& block, const LayerNeeds& needs) {
+    for (const Sublayer& sublayer : block)
+      add(sublayer.term_scale == 1, sublayer.output_scale == 1);
+    for (const LinearWeights* matrix : needs.matrices) add(*matrix);
+    for (const ExpertsSource* experts : needs.experts) add(experts->experts.front().gate_up.parts);
+    for (const AttentionShape& shape : needs.keys_and_values)
+      add(shape.heads, shape.kv_heads, shape.window);
+    for (const RecurrentShape& shape : needs.states) add(shape.kind);
+    for (const Rope& rope : needs.ropes) add(rope.dimensions);
+    for (const int source : needs.blocks_read) add(source);
   }
 
   bool operator<(const BlockKind& other) const { return numbers_ < other.numbers_; }
@@ -37,8 +33,9 @@ class BlockKind {
   void add_one(const LinearWeights& matrix) { add(matrix.biases.size(), matrix.parts); }
   void add_one(const std::vector<HostTensor>& parts) {
     for (const HostTensor& part : parts) {
-      add(part.type, part.rows, part.cols, part.scales.grid_cols, part.integers.bits,
-          part.integers.group, input_order(part).empty());
+      add(reinterpret_cast<std::intptr_t>(part.type.format), part.type.values, part.rows, part.cols,
+          part.scales.grid_cols, part.type.integers.bits, part.type.integers.group,
+          input_order(part).empty());
     }
   }
 
@@ -51,13 +48,12 @@ std::vector<int> one_block_of_each_kind(const ModelDescription& model) {
   std::set<BlockKind> kinds;
   std::set<int> chosen;
   const auto choose = [&](int index) {
-    const auto& attention = model.blocks[index].attention;
     chosen.insert(index);
-    if (attention && attention->kv_source) chosen.insert(*attention->kv_source);
+    for (const int source : model.needs_of_block(index).blocks_read) chosen.insert(source);
   };
   const int last = static_cast<int>(model.blocks.size()) - 1;
   for (int i = 0; i < last && kinds.size() < kMostBlockKinds; ++i) {
-    if (kinds.emplace(model.blocks[i]).second) choose(i);
+    if (kinds.emplace(model.blocks[i], model.needs_of_block(i)).second) choose(i);
   }
   choose(last);
   return {chosen.begin(), chosen.end()};

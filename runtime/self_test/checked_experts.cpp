@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compute/read_float.h"
 #include "runtime/self_test/checks.h"
 #include "runtime/self_test/weight_row.h"
 
@@ -31,7 +30,7 @@ std::vector<ChosenExpert> route(const ExpertsSource& layer, const std::vector<fl
   const auto mass = [&](int expert) { return std::exp(double{logits[expert]} - logits[order[0]]); };
   double total = 0;
   for (const int expert : order) total += mass(expert);
-  const std::vector<float> scales = read_floats(layer.expert_scales);
+  const std::vector<float> scales = floats_of(layer.expert_scales);
   const double error = 2 * kFunctionError + static_cast<double>(order.size()) * kFloatStep;
   std::vector<ChosenExpert> chosen;
   for (const int expert : std::span(order).first(layer.shape.per_token)) {
@@ -54,11 +53,10 @@ Bounded gated(const ExpertsSource& layer, Bounded gate, Bounded up) {
 class CheckedExperts final : public Experts {
  public:
   CheckedExperts(Inspector& inspector, Experts& experts, const ModelDescription& model)
-      : inspector_(inspector), experts_(experts), type_(inspector.device().activation_type()) {
-    for (const BlockDescription& block : model.blocks) {
-      if (block.experts) layers_.push_back(&block.experts->source);
-    }
-  }
+      : inspector_(inspector),
+        experts_(experts),
+        type_(inspector.device().activation_type()),
+        layers_(model.needs().experts) {}
 
   void load_layer(const ExpertsSource& source) override { experts_.load_layer(source); }
   [[nodiscard]] Tensor activations(int row, int choice) const override {
@@ -85,7 +83,7 @@ class CheckedExperts final : public Experts {
     inspector_.compare(out, rows, inspector_.pick(out.cols, kOutputCols), [&](int row, int col) {
       Bounded sum{0, experts_of(row).empty() ? INFINITY : 0};
       for (const ChosenExpert& chosen : experts_of(row)) {
-        const WeightRow down(layer.experts[chosen.expert].down, layer.shape.inner, col, type_);
+        const WeightRow down(layer.experts[chosen.expert].down, col, type_);
         sum = sum + stored(chosen.weight * down.times(chosen.activations), type_);
       }
       return sum;
@@ -97,7 +95,7 @@ class CheckedExperts final : public Experts {
                          const HostRows& made, int row) {
     const ExpertsShape& shape = layer.shape;
     const auto sum = [&](int output) {
-      return WeightRow(layer.experts[expert].gate_up, shape.hidden, output, type_).times(in);
+      return WeightRow(layer.experts[expert].gate_up, output, type_).times(in);
     };
     std::vector<int> cols = inspector_.pick(shape.inner, kActivationCols);
     if (const int col = made.first_not_finite(0); col < shape.inner) cols.push_back(col);

@@ -13,7 +13,11 @@
 
 namespace oriel::self_test {
 
-// It wraps the inspector's device, and captures no graphs.
+// An upload can be checked only once it has arrived, so each is reported to `upload_seen`.
+using UploadSeen = std::function<void(std::span<const std::byte> from, const void* to)>;
+std::unique_ptr<Operations> checked_operations(Inspector& inspector, UploadSeen upload_seen);
+
+// It wraps all parts of the inspector's device, and captures no graphs.
 std::unique_ptr<Device> checked_device(Inspector& inspector);
 
 std::unique_ptr<Experts> checked_experts(Inspector& inspector, Experts& experts,
@@ -33,6 +37,6 @@ std::unique_ptr<Collectives> checked_collectives(Inspector& inspector, Collectiv
                                                  RankTerms& terms, int rank);
 
 // Copies bytes to the device, within it and back, as the cache's tiers and resizing do.
-void check_copies(Inspector& inspector, DeviceMemory& memory);
+void check_copies(Inspector& inspector);
 
 }  // namespace oriel::self_test

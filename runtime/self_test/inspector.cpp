@@ -4,13 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
-#include "compute/read_float.h"
 #include "config/error.h"
+#include "weights/dtype.h"
 
 namespace oriel::self_test {
 namespace {
@@ -37,14 +36,6 @@ int first_with_bits(const std::byte* values, int count, Bits mask) {
   return count;
 }
 
-std::string format_name(std::span<const HostTensor> parts) {
-  constexpr std::array kNames{"fp32", "f16", "bf16", "FP8"};
-  if (parts.empty()) return "MXFP4";
-  const HostTensor& part = parts.front();
-  if (part.integers.bits != 0) return "int" + std::to_string(part.integers.bits);
-  return kNames.at(static_cast<std::size_t>(part.type));
-}
-
 }  // namespace
 
 HostRows::HostRows(Device& device, Tensor tensor)
@@ -58,7 +49,7 @@ HostRows::HostRows(Device& device, Tensor tensor, std::vector<int> rows)
   // Each run of neighbouring rows is one download.
   for (std::size_t first = 0, last = 0; first < rows_.size(); first = ++last) {
     while (last + 1 < rows_.size() && rows_[last + 1] == rows_[last] + 1) ++last;
-    device.download(
+    device.ops().download(
         tensor.slice_rows(rows_[first], 1).data,
         std::span(bytes_).subspan(size * first * tensor.stride,
                                   size * ((last - first) * tensor.stride + tensor.cols)));
@@ -75,7 +66,7 @@ float HostRows::at(int row, int col) const { return read_float(address_of(row, c
 
 std::vector<float> HostRows::row(int row, int first_col, int count) const {
   if (count == 0) return {};
-  return read_floats({address_of(row, first_col), shape_.type, 1, count});
+  return floats_of({address_of(row, first_col), shape_.type, 1, count});
 }
 
 // Such a number has every bit of its exponent set.
@@ -100,7 +91,7 @@ void Inspector::begin(std::string operation, Tensor out, KernelNames earlier) {
 
 void Inspector::begin(const std::string& operation, Tensor out,
                       std::span<const HostTensor> weights) {
-  begin(format_name(weights) + " " + operation, out, sources_.packers);
+  begin(weights.front().type.name() + " " + operation, out, sources_.packers);
 }
 
 HostNorm Inspector::copy(const Norm& norm) const {

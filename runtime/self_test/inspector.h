@@ -74,7 +74,7 @@ class Inspector {
   template <typename T>
   [[nodiscard]] std::vector<T> copy(DeviceSpan<const T> values) const {
     std::vector<T> host(values.size);
-    device().download(values.data, std::as_writable_bytes(std::span(host)));
+    device().ops().download(values.data, std::as_writable_bytes(std::span(host)));
     return host;
   }
 

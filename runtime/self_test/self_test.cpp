@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "config/error.h"
-#include "models/model_runner.h"
-#include "models/pool_memory.h"
+#include "models/runner/model_runner.h"
+#include "models/runner/pool_memory.h"
 #include "runtime/self_test/block_kinds.h"
 #include "runtime/self_test/checks.h"
 #include "runtime/self_test/trial.h"
@@ -24,7 +24,7 @@ constexpr int kMostGpuRows = 4096;
 constexpr int kMostCpuRows = 512;
 
 std::string device_of(const Backend& backend) {
-  return backend.device->description() + ", " + backend.diagnostics->software();
+  return backend.device->traits().description + ", " + backend.diagnostics->software();
 }
 
 [[noreturn]] void refuse(const Backend& backend, const std::string& what, const char* advice) {
@@ -37,7 +37,7 @@ constexpr const char* kToReport =
 
 // Halves the trial until its pool fits.
 Trial fitted(Trial (*make)(const TrialShape&), const Subject& subject) {
-  const bool gpu = subject.ranks.select(0).device->queues_work();
+  const bool gpu = subject.ranks.select(0).device->traits().is_gpu;
   TrialShape shape{subject.layout.cache, subject.limits.max_seq_len, subject.models[0].vocab_size(),
                    std::min(kMostSequences, subject.limits.max_chunks),
                    std::min(gpu ? kMostGpuRows : kMostCpuRows, subject.limits.max_tokens)};
@@ -100,19 +100,19 @@ class CheckedRank {
       return checked_recurrence(inspector_, real_.make_recurrence(layout, rest...), layout);
     };
     if (Experts* const experts = subject.models[rank].route().experts) {
-      experts_ = checked_experts(inspector_, *experts, subject.shares[rank]);
+      experts_ = checked_experts(inspector_, *experts, subject.shards[rank]);
     }
     if (real_.collectives) {
       checked_.collectives = checked_collectives(inspector_, *real_.collectives, terms, rank);
     }
     runner_.emplace(
         subject, rank, trial, checked_,
-        PassRoute{checked_.device.get(), experts_.get(), checked_.collectives.get(), blocks},
+        PassRoute{&checked_.device->ops(), experts_.get(), checked_.collectives.get(), blocks},
         subject.graph_rows);
   }
 
   void run(const Trial& trial) {
-    attempt([&] { check_copies(inspector_, *real_.memory); });
+    attempt([&] { check_copies(inspector_); });
     attempt([&] { trial.run(runner_->runner, /*overlapped=*/false); });
     for (const auto& [operation, finding] : findings()) {
       if (finding.comparisons > 0) continue;
@@ -254,7 +254,7 @@ Report run(const Subject& subject) {
   const auto start = std::chrono::steady_clock::now();
   const Launching wanted{subject.ranks.select(0).diagnostics->starts_early(),
                          subject.graph_rows > 0};
-  Report report{.blocks = one_block_of_each_kind(subject.shares.front())};
+  Report report{.blocks = one_block_of_each_kind(subject.shards.front())};
   set_early_starts(subject.ranks, false);
   report.findings = check_kernels(subject, report.blocks);
   if (wanted.early_starts || wanted.graphs) {

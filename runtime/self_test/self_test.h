@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "models/model.h"
-#include "models/ranks.h"
+#include "models/parallel/ranks.h"
 
 namespace oriel::self_test {
 
@@ -26,7 +26,7 @@ struct WeightSources {
 struct Subject {
   Ranks& ranks;
   const PerRank<Model>& models;
-  std::span<const ModelDescription> shares;
+  std::span<const ModelDescription> shards;
   std::span<const WeightSources> sources;
   PoolLayout layout;
   StepLimits limits;

@@ -15,15 +15,13 @@ class WeightRow {
  public:
   // `activations` is the device's activation type, which decides what it may round.
   WeightRow(const LinearWeights& matrix, int output, DType activations);
-  WeightRow(const ExpertMatrix& matrix, int inputs, int output, DType activations);
+  WeightRow(const ExpertMatrix& matrix, int output, DType activations);
 
   // The weights times `in`, plus the bias, summed in fp32 in any order.
   [[nodiscard]] Bounded times(std::span<const float> in) const;
 
  private:
   void read(const MatrixSource& source, int output);
-  void read_floats(const HostTensor& part, bool transposed, int output);
-  void read_mxfp4(const ExpertMatrix& matrix, int inputs, int output);
 
   DType activations_;
   std::vector<float> weights_;

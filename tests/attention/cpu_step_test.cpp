@@ -6,7 +6,9 @@
 #include <cstdlib>
 
 #include "attention/cpu/cpu_attention.h"
-#include "models/model_runner.h"
+#include "models/layers/attention.h"
+#include "models/layers/mlp.h"
+#include "models/runner/model_runner.h"
 #include "tests/compute/host_rows.h"
 #include "tests/compute/random_experts.h"
 #include "tests/compute/workers.h"
@@ -82,14 +84,11 @@ class RandomWeights {
 ModelDescription small_model(const RandomWeights& weights) {
   const NormWeights norm{.epsilon = 1e-5F, .weight = weights.tensor(1, kWidth)};
   const auto linear = [&](int outputs) { return LinearWeights{{weights.tensor(outputs, kWidth)}}; };
-  const BlockDescription block{
-      .before_mixer = norm,
-      .attention = AttentionDescription{.shape = {4, 2, 16, 0},
-                                        .qkv = linear(2 * kWidth),
-                                        .output = linear(kWidth),
-                                        .rope = {.dimensions = 16, .theta = 1e4}},
-      .before_mlp = norm,
-      .mlp = MlpDescription{linear(2 * kWidth), linear(kWidth)}};
+  const Block block{{norm, SelfAttention{.shape = {4, 2, 16, 0},
+                                         .qkv = linear(2 * kWidth),
+                                         .output = linear(kWidth),
+                                         .rope = {.dimensions = 16, .theta = 1e4}}},
+                    {norm, Mlp{linear(2 * kWidth), linear(kWidth)}}};
   return {.context_length = kLength,
           .embedding = weights.tensor(kVocabulary, kWidth),
           .blocks = {block, block},
@@ -102,11 +101,11 @@ TEST_CASE("no step allocates, not even the first or the largest") {
   const RandomWeights weights;
   const ModelDescription description = small_model(weights);
   const Backend backend = started_backend();
-  PoolLayout layout = plan_pool_layout(description.attention_shapes(), {}, kPageSize);
+  PoolLayout layout = plan_pool_layout(description.needs().keys_and_values, {}, kPageSize);
   Model model(description, backend, {.max_rows = kLength, .max_seq_len = kLength});
   layout.cache.blocks = kLength / kPageSize + 1;
-  const Buffer pool = backend.device->allocate(layout.pool_bytes());
-  backend.device->fill(pool.data(), pool.bytes(), std::byte{0xff});
+  const Buffer pool = backend.device->memory().allocate(layout.pool_bytes());
+  backend.device->ops().fill(pool.data(), pool.bytes(), std::byte{0xff});
   ModelRunner runner(model, backend, layout, pool.data(), {kLength, 1, kLength});
 
   StepPlan plan;
@@ -153,7 +152,7 @@ TEST_CASE("a recurrent layer allocates nothing in a step, with copies and snapsh
   PoolLayout layout = plan_pool_layout({}, std::vector{shape}, kPageSize);
   layout.cache.blocks = 2;
   const Backend backend = started_backend();
-  const Buffer pool = backend.device->allocate(layout.pool_bytes());
+  const Buffer pool = backend.device->memory().allocate(layout.pool_bytes());
   const auto recurrence = backend.make_recurrence(layout, pool.data(), {kLength, 1, 2 * kLength});
 
   std::mt19937 random(1);
@@ -186,8 +185,8 @@ TEST_CASE("a recurrent layer allocates nothing in a step, with copies and snapsh
 TEST_CASE("experts allocate nothing, however the rows are routed") {
   constexpr int kRows = 300;
   const Backend backend = started_backend();
-  for (const std::optional<DType> type : {std::optional<DType>(), std::optional(DType::kBF16)}) {
-    RandomExperts layer({.shape = {5, 2, 32, 64, type}}, true, true, false);
+  for (const WeightType& type : {WeightType(kMxfp4Weights), WeightType(DType::kBF16)}) {
+    RandomExperts layer({.shape = {5, 2, 32, 64, type, type}}, true, true, false);
     const auto experts = backend.make_experts({layer.source().shape, 1, kRows});
     experts->load_layer(layer.source());
     std::mt19937 random(1);

@@ -1,4 +1,4 @@
-#include "compute/cuda/build_fit.h"
+#include "compute/cuda/runtime/build_fit.h"
 
 #include "tests/support/catch.h"
 
@@ -8,8 +8,8 @@ namespace {
 std::string verdict_on(int major, int minor, const std::string& compiled,
                        std::array<int, 2> cublas = {13, 11}) {
   const CudaBuild build{.nvcc = "13.5.79",
-                        .compiled_cards = compiled,
-                        .known_cards = "80 86 89 90 100 103 110 120",
+                        .compiled_gpus = compiled,
+                        .known_gpus = "80 86 89 90 100 103 110 120",
                         .own_cublas = {13, 11},
                         .loaded_cublas = cublas,
                         .cublas_path = "/lib/libcublas.so.13"};

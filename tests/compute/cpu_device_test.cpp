@@ -95,12 +95,12 @@ void check_matmul(DType type, int rows, int outputs, int inputs, bool biased) {
   const double tolerance = 2e-5 * std::fmax(1, inputs / 2000.0);
   on_each_isa([&](Device& device) {
     const bool rounds =
-        type == DType::kBF16 && device.description().find("BF16") != std::string::npos;
+        type == DType::kBF16 && device.traits().description.find("BF16") != std::string::npos;
     const std::vector<double> expected = rounds ? product(true) : exact;
-    const auto matrix = device.load_matrix(
+    const auto matrix = device.ops().load_matrix(
         {.parts = {&weights.tensor, 1}, .bias = {bias.row(0), biased ? bias.span().size : 0}});
     HostRows out(rows, outputs);
-    device.matmul(in.tensor(), *matrix, out.tensor());
+    device.ops().matmul(in.tensor(), *matrix, out.tensor());
     CHECK(out.error_from([&](int r, int c) { return expected[r * outputs + c]; }) < tolerance);
   });
 }
@@ -134,12 +134,12 @@ TEST_CASE("a row of a matmul has the same bits in any batch and on any number of
     for (const Isa isa : available_isas()) {
       const auto multiply = [&](int threads, const std::vector<int>& batches) {
         const auto device = make_device(isa, std::make_shared<ThreadPool>(threads));
-        const auto matrix = device->load_matrix({.parts = {&weights.tensor, 1}});
+        const auto matrix = device->ops().load_matrix({.parts = {&weights.tensor, 1}});
         HostRows out(kRows, kOutputs);
         for (int first = 0, i = 0; first < kRows; ++i) {
           const int count = std::min(batches[i % batches.size()], kRows - first);
-          device->matmul(in.tensor().slice_rows(first, count), *matrix,
-                         out.tensor().slice_rows(first, count));
+          device->ops().matmul(in.tensor().slice_rows(first, count), *matrix,
+                               out.tensor().slice_rows(first, count));
           first += count;
         }
         return out;
@@ -170,13 +170,13 @@ TEST_CASE("parts of any type and orientation are stacked, and each byte is repor
   on_each_isa([&](Device& device) {
     std::size_t consumed = 0;
     const auto count = [&](std::span<const std::byte> bytes) { consumed += bytes.size(); };
-    const auto matrix = device.load_matrix({tensors, transposed, {}, count});
+    const auto matrix = device.ops().load_matrix({tensors, transposed, {}, count});
     CHECK(consumed == parts[0].bytes.size() + parts[1].bytes.size() - 2);
 
     HostRows identity(kInputs, kInputs, random, 0);
     for (int i = 0; i < kInputs; ++i) identity.row(i)[i] = 1;
     HostRows out(kInputs, 71);
-    device.matmul(identity.tensor(), *matrix, out.tensor());
+    device.ops().matmul(identity.tensor(), *matrix, out.tensor());
     CHECK(out.error_from([&](int r, int c) { return weight(c, r); }) == 0);
   });
 }
@@ -187,15 +187,15 @@ TEST_CASE("an embedding is a scaled row of its table, and can be added to anothe
   for (const DType type : {DType::kBF16, DType::kF16, DType::kF32}) {
     const Weights table(type, 70, 19, random);
     on_each_isa([&](Device& device) {
-      const auto matrix = device.load_matrix({.parts = {&table.tensor, 1}});
+      const auto matrix = device.ops().load_matrix({.parts = {&table.tensor, 1}});
       HostRows out(5, 19);
-      device.embed(*matrix, {ids.data(), 5}, 2, false, out.tensor());
+      device.ops().embed(*matrix, {ids.data(), 5}, 2, false, out.tensor());
       CHECK(out.error_from([&](int r, int c) { return 2 * table.row(ids[r])[c]; }) == 0);
-      device.embed(*matrix, {ids.data(), 5}, -1, true, out.tensor());
+      device.ops().embed(*matrix, {ids.data(), 5}, -1, true, out.tensor());
       CHECK(out.error_from([&](int r, int c) { return table.row(ids[r])[c]; }) == 0);
 
       const std::int32_t outside = 70;
-      CHECK_THROWS_AS(device.embed(*matrix, {&outside, 1}, 1, false, out.tensor()),
+      CHECK_THROWS_AS(device.ops().embed(*matrix, {&outside, 1}, 1, false, out.tensor()),
                       BrokenInvariant);
     });
   }
@@ -223,7 +223,7 @@ TEST_CASE("norms match their definitions, in place and after adding to the resid
     CAPTURE(cols, layer);
     HostRows residual = before;
     HostRows out = delta;
-    device.add_norm(residual.tensor(), out.tensor(), norm, out.tensor());
+    device.ops().add_norm(residual.tensor(), out.tensor(), norm, out.tensor());
     CHECK(residual.error_from(sum) == 0);
     CHECK(out.error_from([&](int r, int c) {
       const double unit = (sum(r, c) - mean[r]) / std::sqrt(variance[r] + 0.5);
@@ -231,9 +231,9 @@ TEST_CASE("norms match their definitions, in place and after adding to the resid
     }) < 5e-6);
 
     HostRows copy(kRows, cols);
-    device.norm(residual.tensor(), Norm{}, copy.tensor());
+    device.ops().norm(residual.tensor(), Norm{}, copy.tensor());
     CHECK(copy.same_bits(residual));
-    device.norm(residual.tensor(), norm, residual.tensor());
+    device.ops().norm(residual.tensor(), norm, residual.tensor());
     CHECK(residual.same_bits(out));
   });
 }
@@ -259,15 +259,15 @@ TEST_CASE("activations and the soft cap match their definitions, from tiny to hu
       CAPTURE(size, f);
       HostRows plain(3, 2 * kCols);
       HostRows gated(3, kCols);
-      device.activate(f, in.tensor(), plain.tensor());
-      device.activate(f, in.tensor(), gated.tensor());
+      device.ops().activate(f, in.tensor(), plain.tensor());
+      device.ops().activate(f, in.tensor(), gated.tensor());
       const auto expected = [&](int r, int c) { return activated(f, in.row(r)[c]); };
       CHECK(plain.error_from(expected) < 1e-6);
       CHECK(gated.error_from([&](int r, int c) { return expected(r, c) * in.row(r)[kCols + c]; }) <
             1e-6);
     }
     HostRows capped = in;
-    device.soft_cap(capped.tensor(), 30);
+    device.ops().soft_cap(capped.tensor(), 30);
     CHECK(capped.error_from([&](int r, int c) { return 30 * std::tanh(in.row(r)[c] / 30.0); }) <
           1e-6);
   });
@@ -283,11 +283,11 @@ TEST_CASE("scaled sums and sigmoid gates match their definitions, in place") {
   gates.row(0)[0] = -1e4F;
   on_each_isa([&](Device& device) {
     HostRows sum = x;
-    device.scaled_sum(0.75F, sum.tensor(), -3, y.tensor(), sum.tensor());
+    device.ops().scaled_sum(0.75F, sum.tensor(), -3, y.tensor(), sum.tensor());
     CHECK(sum.error_from([&](int r, int c) { return 0.75 * x.row(r)[c] - 3.0 * y.row(r)[c]; }) <
           1e-6);
     HostRows gated = x;
-    device.sigmoid_gate(gates.tensor(), gated.tensor());
+    device.ops().sigmoid_gate(gates.tensor(), gated.tensor());
     CHECK(gated.error_from([&](int r, int c) {
       return x.row(r)[c] / (1 + std::exp(-static_cast<double>(gates.row(r)[c % gate_cols])));
     }) < 1e-6);
@@ -299,8 +299,8 @@ TEST_CASE("a NaN passes through every activation, so that the sampler can report
     for (const auto f :
          {Activation::kSilu, Activation::kGeluTanh, Activation::kGeluErf, Activation::kRelu}) {
       HostRows values(1, 1);
-      device.activate(f, values.tensor(), values.tensor());
-      device.soft_cap(values.tensor(), 30);
+      device.ops().activate(f, values.tensor(), values.tensor());
+      device.ops().soft_cap(values.tensor(), 30);
       CHECK(std::isnan(values.row(0)[0]));
     }
   });
@@ -311,7 +311,7 @@ TEST_CASE("rotary tables stay accurate at large positions, and rows can be gathe
   const std::array frequencies{1.0F, 0.3F, 1e-5F};
   on_each_isa([&](Device& device) {
     HostRows table(3, 6);
-    device.rotary_table({positions.data(), 3}, {frequencies.data(), 3}, 1.5F, table.tensor());
+    device.ops().rotary_table({positions.data(), 3}, {frequencies.data(), 3}, 1.5F, table.tensor());
     CHECK(table.error_from([&](int r, int c) {
       const double angle = static_cast<float>(positions[r]) * frequencies[c % 3];
       return 1.5 * (c < 3 ? std::cos(angle) : std::sin(angle));
@@ -319,7 +319,7 @@ TEST_CASE("rotary tables stay accurate at large positions, and rows can be gathe
 
     const std::array<std::int32_t, 2> rows{2, 0};
     HostRows gathered(2, 6);
-    device.gather_rows(table.tensor(), {rows.data(), 2}, gathered.tensor());
+    device.ops().gather_rows(table.tensor(), {rows.data(), 2}, gathered.tensor());
     CHECK(gathered.error_from([&](int r, int c) { return table.row(rows[r])[c]; }) == 0);
   });
 }

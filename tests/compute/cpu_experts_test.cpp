@@ -1,5 +1,5 @@
 // The CPU's experts against their definition in fp64, on every instruction set at hand.
-#include "compute/cpu/cpu_experts.h"
+#include "compute/cpu/experts/cpu_experts.h"
 
 #include <array>
 
@@ -11,7 +11,11 @@
 namespace oriel::cpu {
 namespace {
 
-constexpr std::optional<DType> kMxfp4;
+constexpr WeightType kMxfp4 = kMxfp4Weights;
+
+ExpertsShape shape_of(int experts, int per_token, int hidden, int inner, WeightType type) {
+  return {experts, per_token, hidden, inner, type, type};
+}
 
 std::unique_ptr<Experts> loaded(Isa isa, int threads, const ExpertsSource& source, int max_rows) {
   auto experts = make_experts(isa, std::make_shared<ThreadPool>(threads),
@@ -35,7 +39,7 @@ void check_experts(RandomExperts layer, std::initializer_list<int> row_counts) {
   for (int r = 0; r < most; ++r) expected[r] = layer.expected(in.row(r), logits.row(r));
   for (const Isa isa : available_isas()) {
     const auto experts = loaded(isa, 3, layer.source(), most);
-    const bool rounds = isa == Isa::kAvx512Bf16 && shape.type == DType::kBF16;
+    const bool rounds = isa == Isa::kAvx512Bf16 && shape.down == DType::kBF16;
     for (const int rows : row_counts) {
       CAPTURE(display_name(isa), shape.hidden, shape.inner, rows);
       HostRows out(rows, shape.hidden);
@@ -47,34 +51,35 @@ void check_experts(RandomExperts layer, std::initializer_list<int> row_counts) {
 }
 
 TEST_CASE("MXFP4 experts are right at every row count") {
-  check_experts(like_gpt_oss({2, 2, 96, 160, kMxfp4}), {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 132, 133});
+  check_experts(like_gpt_oss(shape_of(2, 2, 96, 160, kMxfp4)),
+                {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 132, 133});
 }
 
 TEST_CASE("wide MXFP4 experts are right across slices and tasks") {
-  check_experts(like_gpt_oss({3, 2, 1184, 32, kMxfp4}), {1, 14});
-  check_experts(like_gpt_oss({3, 2, 32, 1184, kMxfp4}), {1, 14});
-  check_experts({{.shape = {3, 2, 32, 1120, kMxfp4}}, false, false, false}, {1, 14});
+  check_experts(like_gpt_oss(shape_of(3, 2, 1184, 32, kMxfp4)), {1, 14});
+  check_experts(like_gpt_oss(shape_of(3, 2, 32, 1184, kMxfp4)), {1, 14});
+  check_experts({{.shape = shape_of(3, 2, 32, 1120, kMxfp4)}, false, false, false}, {1, 14});
 }
 
 TEST_CASE("dense experts are right in every type and layout, with ragged edges") {
   for (const DType type : {DType::kBF16, DType::kF16, DType::kF32}) {
     CAPTURE(type);
-    check_experts(like_gpt_oss({3, 2, 37, 71, type}), {1, 5, 90});
-    check_experts({{.shape = {5, 3, 70, 37, type}}, false, false, false}, {1, 5, 90});
+    check_experts(like_gpt_oss(shape_of(3, 2, 37, 71, type)), {1, 5, 90});
+    check_experts({{.shape = shape_of(5, 3, 70, 37, type)}, false, false, false}, {1, 5, 90});
   }
-  check_experts(like_gpt_oss({2, 1, 3, 1025, DType::kBF16}), {1, 120});
-  check_experts({{.shape = {2, 1, 3, 1025, DType::kBF16}}, true, false, true}, {1, 120});
+  check_experts(like_gpt_oss(shape_of(2, 1, 3, 1025, DType::kBF16)), {1, 120});
+  check_experts({{.shape = shape_of(2, 1, 3, 1025, DType::kBF16)}, true, false, true}, {1, 120});
 }
 
 TEST_CASE("experts may be scaled, weighed among all, and use another activation") {
-  const ExpertsSource settings{.shape = {40, 8, 9, 5, DType::kBF16},
+  const ExpertsSource settings{.shape = shape_of(40, 8, 9, 5, DType::kBF16),
                                .activation = Activation::kGeluTanh,
                                .normalize = false};
   check_experts({settings, false, true, false}, {1, 20});
 }
 
 TEST_CASE("a batch of experts larger than the scratch memory passes in rounds") {
-  check_experts(like_gpt_oss({3, 2, 2, 2, DType::kF32}), {2100});
+  check_experts(like_gpt_oss(shape_of(3, 2, 2, 2, DType::kF32)), {2100});
 }
 
 // Experts whose matrices are zero but for the bytes that a test sets.
@@ -90,10 +95,11 @@ struct HandMadeExpert {
     const HostTensor bias{std::as_bytes(std::span(gate_up_bias)).data(), DType::kF32, 1,
                           2 * kWidth};
     const ExpertsSource source{
-        .shape = {1, 1, kWidth, kWidth, kMxfp4},
-        .experts = {{{.mxfp4_blocks = gate_up_blocks, .mxfp4_scales = scales, .bias = bias},
-                     {.mxfp4_blocks = down_blocks,
-                      .mxfp4_scales = std::span(scales).first(kWidth)}}},
+        .shape = shape_of(1, 1, kWidth, kWidth, kMxfp4),
+        .experts = {{{.parts = {mxfp4_tensor(gate_up_blocks.data(), scales.data(), 2 * kWidth,
+                                             kWidth)},
+                      .bias = bias},
+                     {.parts = {mxfp4_tensor(down_blocks.data(), scales.data(), kWidth, kWidth)}}}},
         .interleaved = true,
         .swiglu_limit = 7};
     std::mt19937 random(1);
@@ -124,7 +130,7 @@ TEST_CASE("gpt-oss's activation and an MXFP4 byte give their known values") {
 }
 
 TEST_CASE("tied logits go to the lowest experts, and a row of NaN spoils no other") {
-  RandomExperts layer = like_gpt_oss({6, 2, 32, 32, kMxfp4});
+  RandomExperts layer = like_gpt_oss(shape_of(6, 2, 32, 32, kMxfp4));
   constexpr int kRows = 12;
   std::mt19937 random(2);
   HostRows in(kRows, 32, random);
@@ -149,10 +155,10 @@ TEST_CASE("a row of experts has the same bits in any batch, in place, on any num
   std::mt19937 random(3);
   HostRows in(kRows, 608, random);
   HostRows logits(kRows, 3, random);
-  for (const std::optional<DType> type : {kMxfp4, std::optional(DType::kBF16)}) {
-    RandomExperts layer = like_gpt_oss({3, 2, 608, 96, type});
+  for (const WeightType& type : {kMxfp4, WeightType(DType::kBF16)}) {
+    RandomExperts layer = like_gpt_oss(shape_of(3, 2, 608, 96, type));
     for (const Isa isa : available_isas()) {
-      CAPTURE(display_name(isa), type.has_value());
+      CAPTURE(display_name(isa), type.name());
       HostRows whole(kRows, 608);
       loaded(isa, 1, layer.source(), kRows)->apply(0, in.tensor(), logits.tensor(), whole.tensor());
       const auto experts = loaded(isa, 5, layer.source(), kRows);
@@ -169,15 +175,15 @@ TEST_CASE("a row of experts has the same bits in any batch, in place, on any num
 }
 
 TEST_CASE("loading hands each expert's bytes back once, and keeps nothing that points to them") {
-  for (const std::optional<DType> type : {kMxfp4, std::optional(DType::kF16)}) {
-    RandomExperts layer = like_gpt_oss({3, 3, 64, 32, type});
+  for (const WeightType& type : {kMxfp4, WeightType(DType::kF16)}) {
+    RandomExperts layer = like_gpt_oss(shape_of(3, 3, 64, 32, type));
     std::size_t handed_back = 0;
     layer.source().consumed = [&](std::span<const std::byte> bytes) {
       handed_back += bytes.size();
       std::fill_n(const_cast<std::byte*>(bytes.data()), bytes.size(), std::byte{0xFF});
     };
     const auto experts = loaded(default_isa(), 2, layer.source(), 1);
-    CHECK(handed_back == 3 * 3 * 64 * (type ? 64 : 17));
+    CHECK(handed_back == 3 * 3 * 64 * (!type.is(kMxfp4Weights) ? 64 : 17));
     std::mt19937 random(4);
     HostRows row(1, 64, random);
     HostRows logits(1, 3, random);
@@ -189,15 +195,17 @@ TEST_CASE("loading hands each expert's bytes back once, and keeps nothing that p
 
 TEST_CASE("gpt-oss's experts take their checkpoint's bytes, with the biases in fp32") {
   for (const Isa isa : available_isas()) {
-    const ExpertsMemory memory = experts_memory(isa, 2, {32, 4, 2880, 2880, kMxfp4}, 1 << 20);
+    const ExpertsMemory memory =
+        experts_memory(isa, 2, shape_of(32, 4, 2880, 2880, kMxfp4), 1 << 20);
     CHECK(memory.expert_bytes == 13'236'480 + 2 * (5760 + 2880));
     CHECK(memory.scratch_bytes < 200'000'000);
   }
 }
 
 TEST_CASE("a shape of experts that has no kernel is refused") {
-  for (const ExpertsShape& shape : {ExpertsShape{4, 5, 32, 32}, ExpertsShape{4, 0, 32, 32},
-                                    ExpertsShape{4, 2, 48, 32}, ExpertsShape{4, 2, 32, 0}}) {
+  for (const ExpertsShape& shape :
+       {shape_of(4, 5, 32, 32, kMxfp4), shape_of(4, 0, 32, 32, kMxfp4),
+        shape_of(4, 2, 48, 32, kMxfp4), shape_of(4, 2, 32, 0, kMxfp4)}) {
     CHECK_THROWS_AS(experts_memory(default_isa(), 1, shape, 1), Error);
     CHECK_THROWS_AS(loaded(default_isa(), 1, {.shape = shape}, 1), Error);
   }

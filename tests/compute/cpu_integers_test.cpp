@@ -3,8 +3,8 @@
 #include <array>
 
 #include "compute/cpu/cpu_device.h"
-#include "compute/cpu/cpu_experts.h"
-#include "compute/cpu/integer_matrix.h"
+#include "compute/cpu/experts/cpu_experts.h"
+#include "compute/cpu/matmul/integer_matrix.h"
 #include "config/error.h"
 #include "tests/compute/each_isa.h"
 #include "tests/compute/host_rows.h"
@@ -32,15 +32,13 @@ class RandomIntegers final : public StoredIntegers {
     std::ranges::shuffle(order_, random);
   }
 
-  void read(int first_output, int /*first_input*/, IntegerRows& out) const override {
+  void read(int first_output, IntegerRows& out) const override {
     std::copy_n(&all_.codes[first_output * all_.inputs], out.codes.size(), out.codes.begin());
     std::copy_n(&all_.scales[first_output * all_.groups], out.scales.size(), out.scales.begin());
     std::copy_n(&all_.zeros[first_output * all_.groups], out.zeros.size(), out.zeros.begin());
   }
   [[nodiscard]] std::span<const std::int32_t> order() const override { return order_; }
-  void release(int /*first_output*/, int /*count*/,
-               const std::function<void(std::span<const std::byte>)>& /*consumed*/) const override {
-  }
+  void release(int /*first_output*/, int /*count*/, const Consumed& /*consumed*/) const override {}
 
   [[nodiscard]] int input_at(int place) const { return order_.empty() ? place : order_[place]; }
   [[nodiscard]] double times(int output, const float* in) const {
@@ -80,7 +78,7 @@ struct FloatWeights {
   }
   [[nodiscard]] HostTensor as(IntegerFormat format) const {
     HostTensor part = tensor;
-    part.integers = format;
+    if (format.bits != 0) part.type = {part.type.values, format};
     return part;
   }
 
@@ -92,7 +90,7 @@ struct FloatWeights {
 
 HostRows product_of(Device& device, Tensor in, const Matrix& matrix) {
   HostRows out(in.rows, matrix.outputs());
-  device.matmul(in, matrix, out.tensor());
+  device.ops().matmul(in, matrix, out.tensor());
   return out;
 }
 
@@ -123,7 +121,7 @@ TEST_CASE("a checkpoint's integers are multiplied exactly by activations that 8 
   for (const IntegerFormat format : kStoredFormats) {
     const auto stored =
         std::make_shared<RandomIntegers>(format, kOutputs, kInputs, format.group == 128);
-    const HostTensor part{.rows = kOutputs, .cols = kInputs, .integers = format, .stored = stored};
+    const HostTensor part{.type = format, .rows = kOutputs, .cols = kInputs, .stored = stored};
     std::mt19937 random(1);
     HostRows bias(1, kOutputs, random);
     HostRows in(7, kInputs);
@@ -137,7 +135,7 @@ TEST_CASE("a checkpoint's integers are multiplied exactly by activations that 8 
         wanted.row(r)[c] = stored->times(c, in.row(r)) + bias.row(0)[c];
     }
     on_each_isa([&](Device& device) {
-      const auto matrix = device.load_matrix({{&part, 1}, false, {bias.row(0), kOutputs}});
+      const auto matrix = device.ops().load_matrix({{&part, 1}, false, {bias.row(0), kOutputs}});
       for (const int rows : {1, 2, 7}) {
         CAPTURE(format.bits, format.group, rows);
         CHECK(product_of(device, in.tensor().slice_rows(0, rows), *matrix)
@@ -150,13 +148,13 @@ TEST_CASE("a checkpoint's integers are multiplied exactly by activations that 8 
 TEST_CASE("the largest codes times the largest activations overflow no sum") {
   for (const IntegerFormat format : kStoredFormats) {
     const auto stored = std::make_shared<RandomIntegers>(format, 2, 64, false);
-    const HostTensor part{.rows = 2, .cols = 64, .integers = format, .stored = stored};
+    const HostTensor part{.type = format, .rows = 2, .cols = 64, .stored = stored};
     HostRows in(4, 64);
     for (int i = 0; i < 4 * 64; ++i)
       in.row(i / 64)[i % 64] = i < 64 ? 3.0F : i < 128 || i % 4 / 2 == i / 64 % 2 ? -3.0F : 0.0F;
     on_each_isa([&](Device& device) {
       CAPTURE(format.bits, format.group);
-      const HostRows out = product_of(device, in.tensor(), *device.load_matrix({{&part, 1}}));
+      const HostRows out = product_of(device, in.tensor(), *device.ops().load_matrix({{&part, 1}}));
       CHECK(out.error_from([&](int r, int c) { return stored->times(c, in.row(r)); }) < 0.02);
     });
   }
@@ -179,13 +177,13 @@ TEST_CASE("weights quantised at load are as near as their bits allow, in product
     };
     on_each_isa([&](Device& device) {
       CAPTURE(format.first);
-      const auto matrix = device.load_matrix({{&part, 1}, weights.transposed});
+      const auto matrix = device.ops().load_matrix({{&part, 1}, weights.transposed});
       const HostRows out = product_of(device, in.tensor(), *matrix);
       CHECK(relative_error(
                 5, kOutputs, [&](int r, int c) { return out.row(r)[c]; }, sum) <
             1.15 * format.second);
       HostRows rows(5, kInputs);
-      device.embed(*matrix, {ids.data(), ids.size()}, 2, false, rows.tensor());
+      device.ops().embed(*matrix, {ids.data(), ids.size()}, 2, false, rows.tensor());
       CHECK(relative_error(
                 5, kInputs, [&](int r, int c) { return rows.row(r)[c]; },
                 [&](int r, int c) { return 2 * weights.at(ids[r], c); }) < format.second);
@@ -225,9 +223,9 @@ TEST_CASE("a row of an integer product has the same bits in any batch, and NaN s
       weights.as(rotated_format(5)),
       weights.as(rotated_format(6)),
       weights.as(rotated_format(8)),
-      HostTensor{.rows = 5,
+      HostTensor{.type = awq,
+                 .rows = 5,
                  .cols = kInputs,
-                 .integers = awq,
                  .stored = std::make_shared<RandomIntegers>(awq, 5, kInputs, true)}};
   std::mt19937 random(3);
   HostRows in(kRows, kInputs, random);
@@ -238,8 +236,8 @@ TEST_CASE("a row of an integer product has the same bits in any batch, and NaN s
     CAPTURE(display_name(isa));
     const auto several = make_device(isa, std::make_shared<ThreadPool>(3));
     const auto one = make_device(isa, std::make_shared<ThreadPool>(1));
-    const HostRows all = product_of(*several, in.tensor(), *several->load_matrix({parts}));
-    const auto matrix = one->load_matrix({parts});
+    const HostRows all = product_of(*several, in.tensor(), *several->ops().load_matrix({parts}));
+    const auto matrix = one->ops().load_matrix({parts});
     for (const int r : {3, 19, 20, 21, 22}) {
       const auto finite =
           std::count_if(all.row(r), all.row(r) + 59, [](float x) { return std::isfinite(x); });
@@ -259,10 +257,11 @@ TEST_CASE("a matrix with no outputs or with uneven parts is refused, in floats a
   const FloatWeights narrow(2, 64, false);
   for (const IntegerFormat format : {IntegerFormat{}, rotated_format(4)}) {
     const std::array uneven{wide.as(format), narrow.as(format)};
-    CHECK_THROWS_AS(device->load_matrix({uneven}), BrokenInvariant);
+    CHECK_THROWS_AS(device->ops().load_matrix({uneven}), BrokenInvariant);
     HostTensor none = wide.as(format);
     none.rows = 0;
-    CHECK_THROWS_WITH(device->load_matrix({{&none, 1}}), ContainsSubstring("a dimension of 0"));
+    CHECK_THROWS_WITH(device->ops().load_matrix({{&none, 1}}),
+                      ContainsSubstring("a dimension of 0"));
   }
 }
 
@@ -282,12 +281,13 @@ TEST_CASE("the processor's dot instruction changes no bit") {
     const HostTensor part = weights.as(rotated_format(bits));
     for (int rows = 1; rows <= 6; ++rows) {
       const auto product = [&](bool fused) {
-        const IntegerMatrix matrix({{&part, 1}}, integer_kernel(isa, fused), arena, pool, nullptr);
-        std::vector<std::byte> bytes(rows * matrix.row_bytes());
-        const QuantizedRows quantized{bytes.data(), matrix.row_bytes(), rows};
-        for (int r = 0; r < rows; ++r) matrix.quantize(in.row(r), quantized.row(r));
+        const IntegerKernel& kernel = integer_kernel(isa, fused);
+        const IntegerSection section({{&part, 1}}, kernel.width, arena, pool);
+        std::vector<std::byte> bytes(rows * section.shape().row_bytes());
+        const PreparedRows quantized{bytes.data(), section.shape().row_bytes(), rows};
+        for (int r = 0; r < rows; ++r) kernel.quantize(in.row(r), section, quantized.row(r));
         HostRows out(rows, 70);
-        matrix.multiply(quantized, {0, 70}, out.tensor(), *scratch);
+        kernel.multiply(quantized, section, {0, 70}, out.tensor(), *scratch);
         return out;
       };
       CHECK(product(true).same_bits(product(false)));
@@ -297,12 +297,13 @@ TEST_CASE("the processor's dot instruction changes no bit") {
 
 TEST_CASE("experts quantised at load are near their definition, with the same bits alone") {
   for (const bool interleaved : {false, true}) {
-    const ExpertsShape shape{3, 2, 70, 75, DType::kBF16, rotated_format(8), rotated_format(6)};
+    const ExpertsShape shape{
+        3, 2, 70, 75, {DType::kBF16, rotated_format(8)}, {DType::kBF16, rotated_format(6)}};
     RandomExperts layer({.shape = shape, .interleaved = interleaved}, interleaved, false,
                         interleaved);
     for (ExpertWeights& expert : layer.source().experts) {
-      for (HostTensor& part : expert.gate_up.parts) part.integers = shape.gate_up_integers;
-      for (HostTensor& part : expert.down.parts) part.integers = shape.down_integers;
+      for (HostTensor& part : expert.gate_up.parts) part.type = shape.gate_up;
+      for (HostTensor& part : expert.down.parts) part.type = shape.down;
     }
     std::mt19937 random(5);
     HostRows in(20, 70, random);

@@ -19,11 +19,11 @@ std::vector<ScoredToken> sample_all(Isa isa, std::vector<float> logits,
   const auto device = make_device(isa, std::make_shared<ThreadPool>(2));
   const auto count = static_cast<int>(rows.size());
   const auto vocabulary = static_cast<int>(logits.size());
-  device->reserve(count, count, vocabulary);
+  device->sampling().reserve(count, count, vocabulary);
   std::vector<float> batch;
   for (int i = 0; i < count; ++i) batch.insert(batch.end(), logits.begin(), logits.end());
   std::vector<ScoredToken> out(count);
-  device->sample({batch.data(), DType::kF32, count, vocabulary, vocabulary}, rows, out);
+  device->sampling().sample({batch.data(), DType::kF32, count, vocabulary, vocabulary}, rows, out);
   return out;
 }
 

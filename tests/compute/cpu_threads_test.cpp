@@ -6,8 +6,8 @@
 #include <fstream>
 #include <string>
 
-#include "compute/cpu/resources.h"
-#include "compute/cpu/thread_pool.h"
+#include "compute/cpu/runtime/resources.h"
+#include "compute/cpu/runtime/thread_pool.h"
 #include "tests/compute/workers.h"
 #include "tests/support/catch.h"
 

@@ -10,7 +10,7 @@ template <typename Body>
 void on_each_isa(const Body& body) {
   for (const Isa isa : available_isas()) {
     const auto device = make_device(isa, std::make_shared<ThreadPool>(3));
-    INFO(device->description());
+    INFO(device->traits().description);
     body(*device);
   }
 }

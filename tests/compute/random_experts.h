@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compute/experts.h"
+#include "weights/formats/mxfp4.h"
 
 namespace oriel {
 
@@ -105,7 +106,8 @@ class RandomExperts {
   }
 
   // Some runs have the smallest scale, as a quantiser gives to a run of zeros.
-  void add_mxfp4(std::size_t count, int exponent, ExpertMatrix& matrix, Values& values) {
+  HostTensor mxfp4(int outputs, int inputs, int exponent, Values& values) {
+    const std::size_t count = std::size_t{1} * outputs * inputs;
     static constexpr double kSizes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
     const std::span blocks = take(count / 2);
     const std::span scales = take(count / kMxfp4Run);
@@ -118,26 +120,25 @@ class RandomExperts {
       values.weights.push_back(std::ldexp(code < 8 ? kSizes[code] : -kSizes[code - 8],
                                           std::to_integer<int>(scales[i / kMxfp4Run]) - 127));
     }
-    matrix.mxfp4_blocks = blocks;
-    matrix.mxfp4_scales = scales;
+    return mxfp4_tensor(blocks.data(), scales.data(), outputs, inputs);
   }
 
   ExpertMatrix matrix(int outputs, int inputs, bool biased, bool transposed) {
     const int exponent = 2 - std::ilogb(inputs) / 2;
-    const std::optional<DType> type = source_.shape.type;
+    const DType type = source_.shape.down.values;
     ExpertMatrix matrix;
     Values& values = matrices_.emplace_back();
-    if (!type) {
-      add_mxfp4(static_cast<std::size_t>(outputs) * inputs, exponent, matrix, values);
+    if (source_.shape.down.is(kMxfp4Weights)) {
+      matrix.parts = {mxfp4(outputs, inputs, exponent, values)};
     } else if (transposed) {
       std::vector<double> columns;
-      matrix = {{tensor(*type, inputs, outputs, exponent, columns)}, true};
+      matrix = {{tensor(type, inputs, outputs, exponent, columns)}, true};
       for (int i = 0; i < outputs * inputs; ++i) {
         values.weights.push_back(columns[i % inputs * outputs + i / inputs]);
       }
     } else {
       for (const int rows : {outputs / 2, outputs - outputs / 2}) {
-        matrix.parts.push_back(tensor(*type, rows, inputs, exponent, values.weights));
+        matrix.parts.push_back(tensor(type, rows, inputs, exponent, values.weights));
       }
     }
     if (biased) matrix.bias = tensor(DType::kBF16, 1, outputs, 0, values.bias);

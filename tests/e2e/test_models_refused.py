@@ -185,7 +185,7 @@ WRONG_CONFIGS = [
     ("llama", {"quantization_config": {"quant_method": "hqq"}}, ["hqq", "bf16", "awq"]),
     ("gemma3", {"text_config": {"quantization_config": {}}}, ["text_config.quantization_config"]),
     ("llama", {"hidden_act": "mish"}, ["hidden_act", "mish", "silu"]),
-    ("llama", {"hidden_size": 128}, ["[64]", "[128]"]),
+    ("llama", {"hidden_size": 128}, ["q_proj.weight", "[128, 64]", "[128, 128]"]),
     ("llama", {"intermediate_size": 256}, ["gate_proj", "[128, 64]", "[256, 64]"]),
     ("llama", {"vocab_size": 32000}, ["embed_tokens", "[384, 64]", "[32000, 64]"]),
     ("gpt2", {"n_positions": 2048}, ["wpe", "[1024, 64]"]),

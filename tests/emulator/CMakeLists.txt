@@ -8,7 +8,7 @@ list(REMOVE_ITEM back_end ${kernels})
 set_source_files_properties(${back_end} ${kernels} PROPERTIES LANGUAGE CXX)
 oriel_library(emulated_cuda
   SOURCES ${back_end} cublas.cpp instructions.cpp memory.cpp runtime.cpp simt.cpp streams.cpp
-          calls.cpp cards.cpp nccl.cpp profiles.cpp troubles.cpp virtual_memory.cpp
+          calls.cpp gpus.cpp nccl.cpp profiles.cpp troubles.cpp virtual_memory.cpp
   USES oriel_attention PRIVATE_USES Boost::context)
 target_include_directories(oriel_emulated_cuda BEFORE PUBLIC include)
 target_compile_options(oriel_emulated_cuda PUBLIC -Wno-unknown-pragmas)

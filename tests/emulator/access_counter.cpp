@@ -138,7 +138,7 @@ void note_access(const void* address, std::size_t bytes, Direction direction, co
   const std::span<std::byte> shared = block_shared_memory();
   const auto start = reinterpret_cast<std::uintptr_t>(address);
   const bool is_shared = start - reinterpret_cast<std::uintptr_t>(shared.data()) < shared.size();
-  const void* const allocation = is_shared ? nullptr : card_allocation_of(address);
+  const void* const allocation = is_shared ? nullptr : gpu_allocation_of(address);
   if (!is_shared && allocation == nullptr) return;
   // A whole struct moves in the widest pieces that divide it.
   const std::size_t piece = std::size_t{1} << std::countr_zero(bytes | kWidestAccess);

@@ -1,4 +1,4 @@
-// Counts the memory accesses of emulated kernels as a card would group and serve them.
+// Counts the memory accesses of emulated kernels as a GPU would group and serve them.
 //
 // Between two of a warp's meeting points, the lanes' n-th accesses from one place in the code form
 // one *request*. Plain loads and stores arrive only from code that is built as in tests/traffic.
@@ -51,7 +51,7 @@ inline bool is_counting = false;
 
 enum class Direction { kRead, kWrite };
 
-// By the running thread. An address that is neither shared nor the card's is passed over.
+// By the running thread. An address that is neither shared nor the GPU's is passed over.
 void note_access(const void* address, std::size_t bytes, Direction direction, const void* code);
 // A lane whose cp.async writes zeros reads nothing, but keeps its place in the request.
 void note_absent_access(const void* code);

@@ -1,4 +1,4 @@
-// Sums across emulated cards, and the mistakes that the stand-in for NCCL must notice.
+// Sums across emulated GPUs, and the mistakes that the stand-in for NCCL must notice.
 #include <cstdint>
 #include <cstdlib>
 #include <future>
@@ -16,14 +16,14 @@ namespace {
 using Halves = std::vector<std::uint16_t>;
 
 struct Box {
-  Box(int cards, bool deterministic) {
+  Box(int gpus, bool deterministic) {
     setenv("ORIEL_EMULATOR_CARDS", "4", 1);
-    ranks = open_cuda_backends(cards, DType::kBF16, {.deterministic = deterministic});
+    ranks = open_cuda_backends(gpus, DType::kBF16, {.deterministic = deterministic});
   }
   Box(const Box&) = delete;
   Box& operator=(const Box&) = delete;
   ~Box() {
-    while (!ranks.empty()) ranks.pop_back();  // Card 0 is left as this thread's.
+    while (!ranks.empty()) ranks.pop_back();  // GPU 0 is left as this thread's.
   }
 
   std::future<Halves> sum(int rank, Halves values) {
@@ -31,10 +31,10 @@ struct Box {
       Device& device = *backend.device;
       device.make_current();
       const int size = static_cast<int>(values.size());
-      const Buffer memory = device.allocate(std::span(values).size_bytes());
-      device.upload(std::as_bytes(std::span(values)), memory.data());
+      const Buffer memory = device.memory().allocate(std::span(values).size_bytes());
+      device.ops().upload(std::as_bytes(std::span(values)), memory.data());
       backend.collectives->sum({memory.data(), DType::kBF16, 1, size, size});
-      device.download(memory.data(), std::as_writable_bytes(std::span(values)));
+      device.ops().download(memory.data(), std::as_writable_bytes(std::span(values)));
       return values;
     });
   }

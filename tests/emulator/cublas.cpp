@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "compute/cuda/cublas_library.h"
+#include "compute/cuda/matmul/cublas_library.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/runtime.h"
 #include "tests/emulator/troubles.h"
@@ -39,7 +39,7 @@ struct BlasOperand {
     if (count < 0 || length < 0 || !has_room) return false;
     return count == 0 || length == 0 ||
            (reinterpret_cast<std::uintptr_t>(data) % size_of(type) == 0 &&
-            lies_in(Space::kCard, data, at(count - 1, length - 1) - data + size_of(type)));
+            lies_in(Space::kGpu, data, at(count - 1, length - 1) - data + size_of(type)));
   }
 
   // `padding` vectors of zeros follow the matrix's own.
@@ -134,8 +134,8 @@ cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t /*handle*/, void* workspace,
                                      std::size_t bytes) {
   const Turn turn;
   const bool aligned = reinterpret_cast<std::uintptr_t>(workspace) % 256 == 0;
-  return aligned && lies_in(Space::kCard, workspace, bytes) ? CUBLAS_STATUS_SUCCESS
-                                                            : CUBLAS_STATUS_INVALID_VALUE;
+  return aligned && lies_in(Space::kGpu, workspace, bytes) ? CUBLAS_STATUS_SUCCESS
+                                                           : CUBLAS_STATUS_INVALID_VALUE;
 }
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) {
@@ -164,7 +164,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
   const BlasOperand right(b, type_b, ldb, n, k, op_b == CUBLAS_OP_N);
   const BlasOperand result(c, type_c, ldc, n, m, true);
   if (!left.is_valid() || !right.is_valid() || !result.is_valid() ||
-      lies_in(Space::kCard, alpha, 1) || lies_in(Space::kCard, beta, 1)) {
+      lies_in(Space::kGpu, alpha, 1) || lies_in(Space::kGpu, beta, 1)) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   if (has_trouble(Trouble::kCublas)) return CUBLAS_STATUS_EXECUTION_FAILED;

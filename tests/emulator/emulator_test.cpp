@@ -1,4 +1,4 @@
-// The emulator must expose the mistakes that a card would punish.
+// The emulator must expose the mistakes that a GPU would punish.
 #include <cublas_v2.h>
 
 #include <vector>
@@ -23,10 +23,9 @@ void broadcast(float* out) {
 }
 
 bool all_receive(Order order, void (*kernel)(float*)) {
-  TestCard card;
+  TestGpu gpu;
   set_order(order);
-  return card.run(128, kernel) == cudaSuccess &&
-         std::count(card.memory, card.memory + 128, 7) == 128;
+  return gpu.run(128, kernel) == cudaSuccess && std::count(gpu.memory, gpu.memory + 128, 7) == 128;
 }
 
 TEST_CASE("a missing barrier changes the result in one order or the other") {
@@ -40,9 +39,9 @@ TEST_CASE("a missing barrier changes the result in one order or the other") {
 }
 
 TEST_CASE("memory starts as NaN, and so does a copy's target until the wait") {
-  TestCard card;
-  card.memory[16] = 5;
-  REQUIRE(card.run(kLanes, [](float* out) {
+  TestGpu gpu;
+  gpu.memory[16] = 5;
+  REQUIRE(gpu.run(kLanes, [](float* out) {
     if (threadIdx.x > 0) return;
     out[0] = shared_floats()[0];
     shared_floats()[0] = 1;
@@ -53,20 +52,20 @@ TEST_CASE("memory starts as NaN, and so does a copy's target until the wait") {
     out[2] = shared_floats()[0];
     out[3] = shared_floats()[4];
   }) == cudaSuccess);
-  CHECK(std::isnan(card.memory[0]));
-  CHECK(std::isnan(card.memory[1]));
-  CHECK(card.memory[2] == 5);
-  CHECK(card.memory[3] == 0);
-  CHECK(std::isnan(card.memory[4]));
+  CHECK(std::isnan(gpu.memory[0]));
+  CHECK(std::isnan(gpu.memory[1]));
+  CHECK(gpu.memory[2] == 5);
+  CHECK(gpu.memory[3] == 0);
+  CHECK(std::isnan(gpu.memory[4]));
 }
 
 TEST_CASE("a kernel that starts early may read only weights until it has waited") {
   const auto runs = [](void (*kernel)(float*)) {
-    TestCard card;
+    TestGpu gpu;
     cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization, {1}};
-    const cudaLaunchConfig_t config{1, kLanes, 16, card.stream, &early, 1};
-    cudaLaunchKernelEx(&config, kernel, card.memory);
-    return cudaStreamSynchronize(card.stream) == cudaSuccess;
+    const cudaLaunchConfig_t config{1, kLanes, 16, gpu.stream, &early, 1};
+    cudaLaunchKernelEx(&config, kernel, gpu.memory);
+    return cudaStreamSynchronize(gpu.stream) == cudaSuccess;
   };
   CHECK(runs([](float* m) {
     cuda::copy_weights_async(shared_floats(), m, true);
@@ -83,14 +82,14 @@ TEST_CASE("a kernel that starts early may read only weights until it has waited"
 
 TEST_CASE("a kernel's fault is reported, and then again by every call") {
   const auto status_of = [](void (*kernel)(float*)) {
-    TestCard card;
-    const cudaError_t status = card.run(2 * kLanes, kernel);
-    CHECK(cudaMemsetAsync(card.memory, 0, 4, card.stream) == status);
+    TestGpu gpu;
+    const cudaError_t status = gpu.run(2 * kLanes, kernel);
+    CHECK(cudaMemsetAsync(gpu.memory, 0, 4, gpu.stream) == status);
     return status;
   };
   CHECK(status_of([](float* m) { cuda::load_vector<float4>(m + 2); }) ==
         cudaErrorMisalignedAddress);
-  CHECK(status_of([](float* m) { cuda::store_vector(m + TestCard::kFloats, 1.0F); }) ==
+  CHECK(status_of([](float* m) { cuda::store_vector(m + TestGpu::kFloats, 1.0F); }) ==
         cudaErrorIllegalAddress);
   CHECK(status_of([](float* m) { cuda::copy_async(m, m, true); }) == cudaErrorIllegalAddress);
   CHECK(status_of([](float*) {
@@ -102,47 +101,46 @@ TEST_CASE("a kernel's fault is reported, and then again by every call") {
 }
 
 TEST_CASE("a launch past the card's limits is refused") {
-  TestCard card;
-  CHECK(card.start(0, 32, 0, do_nothing, card.memory) == cudaErrorInvalidConfiguration);
-  CHECK(card.start({1, 65536}, 32, 0, do_nothing, card.memory) == cudaErrorInvalidConfiguration);
-  CHECK(card.start(1, {32, 33}, 0, do_nothing, card.memory) == cudaErrorInvalidConfiguration);
-  CHECK(card.start(1, 32, 49 << 10, do_nothing, card.memory) == cudaErrorInvalidValue);
+  TestGpu gpu;
+  CHECK(gpu.start(0, 32, 0, do_nothing, gpu.memory) == cudaErrorInvalidConfiguration);
+  CHECK(gpu.start({1, 65536}, 32, 0, do_nothing, gpu.memory) == cudaErrorInvalidConfiguration);
+  CHECK(gpu.start(1, {32, 33}, 0, do_nothing, gpu.memory) == cudaErrorInvalidConfiguration);
+  CHECK(gpu.start(1, 32, 49 << 10, do_nothing, gpu.memory) == cudaErrorInvalidValue);
   constexpr auto kShared = cudaFuncAttributeMaxDynamicSharedMemorySize;
   const auto* const kernel = reinterpret_cast<const void*>(do_nothing);
   CHECK(cudaFuncSetAttribute(kernel, kShared, 100 << 10) == cudaErrorInvalidValue);
   CHECK(cudaFuncSetAttribute(kernel, kShared, 49 << 10) == cudaSuccess);
-  CHECK(card.start(1, 32, 49 << 10, do_nothing, card.memory) == cudaSuccess);
+  CHECK(gpu.start(1, 32, 49 << 10, do_nothing, gpu.memory) == cudaSuccess);
 }
 
 TEST_CASE("a host pointer is refused where a device pointer belongs") {
-  TestCard card;
+  TestGpu gpu;
   std::vector<float> host(4);
-  CHECK(card.start(1, 32, 0, do_nothing, host.data()) == cudaErrorIllegalAddress);
-  CHECK(cudaMemsetAsync(host.data(), 0, 4, card.stream) == cudaErrorInvalidValue);
-  CHECK(cudaMemcpyAsync(host.data(), card.memory, 4, cudaMemcpyHostToDevice, card.stream) ==
+  CHECK(gpu.start(1, 32, 0, do_nothing, host.data()) == cudaErrorIllegalAddress);
+  CHECK(cudaMemsetAsync(host.data(), 0, 4, gpu.stream) == cudaErrorInvalidValue);
+  CHECK(cudaMemcpyAsync(host.data(), gpu.memory, 4, cudaMemcpyHostToDevice, gpu.stream) ==
         cudaErrorInvalidValue);
   CHECK(cudaFree(host.data()) == cudaErrorInvalidValue);
 #if __has_builtin(__builtin_clear_padding)
-  CHECK(card.start(1, 32, 0, +[](Tensor) {}, Tensor{host.data()}) == cudaErrorIllegalAddress);
+  CHECK(gpu.start(1, 32, 0, +[](Tensor) {}, Tensor{host.data()}) == cudaErrorIllegalAddress);
 #endif
 }
 
 TEST_CASE("pinned memory is read only when the stream gets there") {
-  TestCard card;
+  TestGpu gpu;
   float* pinned = nullptr;
   REQUIRE(cudaMallocHost(reinterpret_cast<void**>(&pinned), 4) == cudaSuccess);
   *pinned = 1;
-  CHECK(cudaMemcpyAsync(card.memory, pinned, 4, cudaMemcpyHostToDevice, card.stream) ==
-        cudaSuccess);
+  CHECK(cudaMemcpyAsync(gpu.memory, pinned, 4, cudaMemcpyHostToDevice, gpu.stream) == cudaSuccess);
   *pinned = 2;
   CHECK(cudaFreeHost(pinned) == cudaSuccess);
-  CHECK(card.memory[0] == 2);
+  CHECK(gpu.memory[0] == 2);
 }
 
 TEST_CASE("a wait for older copies leaves the latest groups in flight") {
-  TestCard card;
-  card.memory[16] = 5;
-  REQUIRE(card.run(kLanes, [](float* out) {
+  TestGpu gpu;
+  gpu.memory[16] = 5;
+  REQUIRE(gpu.run(kLanes, [](float* out) {
     if (threadIdx.x > 0) return;
     for (int group = 0; group < 2; ++group) {
       cuda::copy_async(shared_floats() + 4 * group, out + 16, true);
@@ -153,28 +151,28 @@ TEST_CASE("a wait for older copies leaves the latest groups in flight") {
     out[1] = shared_floats()[4];
     cuda::wait_for_older_copies<0>();
   }) == cudaSuccess);
-  CHECK(card.memory[0] == 5);
-  CHECK(std::isnan(card.memory[1]));
+  CHECK(gpu.memory[0] == 5);
+  CHECK(std::isnan(gpu.memory[1]));
 }
 
 TEST_CASE("a missing wait between streams changes the result in one order or the other") {
   // One stream writes 1, the other overwrites it with 2, and the first reads it.
   const auto value_read = [](Order order, bool writer_waits, bool reader_waits) {
-    TestCard card;
-    TestCard other;
+    TestGpu gpu;
+    TestGpu other;
     set_order(order);
     cudaEvent_t event = nullptr;
     cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
-    card.start(1, 32, 0, write_first, card.memory, 1.0F);
-    cudaEventRecord(event, card.stream);
+    gpu.start(1, 32, 0, write_first, gpu.memory, 1.0F);
+    cudaEventRecord(event, gpu.stream);
     if (writer_waits) cudaStreamWaitEvent(other.stream, event, 0);
-    other.start(1, 32, 0, write_first, card.memory, 2.0F);
+    other.start(1, 32, 0, write_first, gpu.memory, 2.0F);
     cudaEventRecord(event, other.stream);
-    if (reader_waits) cudaStreamWaitEvent(card.stream, event, 0);
-    cudaMemcpyAsync(card.memory + 1, card.memory, 4, cudaMemcpyDeviceToDevice, card.stream);
-    cudaStreamSynchronize(card.stream);
+    if (reader_waits) cudaStreamWaitEvent(gpu.stream, event, 0);
+    cudaMemcpyAsync(gpu.memory + 1, gpu.memory, 4, cudaMemcpyDeviceToDevice, gpu.stream);
+    cudaStreamSynchronize(gpu.stream);
     cudaEventDestroy(event);
-    return card.memory[1];
+    return gpu.memory[1];
   };
   CHECK(value_read(Order::kForward, true, false) == 1);
   CHECK(value_read(Order::kBackward, false, true) == 1);
@@ -184,42 +182,42 @@ TEST_CASE("a missing wait between streams changes the result in one order or the
 }
 
 TEST_CASE("a capture may not allocate or wait, and a replay uses what was captured") {
-  TestCard card;
+  TestGpu gpu;
   cudaGraph_t graph = nullptr;
   void* more = nullptr;
-  REQUIRE(cudaStreamBeginCapture(card.stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  REQUIRE(cudaStreamBeginCapture(gpu.stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
   CHECK(cudaMalloc(&more, 4) == cudaErrorStreamCaptureUnsupported);
-  CHECK(cudaStreamSynchronize(card.stream) == cudaErrorStreamCaptureUnsupported);
-  CHECK(cudaStreamEndCapture(card.stream, &graph) == cudaErrorStreamCaptureInvalidated);
+  CHECK(cudaStreamSynchronize(gpu.stream) == cudaErrorStreamCaptureUnsupported);
+  CHECK(cudaStreamEndCapture(gpu.stream, &graph) == cudaErrorStreamCaptureInvalidated);
 
-  REQUIRE(cudaStreamBeginCapture(card.stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
-  CHECK(card.start(1, 32, 0, write_first, card.memory, 3.0F) == cudaSuccess);
-  REQUIRE(cudaStreamEndCapture(card.stream, &graph) == cudaSuccess);
+  REQUIRE(cudaStreamBeginCapture(gpu.stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK(gpu.start(1, 32, 0, write_first, gpu.memory, 3.0F) == cudaSuccess);
+  REQUIRE(cudaStreamEndCapture(gpu.stream, &graph) == cudaSuccess);
   cudaGraphExec_t runnable = nullptr;
   REQUIRE(cudaGraphInstantiate(&runnable, graph, 0) == cudaSuccess);
-  CHECK(card.start(1, 32, 0, write_first, card.memory, 4.0F) == cudaSuccess);
-  CHECK(cudaGraphLaunch(runnable, card.stream) == cudaSuccess);
-  CHECK(cudaStreamSynchronize(card.stream) == cudaSuccess);
-  CHECK(card.memory[0] == 3);
+  CHECK(gpu.start(1, 32, 0, write_first, gpu.memory, 4.0F) == cudaSuccess);
+  CHECK(cudaGraphLaunch(runnable, gpu.stream) == cudaSuccess);
+  CHECK(cudaStreamSynchronize(gpu.stream) == cudaSuccess);
+  CHECK(gpu.memory[0] == 3);
   cudaGraphExecDestroy(runnable);
   cudaGraphDestroy(graph);
 }
 
 TEST_CASE("the GEMM checks its arguments, and its bits depend on the row count") {
-  TestCard card;
+  TestGpu gpu;
   cublasHandle_t handle = nullptr;
   REQUIRE(cublasCreate_v2(&handle) == CUBLAS_STATUS_SUCCESS);
-  cublasSetStream_v2(handle, card.stream);
-  for (int i = 0; i < 900; ++i) card.memory[i] = std::sin(static_cast<float>(i * i));
-  float* const out = card.memory + 900;
+  cublasSetStream_v2(handle, gpu.stream);
+  for (int i = 0; i < 900; ++i) gpu.memory[i] = std::sin(static_cast<float>(i * i));
+  float* const out = gpu.memory + 900;
   const auto multiply = [&](int rows, int lda, cudaDataType type_b = CUDA_R_32F) {
     const float one = 1;
     const float zero = 0;
     const cublasStatus_t status =
-        cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, 8, rows, 64, &one, card.memory, CUDA_R_32F,
-                     lda, card.memory + 512, type_b, 64, &zero, out, CUDA_R_32F, 8,
+        cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, 8, rows, 64, &one, gpu.memory, CUDA_R_32F,
+                     lda, gpu.memory + 512, type_b, 64, &zero, out, CUDA_R_32F, 8,
                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-    cudaStreamSynchronize(card.stream);
+    cudaStreamSynchronize(gpu.stream);
     return status;
   };
   CHECK(multiply(1, 63) == CUBLAS_STATUS_INVALID_VALUE);
@@ -234,14 +232,14 @@ TEST_CASE("the GEMM checks its arguments, and its bits depend on the row count")
 }
 
 TEST_CASE("mma truncates where an FMA rounds") {
-  TestCard card;
-  REQUIRE(card.run(kLanes, [](float* out) {
+  TestGpu gpu;
+  REQUIRE(gpu.run(kLanes, [](float* out) {
     const std::uint32_t small = cuda::pack<DType::kBF16>(0x1p-15F, 0);
     float c[4] = {1, 1, 1, 1};
     cuda::mma<DType::kBF16>(c, {small, 0, 0, 0}, cuda::pack<DType::kBF16>(-0x1p-15F, 0), 0);
     out[threadIdx.x] = c[0];
   }) == cudaSuccess);
-  CHECK(card.memory[0] == 1 - 0x1p-24F);
+  CHECK(gpu.memory[0] == 1 - 0x1p-24F);
 }
 
 #ifdef __FLT16_MAX__

@@ -1,5 +1,5 @@
-// The cache of offloaded experts. It needs no card, but is built only with the CUDA back end.
-#include "compute/cuda/expert_cache.h"
+// The cache of offloaded experts. It needs no GPU, but is built only with the CUDA back end.
+#include "compute/cuda/experts/expert_cache.h"
 
 #include <algorithm>
 #include <random>

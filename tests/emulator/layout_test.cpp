@@ -41,22 +41,22 @@ void load_by_layout(float* out) {
 
 TEST_CASE("mma lays out its fragments as CuTe says") {
   for (const auto kernel : {multiply_by_layout<DType::kBF16>, multiply_by_layout<DType::kF16>}) {
-    TestCard card;
-    REQUIRE(card.run(kLanes, kernel) == cudaSuccess);
+    TestGpu gpu;
+    REQUIRE(gpu.run(kLanes, kernel) == cudaSuccess);
     for (int i = 0; i < 16 * 8; ++i) {
       auto expected = static_cast<float>(i);
       for (int k = 0; k < 16; ++k)
         expected += a_element(i % 16 + 16 * k) * b_element(i / 16 + 8 * k);
-      REQUIRE(card.memory[i] == expected);
+      REQUIRE(gpu.memory[i] == expected);
     }
   }
 }
 
 TEST_CASE("ldmatrix hands out elements as CuTe says") {
   for (const auto kernel : {load_by_layout<false>, load_by_layout<true>}) {
-    TestCard card;
-    REQUIRE(card.run(kLanes, kernel) == cudaSuccess);
-    for (int i = 0; i < 256; ++i) REQUIRE(card.memory[i] == static_cast<float>(i));
+    TestGpu gpu;
+    REQUIRE(gpu.run(kLanes, kernel) == cudaSuccess);
+    for (int i = 0; i < 256; ++i) REQUIRE(gpu.memory[i] == static_cast<float>(i));
   }
 }
 

@@ -26,7 +26,7 @@ struct Allocation {
   std::uintptr_t start;
   std::size_t bytes;
   Space space;
-  int card = active_card;
+  int gpu = active_gpu;
 };
 
 std::vector<Allocation> allocations;  // By address.
@@ -77,13 +77,13 @@ void map_nan_at(std::byte* start, std::size_t bytes) {
   }
 }
 
-void set_card_range(const std::byte* start, std::size_t bytes) {
+void set_gpu_range(const std::byte* start, std::size_t bytes) {
   std::erase_if(allocations, [&](const Allocation& old) { return old.start == number_of(start); });
-  if (bytes > 0) allocations.insert(first_after(start), {number_of(start), bytes, Space::kCard});
+  if (bytes > 0) allocations.insert(first_after(start), {number_of(start), bytes, Space::kGpu});
 }
 
 void* allocate_in(Space space, std::size_t bytes) {
-  if (space == Space::kCard && bytes > free_card_bytes()) return nullptr;
+  if (space == Space::kGpu && bytes > free_gpu_bytes()) return nullptr;
   void* const data = bytes > kLargestOnHeap ? map_nan(bytes)
                                             : std::memset(allocate_aligned(bytes).release(),
                                                           std::to_integer<int>(kNanByte), bytes);
@@ -108,12 +108,12 @@ bool lies_in(Space space, const void* data, std::size_t bytes) {
   const auto next = first_after(data);
   if (next == allocations.begin()) return false;
   const Allocation& allocation = next[-1];
-  return allocation.space == space && (space == Space::kPinned || allocation.card == active_card) &&
+  return allocation.space == space && (space == Space::kPinned || allocation.gpu == active_gpu) &&
          number_of(data) - allocation.start + bytes <= allocation.bytes;
 }
 
-const void* card_allocation_of(const void* address) {
-  if (!lies_in(Space::kCard, address, 1)) return nullptr;
+const void* gpu_allocation_of(const void* address) {
+  if (!lies_in(Space::kGpu, address, 1)) return nullptr;
   return static_cast<const std::byte*>(address) -
          (number_of(address) - first_after(address)[-1].start);
 }
@@ -121,16 +121,15 @@ const void* card_allocation_of(const void* address) {
 std::span<std::byte> reachable_allocation_of(std::uintptr_t address) {
   const auto next = std::ranges::upper_bound(allocations, address, {}, &Allocation::start);
   if (next == allocations.begin()) return {};
-  const auto& [start, bytes, space, card] = next[-1];
-  if (address - start >= bytes || (space == Space::kCard && card != active_card)) return {};
+  const auto& [start, bytes, space, gpu] = next[-1];
+  if (address - start >= bytes || (space == Space::kGpu && gpu != active_gpu)) return {};
   return {std::bit_cast<std::byte*>(start), bytes};
 }
 
-std::size_t free_card_bytes() {
-  std::size_t bytes = active_card == 1 && machine_has("busy-card") ? kCardBytes / 6 : kCardBytes;
+std::size_t free_gpu_bytes() {
+  std::size_t bytes = active_gpu == 1 && machine_has("busy-card") ? kGpuBytes / 6 : kGpuBytes;
   for (const Allocation& allocation : allocations) {
-    if (allocation.space == Space::kCard && allocation.card == active_card)
-      bytes -= allocation.bytes;
+    if (allocation.space == Space::kGpu && allocation.gpu == active_gpu) bytes -= allocation.bytes;
   }
   return bytes;
 }
@@ -138,7 +137,7 @@ std::size_t free_card_bytes() {
 bool is_pageable_address(void* address) {
   // Pairs of small integers are passed over, and so is every unmapped address.
   constexpr std::uintptr_t kLowestMapping = std::uintptr_t{0x5000} << 32;
-  if (number_of(address) < kLowestMapping || lies_in(Space::kCard, address, 0) ||
+  if (number_of(address) < kLowestMapping || lies_in(Space::kGpu, address, 0) ||
       lies_in(Space::kPinned, address, 0)) {
     return false;
   }
@@ -149,7 +148,7 @@ bool is_pageable_address(void* address) {
 
 bool check_global_access(const void* data, std::size_t bytes) {
   if (runs_early()) fault(cudaErrorLaunchFailure, "an access may race with the kernel before");
-  return check_access(data, bytes, lies_in(Space::kCard, data, bytes),
+  return check_access(data, bytes, lies_in(Space::kGpu, data, bytes),
                       "a kernel reached outside the card's allocations");
 }
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "compute/cuda/nccl_library.h"
+#include "compute/cuda/collectives/nccl_library.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/runtime.h"
 #include "tests/emulator/troubles.h"
@@ -45,7 +45,7 @@ struct Clique {
 struct ncclComm {
   std::shared_ptr<oriel::emulator::Clique> clique;
   int rank;
-  int card;
+  int gpu;
 };
 
 namespace oriel::emulator {
@@ -94,12 +94,12 @@ void complete_if_all_wait(std::vector<Clique::Member>& members) {
 
 NcclStatus queue_collective(bool gathers, const void* from, void* to, std::size_t count,
                             NcclType type, ncclComm* communicator, cudaStream_t stream) {
-  const Turn turn(communicator->card);
+  const Turn turn(communicator->gpu);
   const auto clique = communicator->clique;
   Clique::Member* const me = &clique->members[communicator->rank];
   const std::size_t bytes = count * kValueBytes;
-  if (!lies_in(Space::kCard, from, bytes) ||
-      !lies_in(Space::kCard, to, bytes * (gathers ? clique->members.size() : 1))) {
+  if (!lies_in(Space::kGpu, from, bytes) ||
+      !lies_in(Space::kGpu, to, bytes * (gathers ? clique->members.size() : 1))) {
     return NcclStatus::kInvalidArgument;
   }
   if (has_trouble(Trouble::kNccl)) return NcclStatus::kSystemError;
@@ -117,18 +117,18 @@ NcclStatus queue_collective(bool gathers, const void* from, void* to, std::size_
   return NcclStatus::kSuccess;
 }
 
-NcclStatus open_communicators(ncclComm** communicators, int count, const int* cards) {
+NcclStatus open_communicators(ncclComm** communicators, int count, const int* gpus) {
   const Turn turn;
   if (has_trouble(Trouble::kNccl)) return NcclStatus::kSystemError;
   for (int rank = 0; rank < count; ++rank) {
-    if (cards[rank] >= card_count() || std::count(cards, cards + count, cards[rank]) > 1) {
+    if (gpus[rank] >= gpu_count() || std::count(gpus, gpus + count, gpus[rank]) > 1) {
       return NcclStatus::kInvalidUsage;
     }
   }
   const auto clique = std::make_shared<Clique>();
   clique->members.resize(count);
   for (int rank = 0; rank < count; ++rank) {
-    communicators[rank] = new ncclComm{clique, rank, cards[rank]};
+    communicators[rank] = new ncclComm{clique, rank, gpus[rank]};
   }
   return NcclStatus::kSuccess;
 }
@@ -141,7 +141,7 @@ NcclStatus abort_communicator(ncclComm* communicator) {
 }
 
 NcclStatus destroy_communicator(ncclComm* communicator) {
-  const Turn turn(communicator->card);
+  const Turn turn(communicator->gpu);
   const cudaError_t status = finish_all_streams();
   abort_communicator(communicator);
   return status == cudaSuccess ? NcclStatus::kSuccess : NcclStatus::kCudaError;

@@ -9,7 +9,7 @@
 namespace oriel::emulator {
 namespace {
 
-// The default is no real card. It has few multiprocessors, so that small checks fill it, and the
+// The default is no real GPU. It has few multiprocessors, so that small checks fill it, and the
 // least shared memory that Oriel supports. Unlike a real sm_89 it starts kernels early, so that
 // their waits are checked.
 constexpr Profile kProfiles[] = {

@@ -1,5 +1,5 @@
-// The kinds of card that the emulator can be. ORIEL_EMULATOR_PROFILE names one: a100, l4, rtx4090,
-// h100 or rtx5090. Kernels cut up their work by the card, so each profile runs other plans.
+// The kinds of GPU that the emulator can be. ORIEL_EMULATOR_PROFILE names one: a100, l4, rtx4090,
+// h100 or rtx5090. Kernels cut up their work by the GPU, so each profile runs other plans.
 #pragma once
 
 #include <string_view>

@@ -17,13 +17,13 @@ namespace {
 
 constexpr int kDefaultSharedBytes = 48 << 10;
 
-std::array<cudaError_t, kMostCards> sticky_faults{};
+std::array<cudaError_t, kMostGpus> sticky_faults{};
 std::map<cudaError_t, const char*> reasons;
-std::array<std::map<const void*, int>, kMostCards> shared_limits;
+std::array<std::map<const void*, int>, kMostGpus> shared_limits;
 
-cudaError_t check_card_number(int card) {
+cudaError_t check_gpu_number(int gpu) {
   const Turn turn;
-  if (card >= 0 && card < card_count()) return cudaSuccess;
+  if (gpu >= 0 && gpu < gpu_count()) return cudaSuccess;
   return refuse(cudaErrorInvalidDevice, "there is no such device");
 }
 
@@ -44,7 +44,7 @@ bool holds_host_pointer(std::span<const std::byte> argument) {
 cudaError_t allocate_for_caller(Space space, void** data, std::size_t bytes) {
   const Turn turn;
   if (const cudaError_t status = forbid_during_capture()) return status;
-  if (sticky_faults[active_card] != cudaSuccess) return sticky_faults[active_card];
+  if (sticky_faults[active_gpu] != cudaSuccess) return sticky_faults[active_gpu];
   *data = allocation_fails() ? nullptr : allocate_in(space, bytes);
   return *data != nullptr ? cudaSuccess : refuse(cudaErrorMemoryAllocation, "out of memory");
 }
@@ -61,11 +61,10 @@ cudaError_t free_for_caller(Space space, void* data) {
 }  // namespace
 
 void fault(cudaError_t status, const char* reason) {
-  if (sticky_faults[active_card] == cudaSuccess)
-    sticky_faults[active_card] = refuse(status, reason);
+  if (sticky_faults[active_gpu] == cudaSuccess) sticky_faults[active_gpu] = refuse(status, reason);
 }
 
-cudaError_t first_fault() { return sticky_faults[active_card]; }
+cudaError_t first_fault() { return sticky_faults[active_gpu]; }
 
 cudaError_t refuse(cudaError_t status, const char* reason) {
   reasons[status] = reason;
@@ -91,7 +90,7 @@ cudaError_t launch_grid(const cudaLaunchConfig_t& config, const void* kernel,
     return refuse(cudaErrorInvalidConfiguration, "the emulator runs only whole warps");
   }
   const int limit =
-      shared_limits[active_card].try_emplace(kernel, kDefaultSharedBytes).first->second;
+      shared_limits[active_gpu].try_emplace(kernel, kDefaultSharedBytes).first->second;
   if (config.dynamicSmemBytes > static_cast<std::size_t>(limit)) {
     return refuse(cudaErrorInvalidValue, "more shared memory than the kernel has opted in to");
   }
@@ -133,7 +132,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
   if (machine_has("broken-driver")) {
     return refuse(cudaErrorSystemDriverMismatch, "the driver's parts do not match");
   }
-  *count = card_count();
+  *count = gpu_count();
   return cudaSuccess;
 }
 
@@ -143,23 +142,23 @@ cudaError_t cudaDriverGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  const Profile& card = profile();
-  *properties = {"", card.major, card.minor, card.multiprocessors,
-                 static_cast<std::size_t>(card.shared_kib) << 10};
-  std::string_view(card.name).copy(properties->name, sizeof properties->name - 1);
+  const Profile& gpu = profile();
+  *properties = {"", gpu.major, gpu.minor, gpu.multiprocessors,
+                 static_cast<std::size_t>(gpu.shared_kib) << 10};
+  std::string_view(gpu.name).copy(properties->name, sizeof properties->name - 1);
   if (machine_has("old-card")) *properties = {"Emulated GPU", 7, 5, 8};
   if (device > 0 && machine_has("mixed-cards")) *properties = {"Another GPU", 8, 9, 4};
-  return check_card_number(device);
+  return check_gpu_number(device);
 }
 
 cudaError_t cudaSetDevice(int device) {
-  const cudaError_t status = check_card_number(device);
-  if (status == cudaSuccess) thread_card() = device;
+  const cudaError_t status = check_gpu_number(device);
+  if (status == cudaSuccess) thread_gpu() = device;
   return status;
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  *device = thread_card();
+  *device = thread_gpu();
   return cudaSuccess;
 }
 
@@ -168,40 +167,40 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute /*attribu
   if (bytes > profile().shared_kib << 10) {
     return refuse(cudaErrorInvalidValue, "more shared memory than the card has");
   }
-  shared_limits[active_card][kernel] = bytes;
-  return sticky_faults[active_card];
+  shared_limits[active_gpu][kernel] = bytes;
+  return sticky_faults[active_gpu];
 }
 
 cudaError_t cudaDeviceReset() {
   const Turn turn;
   finish_all_streams();
-  sticky_faults[active_card] = cudaSuccess;
+  sticky_faults[active_gpu] = cudaSuccess;
   return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   const Turn turn;
-  *total = kCardBytes;
-  *free = free_card_bytes();
-  return sticky_faults[active_card];
+  *total = kGpuBytes;
+  *free = free_gpu_bytes();
+  return sticky_faults[active_gpu];
 }
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
-  return allocate_for_caller(Space::kCard, data, bytes);
+  return allocate_for_caller(Space::kGpu, data, bytes);
 }
 
 cudaError_t cudaMallocHost(void** data, std::size_t bytes) {
   return allocate_for_caller(Space::kPinned, data, bytes);
 }
 
-cudaError_t cudaFree(void* data) { return free_for_caller(Space::kCard, data); }
+cudaError_t cudaFree(void* data) { return free_for_caller(Space::kGpu, data); }
 cudaError_t cudaFreeHost(void* data) { return free_for_caller(Space::kPinned, data); }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   const Turn turn;
-  if (lies_in(Space::kCard, to, bytes) == (kind == cudaMemcpyDeviceToHost) ||
-      lies_in(Space::kCard, from, bytes) == (kind == cudaMemcpyHostToDevice)) {
+  if (lies_in(Space::kGpu, to, bytes) == (kind == cudaMemcpyDeviceToHost) ||
+      lies_in(Space::kGpu, from, bytes) == (kind == cudaMemcpyHostToDevice)) {
     return refuse(cudaErrorInvalidValue, "a copy's ends are not where its kind says");
   }
   const void* const host = kind == cudaMemcpyHostToDevice ? from : to;
@@ -216,7 +215,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream) {
   const Turn turn;
-  if (!lies_in(Space::kCard, to, bytes)) {
+  if (!lies_in(Space::kGpu, to, bytes)) {
     return refuse(cudaErrorInvalidValue, "a fill is outside the card's allocations");
   }
   return enqueue(stream, [=] { std::memset(to, value, bytes); });

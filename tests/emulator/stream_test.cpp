@@ -1,4 +1,4 @@
-// What a stream and the sampler ask of the card, counted, and what they must never do to staging.
+// What a stream and the sampler ask of the GPU, counted, and what they must never do to staging.
 #include <numeric>
 #include <vector>
 
@@ -22,7 +22,7 @@ TEST_CASE("staging is not reused until the card has read it, however much is upl
   cuda::Stream stream(1024);
   std::vector<int> sent(5000);
   std::iota(sent.begin(), sent.end(), 0);
-  const Buffer memory = cuda::allocate_on_card(std::span(sent).size_bytes());
+  const Buffer memory = cuda::allocate_on_gpu(std::span(sent).size_bytes());
   const auto upload = [&](int first, int count) {
     stream.upload(std::as_bytes(std::span(sent).subspan(first, count)),
                   memory.as<int>().data + first);
@@ -37,11 +37,11 @@ TEST_CASE("staging is not reused until the card has read it, however much is upl
 
 TEST_CASE("a capture that uploads or waits is refused, and leaves the stream usable") {
   cuda::Stream stream(1024);
-  const Buffer memory = cuda::allocate_on_card(1);
+  const Buffer memory = cuda::allocate_on_gpu(1);
   std::byte value[] = {std::byte{7}};
   CHECK_THROWS_AS(stream.capture([&] { stream.upload(value, memory.data()); }), BrokenInvariant);
   CHECK_THROWS_AS(stream.capture([&] { stream.wait(); }), Error);
-  CHECK_THROWS_AS(stream.capture([&] { cuda::allocate_on_card(1); }), Error);
+  CHECK_THROWS_AS(stream.capture([&] { cuda::allocate_on_gpu(1); }), Error);
   cuda::Event event;
   CHECK_THROWS_AS(stream.capture([&] { event.wait("wait"); }), Error);
   CHECK(stream.capture([&] { event.record(stream.handle()); }) != nullptr);
@@ -64,25 +64,25 @@ TEST_CASE("one stream does not lower the shared memory that another has allowed 
 }
 
 TEST_CASE("an event is not reached before its work has run, and spinning on it is a wait") {
-  TestCard card;
+  TestGpu gpu;
   cuda::Event event;
-  cudaMemsetAsync(card.memory, 0, 4, card.stream);
-  event.record(card.stream);
+  cudaMemsetAsync(gpu.memory, 0, 4, gpu.stream);
+  event.record(gpu.stream);
   CHECK_FALSE(event.reached());
-  CHECK(std::isnan(card.memory[0]));
+  CHECK(std::isnan(gpu.memory[0]));
   CHECK(calls_in(Call::kWait, [&] {
           while (!event.reached()) continue;
         }) == 1);
-  CHECK(card.memory[0] == 0);
+  CHECK(gpu.memory[0] == 0);
 }
 
 TEST_CASE("a step whose rows list every token takes several uploads, and still one wait") {
   constexpr int kRows = 8;
   constexpr int kVocabulary = 300;
-  cuda::CudaDevice device(*cuda::find_card(), DType::kBF16);
-  device.reserve(kRows, kRows, kVocabulary);
-  const Buffer logits = device.allocate(sizeof(float) * kRows * kVocabulary);
-  device.fill(logits.data(), logits.bytes(), std::byte{0});
+  cuda::CudaDevice device(*cuda::find_gpu(), DType::kBF16);
+  device.sampling().reserve(kRows, kRows, kVocabulary);
+  const Buffer logits = device.memory().allocate(sizeof(float) * kRows * kVocabulary);
+  device.ops().fill(logits.data(), logits.bytes(), std::byte{0});
   std::vector<std::vector<LogitAdjustment>> lists(kRows);
   std::vector<SampleRow> rows;
   for (int row = 0; row < kRows; ++row) {
@@ -94,10 +94,11 @@ TEST_CASE("a step whose rows list every token takes several uploads, and still o
   std::vector<ScoredToken> out(kRows);
   const std::int64_t waits = calls_so_far(Call::kWait);
   CHECK(calls_in(Call::kUpload, [&] {
-          device.sample({logits.data(), DType::kF32, kRows, kVocabulary, kVocabulary}, rows, out);
+          device.sampling().sample({logits.data(), DType::kF32, kRows, kVocabulary, kVocabulary},
+                                   rows, out);
         }) > 1);
-  CHECK(calls_in(Call::kDownload, [&] { device.end_step(); }) == 1);
-  device.collect_step();
+  CHECK(calls_in(Call::kDownload, [&] { device.queue()->end_step(); }) == 1);
+  device.queue()->collect_step();
   CHECK(calls_so_far(Call::kWait) == waits + 1);
   for (int row = 0; row < kRows; ++row) CHECK(out[row].token == Token{30 * row});
 }

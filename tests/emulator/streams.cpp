@@ -19,16 +19,16 @@ struct CUevent_st {
   std::uint64_t after = 0;
   bool captured = false;  // Such a record marks a place in a graph, and is never reached.
   std::optional<std::uint64_t> queried_at;  // How much work there had been at the last query.
-  int card = oriel::emulator::active_card;
+  int gpu = oriel::emulator::active_gpu;
 };
 
 struct CUstream_st {
   struct Step {
     Work work;
     CUevent_st awaited;
-    std::function<bool()> released;  // If set, it waits for another card.
+    std::function<bool()> released;  // If set, it waits for another GPU.
   };
-  int card = oriel::emulator::active_card;
+  int gpu = oriel::emulator::active_gpu;
   std::deque<Step> queue;
   std::uint64_t finished = 0;
   bool capturing = false;
@@ -61,7 +61,7 @@ bool has_happened(const CUevent_st& event) {
 // False if there is no step, or it must wait.
 bool run_step(cudaStream_t stream) {
   if (stream->queue.empty() || !has_happened(stream->queue.front().awaited)) return false;
-  const Turn turn(stream->card);
+  const Turn turn(stream->gpu);
   const std::function<bool()>& released = stream->queue.front().released;
   if (released && first_fault() == cudaSuccess && !released()) return false;
   hang_if(Trouble::kSilence);
@@ -72,10 +72,10 @@ bool run_step(cudaStream_t stream) {
   return true;
 }
 
-void let_other_cards_run(int card) {
+void let_other_gpus_run(int gpu) {
   bool ran = false;
   for (CUstream_st* const other : live_streams) {
-    if (other->card != card && run_step(other)) ran = true;
+    if (other->gpu != gpu && run_step(other)) ran = true;
   }
   if (!ran) Turn::pass();
 }
@@ -88,7 +88,7 @@ cudaError_t run_until(cudaStream_t stream, std::uint64_t count) {
     }
     if (run_step(stream)) continue;
     if (stream->queue.front().released) {
-      let_other_cards_run(stream->card);
+      let_other_gpus_run(stream->gpu);
       continue;
     }
     const CUevent_st awaited = stream->queue.front().awaited;
@@ -102,7 +102,7 @@ cudaError_t check_usable(const CUevent_st& event) {
   return refuse(cudaErrorCapturedEvent, "the event was last recorded in a capture");
 }
 
-cudaError_t refuse_other_card() {
+cudaError_t refuse_other_gpu() {
   return refuse(cudaErrorInvalidValue, "a stream or an event is another card's");
 }
 
@@ -114,7 +114,7 @@ cudaError_t check_creation() {
 
 cudaError_t enqueue(cudaStream_t stream, Work work, Call call, std::size_t bytes) {
   if (!is_live(stream)) return refuse(cudaErrorInvalidValue, "the emulator has no default stream");
-  if (stream->card != thread_card()) return refuse_other_card();
+  if (stream->gpu != thread_gpu()) return refuse_other_gpu();
   if (stream->capturing) {
     if (stream->spoiled) return refuse(cudaErrorStreamCaptureInvalidated, "the capture is spoiled");
     stream->captured.push_back({std::move(work)});
@@ -175,7 +175,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  const emulator::Turn turn(stream->card);
+  const emulator::Turn turn(stream->gpu);
   const cudaError_t status = emulator::run_until(stream, UINT64_MAX);
   std::erase(emulator::live_streams, stream);
   delete stream;
@@ -183,7 +183,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  const emulator::Turn turn(stream->card);
+  const emulator::Turn turn(stream->gpu);
   if (stream->capturing) return emulator::forbid_during_capture();
   emulator::note(emulator::Call::kWait);
   return emulator::run_until(stream, UINT64_MAX);
@@ -204,15 +204,15 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const emulator::Turn turn;
-  if (event->card != stream->card) return emulator::refuse_other_card();
-  *event = {stream, stream->finished + stream->queue.size(), stream->capturing, {}, stream->card};
+  if (event->gpu != stream->gpu) return emulator::refuse_other_gpu();
+  *event = {stream, stream->finished + stream->queue.size(), stream->capturing, {}, stream->gpu};
   return emulator::first_fault();
 }
 
 // The first query finds that nothing has run, and the second lets it all run. With no work queued
 // between the two, the host was spinning, which counts as a wait.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  const emulator::Turn turn(event->card);
+  const emulator::Turn turn(event->gpu);
   if (const cudaError_t status = emulator::forbid_during_capture()) return status;
   if (const cudaError_t status = emulator::check_usable(*event)) return status;
   if (emulator::has_happened(*event)) return cudaSuccess;
@@ -223,7 +223,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  const emulator::Turn turn(event->card);
+  const emulator::Turn turn(event->gpu);
   if (const cudaError_t status = emulator::forbid_during_capture()) return status;
   if (const cudaError_t status = emulator::check_usable(*event)) return status;
   emulator::note(emulator::Call::kWait);
@@ -232,7 +232,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  const emulator::Turn turn(stream->card);
+  const emulator::Turn turn(stream->gpu);
   if (stream->capturing) return emulator::forbid_during_capture();
   if (const cudaError_t status = emulator::check_usable(*event)) return status;
   stream->queue.push_back({[] {}, *event});
@@ -240,7 +240,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
-  const emulator::Turn turn(stream->card);
+  const emulator::Turn turn(stream->gpu);
   if (stream->capturing) return emulator::refuse(cudaErrorIllegalState, "a capture is under way");
   stream->capturing = true;
   stream->capturer = std::this_thread::get_id();
@@ -249,7 +249,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  const emulator::Turn turn(stream->card);
+  const emulator::Turn turn(stream->gpu);
   *graph = nullptr;
   if (!stream->capturing) return emulator::refuse(cudaErrorIllegalState, "no capture is under way");
   stream->capturing = false;

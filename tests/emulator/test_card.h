@@ -1,4 +1,4 @@
-// A stream and some memory on the emulated card, for kernels that a test writes in place.
+// A stream and some memory on the emulated GPU, for kernels that a test writes in place.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -9,16 +9,16 @@
 
 namespace oriel::emulator {
 
-struct TestCard {
+struct TestGpu {
   static constexpr std::size_t kFloats = 1024;
 
-  TestCard() {
+  TestGpu() {
     cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     cudaMalloc(reinterpret_cast<void**>(&memory), kFloats * sizeof(float));
   }
-  TestCard(const TestCard&) = delete;
-  TestCard& operator=(const TestCard&) = delete;
-  ~TestCard() {
+  TestGpu(const TestGpu&) = delete;
+  TestGpu& operator=(const TestGpu&) = delete;
+  ~TestGpu() {
     cudaDeviceReset();
     cudaFree(memory);
     cudaStreamDestroy(stream);
@@ -31,7 +31,7 @@ struct TestCard {
     return cudaLaunchKernelEx(&config, kernel, arguments...);
   }
 
-  // Runs one block on `memory`, which a test may then read, unlike a real card's.
+  // Runs one block on `memory`, which a test may then read, unlike a real GPU's.
   cudaError_t run(int threads, void (*kernel)(float*)) {
     const cudaError_t status = start(1, threads, kFloats * sizeof(float), kernel, memory);
     return status != cudaSuccess ? status : cudaStreamSynchronize(stream);

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "tests/emulator/cards.h"
+#include "tests/emulator/gpus.h"
 
 namespace oriel::emulator {
 
@@ -26,8 +26,8 @@ bool has_trouble(Trouble trouble) {
                                  "/graph",       "/cublas-sum",
                                  "/nccl-sum"};
   static const char* const folder = std::getenv("ORIEL_EMULATOR_TROUBLES");
-  static const char* const card = std::getenv("ORIEL_EMULATOR_TROUBLED_CARD");
-  return folder != nullptr && active_card == (card != nullptr ? std::atoi(card) : 0) &&
+  static const char* const gpu = std::getenv("ORIEL_EMULATOR_TROUBLED_CARD");
+  return folder != nullptr && active_gpu == (gpu != nullptr ? std::atoi(gpu) : 0) &&
          access((std::string(folder) + kNames[static_cast<int>(trouble)]).c_str(), F_OK) == 0;
 }
 

@@ -8,7 +8,7 @@ namespace oriel::emulator {
 // ORIEL_EMULATOR_MACHINE stands for machines on which a GPU cannot be used, or not in full.
 bool machine_has(std::string_view trouble);
 
-// Each holds while a file of its name exists in the folder ORIEL_EMULATOR_TROUBLES, on the card
+// Each holds while a file of its name exists in the folder ORIEL_EMULATOR_TROUBLES, on the GPU
 // numbered ORIEL_EMULATOR_TROUBLED_CARD: 0 by default.
 enum class Trouble {
   kKernel,       // "kernel": running work makes an illegal access.

@@ -1,5 +1,5 @@
 // The driver's virtual memory. A range is mapped from its start upwards and unmapped from its end.
-// As on a card, unmapping waits for no stream, so work that still needs the memory crashes.
+// As on a GPU, unmapping waits for no stream, so work that still needs the memory crashes.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <sys/mman.h>
@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tests/emulator/cards.h"
+#include "tests/emulator/gpus.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/troubles.h"
 
@@ -77,10 +77,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* memory, std::size_t bytes,
   const Turn turn;
   if (bytes % kGranularity != 0 || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
       properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-      properties->location.id != active_card) {
+      properties->location.id != active_gpu) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (bytes > free_card_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (bytes > free_gpu_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
   *memory = ++last_created;
   created[*memory] = bytes;
   return CUDA_SUCCESS;
@@ -113,7 +113,7 @@ CUresult cuMemSetAccess(CUdeviceptr start, std::size_t bytes, const CUmemAccessD
     return CUDA_ERROR_INVALID_VALUE;
   }
   map_nan_at(range->start + range->mapped - bytes, bytes);
-  set_card_range(range->start, range->mapped);
+  set_gpu_range(range->start, range->mapped);
   return CUDA_SUCCESS;
 }
 
@@ -125,7 +125,7 @@ CUresult cuMemUnmap(CUdeviceptr start, std::size_t bytes) {
   }
   range->pieces.pop_back();
   range->mapped -= bytes;
-  set_card_range(range->start, range->mapped);
+  set_gpu_range(range->start, range->mapped);
   const void* const gone = mmap(range->start + range->mapped, bytes, PROT_NONE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   return gone == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;

@@ -1,5 +1,5 @@
 // The input is a file's header, a NUL and its data; or, if it opens with no brace, the whole file.
-#include "models/safetensors.h"
+#include "models/source/safetensors.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

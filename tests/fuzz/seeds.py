@@ -172,7 +172,7 @@ TARGETS: dict[str, tuple[Callable[[], Seeds], list[str]]] = {
     "cache_files": (cache_files, []),
     "grammars": (grammars, ["text/grammar/grammar_s*.cpp", "text/grammar/regex_syntax.cpp"]),
     "requests": (requests, ["server/*.cpp", "server/*/*.cpp"]),
-    "safetensors": (safetensors, ["models/safetensors.cpp", "config/model_config.cpp"]),
+    "safetensors": (safetensors, ["models/source/safetensors.cpp", "config/model_config.cpp"]),
     "schemas": (schemas, ["text/grammar/*.cpp"]),
     "templates": (templates, ["text/jinja/*.cpp", "text/chat/prompt/template_*.cpp"]),
     "tokenizer": (tokenizer, ["text/tokenizer/*.cpp"]),

@@ -16,8 +16,8 @@ void fill_pool(Device& device, const Buffer& pool) {
     run[i] = static_cast<std::byte>((mix_bits(i) & 0x83) | 0x3c);
   }
   for (std::size_t done = 0; done < pool.bytes(); done += run.size()) {
-    device.upload(std::span(run).first(std::min(run.size(), pool.bytes() - done)),
-                  pool.data() + done);
+    device.ops().upload(std::span(run).first(std::min(run.size(), pool.bytes() - done)),
+                        pool.data() + done);
   }
 }
 
@@ -43,7 +43,7 @@ AttentionLoad::AttentionLoad(Trial& trial, const AttentionWork& work) : work_(wo
   std::ranges::sort(plan_.mapped_blocks, {}, [](BlockId block) { return mix_bits(raw(block)); });
 
   const int rows = work.sequences * work.tokens;
-  pool_ = trial.device().allocate(layout.pool_bytes());
+  pool_ = trial.device().memory().allocate(layout.pool_bytes());
   fill_pool(trial.device(), pool_);
   attention_ =
       trial.backend().make_attention(layout, pool_.data(), {rows, work.sequences, work.length});

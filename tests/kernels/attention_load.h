@@ -14,7 +14,7 @@ struct AttentionWork {
   int sequences = 0;
   Position length = 0;  // Of each, once the step is done.
   int tokens = 0;       // Of each, in the step.
-  int layers = 1;       // attend() takes them in turn, so that a card's cache holds none.
+  int layers = 1;       // attend() takes them in turn, so that a GPU's cache holds none.
 };
 
 class AttentionLoad {

@@ -65,9 +65,10 @@ AttentionRig::AttentionRig(Trial& trial, AttentionCase settings)
   std::ranges::sort(free_blocks_, {}, [](BlockId block) { return mix_bits(raw(block)); });
 
   Device& device = trial.device();
-  pool_ = device.allocate(layout_.pool_bytes());
-  device.fill(pool_.data(), layout_.block_bytes, kNan);
-  device.fill(pool_.data() + (unused + 1) * layout_.block_bytes, used * layout_.block_bytes, kNan);
+  pool_ = device.memory().allocate(layout_.pool_bytes());
+  device.ops().fill(pool_.data(), layout_.block_bytes, kNan);
+  device.ops().fill(pool_.data() + (unused + 1) * layout_.block_bytes, used * layout_.block_bytes,
+                    kNan);
   attention_ = trial.backend().make_attention(
       layout_, pool_.data(), {case_.most_tokens, kMostSequences, case_.most_tokens});
 }

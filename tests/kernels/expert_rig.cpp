@@ -5,6 +5,7 @@
 
 #include "compute/noise.h"
 #include "tests/kernels/random_matrix.h"
+#include "weights/formats/mxfp4.h"
 
 namespace oriel::checks {
 namespace {
@@ -49,13 +50,14 @@ ExpertRig::ExpertRig(Trial& trial, const ExpertCase& settings) : trial_(trial), 
 int ExpertRig::grid_cols() const { return std::max(case_.hidden, case_.inner) / kScaleRun + 1; }
 
 ExpertsShape ExpertRig::shape() const {
-  ExpertsShape shape{case_.experts, case_.per_token, case_.hidden, case_.inner, trial_.type()};
-  if (case_.storage == ExpertStorage::kMxfp4) shape.type.reset();
-  if (case_.storage == ExpertStorage::kSplitF32) shape.type = DType::kF32;
-  if (case_.storage == ExpertStorage::kSplitFp8) shape.type = DType::kF8;
+  WeightType type = trial_.type();
+  if (case_.storage == ExpertStorage::kMxfp4) type = kMxfp4Weights;
+  if (case_.storage == ExpertStorage::kSplitF32) type = DType::kF32;
+  if (case_.storage == ExpertStorage::kSplitFp8) type = DType::kF8;
+  ExpertsShape shape{case_.experts, case_.per_token, case_.hidden, case_.inner, type, type};
   if (case_.storage == ExpertStorage::kIntegers || case_.storage == ExpertStorage::kReordered) {
-    shape.gate_up_integers = {4, 128, false, DType::kF16};
-    shape.down_integers = {case_.storage == ExpertStorage::kIntegers ? 8 : 4, 32};
+    shape.gate_up = IntegerFormat{4, 128, false, DType::kF16};
+    shape.down = IntegerFormat{case_.storage == ExpertStorage::kIntegers ? 8 : 4, 32};
   }
   return shape;
 }
@@ -67,9 +69,9 @@ ExpertRig::Pool ExpertRig::make_pool(std::uint64_t seed, std::size_t count, floa
     for (const std::byte code : pool.bytes) pool.values.push_back(fp8_value(code));
     return pool;
   }
-  if (const std::optional<DType> type = shape().type) {
+  if (case_.storage != ExpertStorage::kMxfp4) {
     pool.values = random_numbers(seed, count, trial_.type(), spread);
-    pool.bytes = encoded(*type, pool.values);
+    pool.bytes = encoded(shape().down.values, pool.values);
     return pool;
   }
   constexpr float kCodes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
@@ -95,7 +97,7 @@ ExpertRig::View ExpertRig::view(int layer, int expert, bool down) const {
 RandomIntegers ExpertRig::integers(int layer, int expert, bool down) const {
   const View place = view(layer, expert, down);
   const bool reordered = case_.storage == ExpertStorage::kReordered && !down && expert % 3 != 0;
-  return {place.start + (down ? 1 : 0), down ? shape().down_integers : shape().gate_up_integers,
+  return {place.start + (down ? 1 : 0), down ? shape().down.integers : shape().gate_up.integers,
           place.inputs, reordered ? static_cast<unsigned>(place.start) : 0};
 }
 
@@ -106,15 +108,15 @@ ExpertMatrix ExpertRig::matrix(int layer, int expert, bool down) const {
   ExpertMatrix matrix;
   if (case_.like_gpt_oss) matrix.bias = {&biases_.bytes[2 * start], DType::kBF16, 1, outputs};
   if (case_.storage == ExpertStorage::kMxfp4) {
-    matrix.mxfp4_blocks = std::span(pool.bytes).subspan(start / 2, count / 2);
-    matrix.mxfp4_scales = std::span(pool.scales).subspan(start / kMxfp4Run, count / kMxfp4Run);
+    matrix.parts = {
+        mxfp4_tensor(&pool.bytes[start / 2], &pool.scales[start / kMxfp4Run], outputs, inputs)};
     return matrix;
   }
-  if (shape().down_integers.bits != 0) {
+  if (shape().down.has_integers()) {
     matrix.parts = {integers(layer, expert, down).tensor(0, outputs)};
     return matrix;
   }
-  const DType type = *shape().type;
+  const DType type = shape().down.values;
   const auto at = [&](std::size_t index) { return &pool.bytes[(start + index) * size_of(type)]; };
   matrix.transposed = case_.storage == ExpertStorage::kTransposed;
   if (matrix.transposed) {
@@ -153,7 +155,7 @@ std::unique_ptr<Experts> ExpertRig::load(int layers, int max_rows, std::optional
     source.consumed = [&](std::span<const std::byte> bytes) { consumed += bytes.size(); };
     experts->load_layer(source);
     const std::size_t weights = std::size_t{3} * case_.experts * case_.hidden * case_.inner;
-    trial_.require(consumed >= (shape().type ? weights * size_of(*shape().type) : weights / 2),
+    trial_.require(consumed >= shape().down.bytes(weights),
                    "some weights were not reported as read");
   }
   return experts;
@@ -187,7 +189,7 @@ Numbers ExpertRig::product(int layer, int expert, bool down, std::span<const flo
   const bool transposed = case_.storage == ExpertStorage::kTransposed;
   const Numbers& scales = block_scales_[down ? 1 : 0].values;
   Numbers out(outputs);
-  if (shape().down_integers.bits != 0) {
+  if (shape().down.has_integers()) {
     const RandomIntegers matrix = integers(layer, expert, down);
     for (int o = 0; o < outputs; ++o) {
       const double bias = case_.like_gpt_oss ? biases_.values[start + o] : 0;
@@ -239,7 +241,7 @@ void ExpertRig::compare_row(int layer, const ExpertBatch& batch, const Numbers& 
     const Numbers output = expert_output(layer, expert, row_of(batch.in, case_.hidden));
     for (int i = 0; i < case_.hidden; ++i) expected[i] += static_cast<float>(weight * output[i]);
   }
-  // The card rounds the activations, each expert's result, and the sum; and weights in FP8.
+  // The GPU rounds the activations, each expert's result, and the sum; and weights in FP8.
   const double rounding =
       rounding_to(trial_.type()).relative * (case_.storage == ExpertStorage::kSplitFp8 ? 2 : 1);
   const double squares =

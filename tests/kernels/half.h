@@ -1,4 +1,4 @@
-// The 16-bit types on the host, rounding to nearest even as a card does.
+// The 16-bit types on the host, rounding to nearest even as a GPU does.
 #pragma once
 
 #include <bit>

@@ -38,7 +38,7 @@ bool run_check(const Check& check, Backend& backend) {
               R"("digest": "%016)" PRIx64 R"(", "failure": %s})"
               "\n",
               passed ? "true" : "false", json_string(check.name).c_str(),
-              json_string(backend.device->description()).c_str(), trial.worst_error(),
+              json_string(backend.device->traits().description).c_str(), trial.worst_error(),
               trial.digest(), passed ? "null" : json_string(trial.failure()).c_str());
   std::fflush(stdout);
   return passed;

@@ -6,33 +6,35 @@
 namespace oriel::checks {
 namespace {
 
-enum class ProductEnd { kActivations, kLogits, kGated };
+enum class MatmulEpilogue { kActivations, kLogits, kGated };
 
 Numbers start_and_read(Trial& trial, const Matrix& matrix, std::span<const float> in,
-                       ProductEnd end) {
+                       MatmulEpilogue end) {
   const int rows = static_cast<int>(in.size()) / matrix.inputs();
   const int outputs = matrix.outputs();
   const Tensor from = trial.tensor(trial.type(), rows, matrix.inputs(), in, 8);
-  const Tensor product = end == ProductEnd::kLogits
+  const Tensor product = end == MatmulEpilogue::kLogits
                              ? trial.tensor(DType::kF32, rows, outputs, {}, -outputs & 15)
                              : trial.tensor(trial.type(), rows, outputs, {}, 4);
-  if (end != ProductEnd::kGated) {
-    trial.device().matmul(from, matrix, product);
+  if (end != MatmulEpilogue::kGated) {
+    trial.device().ops().matmul(from, matrix, product);
     return trial.read(product);
   }
   const Tensor out = trial.tensor(trial.type(), rows, outputs / 2, {}, 4);
-  trial.device().activated_matmul(Activation::kSilu, from, matrix, product, out);
+  trial.device().ops().activated_matmul(Activation::kSilu, from, matrix, product, out);
   return trial.read(out);
 }
 
 void compare_product_row(Trial& trial, const RandomMatrix& weights, std::span<const float> in,
-                         std::span<const float> results, ProductEnd end, const std::string& what) {
+                         std::span<const float> results, MatmulEpilogue end,
+                         const std::string& what) {
   Numbers expected = weights.times(in);
   const double rounding = rounding_to(trial.type()).relative;
   // Tensor cores truncate as they sum, so the error grows with the inputs.
-  Tolerance tolerance{2e-5 + 1e-7 * in.size() + (weights.is_rounded() ? 4 * rounding : 0),
-                      end == ProductEnd::kLogits ? rounding_to(DType::kF32).relative : rounding};
-  if (end == ProductEnd::kGated) {
+  Tolerance tolerance{
+      2e-5 + 1e-7 * in.size() + (weights.is_rounded() ? 4 * rounding : 0),
+      end == MatmulEpilogue::kLogits ? rounding_to(DType::kF32).relative : rounding};
+  if (end == MatmulEpilogue::kGated) {
     const std::size_t half = expected.size() / 2;
     for (std::size_t i = 0; i < half; ++i) {
       expected[i] *= expected[half + i] / (1 + std::exp(-expected[i]));
@@ -43,7 +45,7 @@ void compare_product_row(Trial& trial, const RandomMatrix& weights, std::span<co
   trial.compare(results, expected, tolerance, what);
 }
 
-void check_products(Trial& trial, const MatrixCase& settings, ProductEnd end,
+void check_products(Trial& trial, const MatrixCase& settings, MatmulEpilogue end,
                     const std::vector<int>& row_counts, int most_compared) {
   const RandomMatrix weights(trial, settings);
   const std::size_t inputs = settings.inputs;
@@ -60,7 +62,7 @@ void check_products(Trial& trial, const MatrixCase& settings, ProductEnd end,
 }
 
 // Each smaller batch is the end of the first, so that a row's place in its group changes too.
-void check_product_bits(Trial& trial, const MatrixCase& settings, ProductEnd end,
+void check_product_bits(Trial& trial, const MatrixCase& settings, MatmulEpilogue end,
                         const std::vector<int>& row_counts) {
   const RandomMatrix weights(trial, settings);
   const std::size_t inputs = settings.inputs;
@@ -85,8 +87,9 @@ void check_embedding(Trial& trial) {
     const Numbers& table = random.weights();
     const std::vector<std::int32_t> ids = {8, 0, 8, 3};
     const Tensor out = trial.tensor(DType::kF32, 4, cols, {}, 3);
-    trial.device().embed(random.matrix(), trial.array(ids), 2.5F, /*accumulate=*/false, out);
-    trial.device().embed(random.matrix(), trial.array<std::int32_t>({1, 1, 1, 1}), 1, true, out);
+    trial.device().ops().embed(random.matrix(), trial.array(ids), 2.5F, /*accumulate=*/false, out);
+    trial.device().ops().embed(random.matrix(), trial.array<std::int32_t>({1, 1, 1, 1}), 1, true,
+                               out);
     Numbers expected;
     for (const int id : ids) {
       for (int i = 0; i < cols; ++i)
@@ -100,14 +103,14 @@ void check_embedding(Trial& trial) {
 
 void add_product_checks(std::vector<Check>& checks, bool large) {
   using enum DType;
-  using enum ProductEnd;
+  using enum MatmulEpilogue;
   int most_compared = 1000;
-  const auto add = [&](const std::string& name, const MatrixCase& c, ProductEnd end,
+  const auto add = [&](const std::string& name, const MatrixCase& c, MatmulEpilogue end,
                        const std::vector<int>& rows) {
     checks.push_back({"matmul, " + name,
                       [=](Trial& trial) { check_products(trial, c, end, rows, most_compared); }});
   };
-  const auto add_bits = [&](const std::string& name, const MatrixCase& c, ProductEnd end,
+  const auto add_bits = [&](const std::string& name, const MatrixCase& c, MatmulEpilogue end,
                             const std::vector<int>& rows) {
     checks.push_back({"matmul gives the same bits in any batch, " + name,
                       [=](Trial& trial) { check_product_bits(trial, c, end, rows); },

@@ -6,6 +6,7 @@
 
 #include "compute/noise.h"
 #include "tests/kernels/random_integers.h"
+#include "weights/formats/mxfp4.h"
 
 namespace oriel::checks {
 namespace {
@@ -13,16 +14,16 @@ namespace {
 constexpr int kLoadBlock = 128;
 
 // Repeats one run of random weights, of about 0.01 in any type. MXFP4's codes are any bytes.
-std::vector<std::byte> load_weights(std::optional<DType> type, std::size_t count) {
+std::vector<std::byte> load_weights(const WeightType& type, std::size_t count) {
   constexpr std::size_t kRun = 1 << 16;
   std::vector<std::byte> run(kRun);
-  if (type && type != DType::kF8) {
-    run = encoded(*type, random_numbers(1, kRun, *type, 0.01F));
+  if (type.is(kFloatWeights)) {
+    run = encoded(type.values, random_numbers(1, kRun, type.values, 0.01F));
   } else {
     for (std::size_t i = 0; i < kRun; ++i)
-      run[i] = static_cast<std::byte>(mix_bits(i) & (type ? 0xf7 : 0xff));
+      run[i] = static_cast<std::byte>(mix_bits(i) & (type.is(kFp8Weights) ? 0xf7 : 0xff));
   }
-  std::vector<std::byte> bytes(type ? count * size_of(*type) : count / 2);
+  std::vector<std::byte> bytes(type.bytes(static_cast<std::int64_t>(count)));
   for (std::size_t done = 0; done < bytes.size(); done += run.size()) {
     std::memcpy(&bytes[done], run.data(), std::min(run.size(), bytes.size() - done));
   }
@@ -30,15 +31,18 @@ std::vector<std::byte> load_weights(std::optional<DType> type, std::size_t count
 }
 
 struct LoadMatrix {
-  LoadMatrix(std::optional<DType> type, IntegerFormat integers, int outputs, int inputs) {
-    if (integers.bits != 0) {
-      tensor = RandomIntegers(1, integers, inputs).tensor(0, outputs);
+  LoadMatrix(const WeightType& type, int outputs, int inputs) {
+    if (type.has_integers()) {
+      tensor = RandomIntegers(1, type.integers, inputs).tensor(0, outputs);
       return;
     }
     weights = load_weights(type, std::size_t{1} * outputs * inputs);
-    tensor = {weights.data(), type.value_or(DType::kF8), outputs, inputs};
+    tensor = {weights.data(), type, outputs, inputs};
     const int grid_cols = (inputs - 1) / kLoadBlock + 1;
-    if (!type) scales.assign(weights.size() * 2 / kMxfp4Run, std::byte{119});
+    if (type.is(kMxfp4Weights)) {
+      scales.assign(weights.size() * 2 / kMxfp4Run, std::byte{119});
+      tensor = mxfp4_tensor(weights.data(), scales.data(), outputs, inputs);
+    }
     if (type != DType::kF8) return;
     scales = encoded(DType::kF32, Numbers(((outputs - 1) / kLoadBlock + 1) * grid_cols, 1e-4F));
     tensor.scales = {scales.data(), DType::kF32, grid_cols, kLoadBlock, kLoadBlock};
@@ -46,7 +50,7 @@ struct LoadMatrix {
 
   // As in a checkpoint.
   [[nodiscard]] std::int64_t bytes() const {
-    const IntegerFormat format = tensor.integers;
+    const IntegerFormat format = tensor.type.integers;
     if (format.bits == 0) return std::ssize(weights) + std::ssize(scales);
     const int group_bits = 16 + (format.symmetric ? 0 : format.bits);
     return tensor.rows *
@@ -83,12 +87,13 @@ int count_chosen(const Numbers& logits, const ExpertsShape& shape) {
 }  // namespace
 
 LoadOfRows dense_load(Trial& trial, const DenseWork& work, int copies) {
-  const LoadMatrix source(work.fp8 ? DType::kF8 : trial.type(), work.integers, work.outputs,
+  const WeightType floats = work.fp8 ? DType::kF8 : trial.type();
+  const LoadMatrix source(work.integers.bits != 0 ? work.integers : floats, work.outputs,
                           work.inputs);
   const Numbers bias = random_numbers(3, work.bias ? work.outputs : 0, trial.type());
   std::vector<std::shared_ptr<Matrix>> matrices(copies);
   for (auto& matrix : matrices) {
-    matrix = trial.device().load_matrix({.parts = {&source.tensor, 1}, .bias = bias});
+    matrix = trial.device().ops().load_matrix({.parts = {&source.tensor, 1}, .bias = bias});
   }
   const std::int64_t weight_bytes = source.bytes() + 2 * std::ssize(bias);
   return [=, &trial](int rows) {
@@ -98,8 +103,8 @@ LoadOfRows dense_load(Trial& trial, const DenseWork& work, int copies) {
     const Tensor out = work.gated ? trial.tensor(trial.type(), rows, work.outputs / 2) : product;
     const auto run = [=, &device = trial.device(), turn = 0]() mutable {
       const Matrix& matrix = *matrices[turn++ % copies];
-      if (!work.gated) return device.matmul(in, matrix, out);
-      device.activated_matmul(Activation::kSilu, in, matrix, product, out);
+      if (!work.gated) return device.ops().matmul(in, matrix, out);
+      device.ops().activated_matmul(Activation::kSilu, in, matrix, product, out);
     };
     return Load{run, weight_bytes + bytes_in(in) + bytes_in(out),
                 std::int64_t{2} * rows * work.inputs * work.outputs};
@@ -107,15 +112,12 @@ LoadOfRows dense_load(Trial& trial, const DenseWork& work, int copies) {
 }
 
 LoadOfRows experts_load(Trial& trial, const ExpertsShape& shape, int max_rows, int copies) {
-  const LoadMatrix gate_up(shape.type, shape.gate_up_integers, 2 * shape.inner, shape.hidden);
-  const LoadMatrix down(shape.type, shape.down_integers, shape.hidden, shape.inner);
-  const auto stored = [&](const LoadMatrix& matrix) {
-    return shape.type ? ExpertMatrix{.parts = {matrix.tensor}}
-                      : ExpertMatrix{.mxfp4_blocks = matrix.weights, .mxfp4_scales = matrix.scales};
-  };
-  ExpertsSource source{.shape = shape, .interleaved = !shape.type};
-  if (!shape.type) source.swiglu_limit = 7;
-  source.experts.assign(shape.experts, {stored(gate_up), stored(down)});
+  const LoadMatrix gate_up(shape.gate_up, 2 * shape.inner, shape.hidden);
+  const LoadMatrix down(shape.down, shape.hidden, shape.inner);
+  ExpertsSource source{.shape = shape, .interleaved = shape.down.is(kMxfp4Weights)};
+  if (source.interleaved) source.swiglu_limit = 7;
+  source.experts.assign(shape.experts,
+                        {ExpertMatrix{{gate_up.tensor}}, ExpertMatrix{{down.tensor}}});
   const std::shared_ptr experts = trial.backend().make_experts({shape, copies, max_rows, {}});
   for (int i = 0; i < copies; ++i) experts->load_layer(source);
   const std::int64_t expert_bytes = gate_up.bytes() + down.bytes();
@@ -134,7 +136,7 @@ Load norm_load(Trial& trial, int rows, int cols) {
   const Tensor residual = random_rows(trial, DType::kF32, rows, cols);
   const Tensor hidden = random_rows(trial, trial.type(), rows, cols);
   const Norm norm{NormKind::kRms, 1e-5F, trial.array(random_numbers(5, cols, DType::kF32)), {}};
-  return {[=, &device = trial.device()] { device.add_norm(residual, hidden, norm, hidden); },
+  return {[=, &device = trial.device()] { device.ops().add_norm(residual, hidden, norm, hidden); },
           2 * (bytes_in(residual) + bytes_in(hidden)) + 4 * cols, 0};
 }
 

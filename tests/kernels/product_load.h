@@ -27,7 +27,7 @@ struct DenseWork {
   IntegerFormat integers = {};
 };
 
-// A run takes the next of `copies` of the weights, so that a card's cache holds none.
+// A run takes the next of `copies` of the weights, so that a GPU's cache holds none.
 LoadOfRows dense_load(Trial& trial, const DenseWork& work, int copies);
 // With routing, which is uniform, and the sum.
 LoadOfRows experts_load(Trial& trial, const ExpertsShape& shape, int max_rows, int copies);

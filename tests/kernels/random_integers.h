@@ -5,9 +5,9 @@
 #include <numeric>
 #include <random>
 
-#include "compute/integer_rows.h"
 #include "compute/noise.h"
 #include "tests/kernels/trial.h"
+#include "weights/integer_rows.h"
 
 namespace oriel::checks {
 
@@ -24,11 +24,10 @@ class RandomIntegers final : public StoredIntegers {
   }
 
   [[nodiscard]] HostTensor tensor(int first_output, int outputs) const {
-    return {.type = format_.scale_type,
+    return {.type = format_,
             .rows = outputs,
             .cols = inputs_,
             .scales = {.first_row = first_output},
-            .integers = format_,
             .stored = std::make_shared<RandomIntegers>(*this)};
   }
 
@@ -36,7 +35,7 @@ class RandomIntegers final : public StoredIntegers {
   [[nodiscard]] Numbers weights(int output) const {
     IntegerRows row;
     row.resize(1, inputs_, format_);
-    read(output, 0, row);
+    read(output, row);
     Numbers values(inputs_);
     for (int i = 0; i < inputs_; ++i) {
       const int group = format_.group > 0 ? i / format_.group : 0;
@@ -47,7 +46,7 @@ class RandomIntegers final : public StoredIntegers {
   }
 
   // Codes and zeros take every value. Scales have either sign, and differ by up to 16 times.
-  void read(int first_output, int /*first_input*/, IntegerRows& out) const override {
+  void read(int first_output, IntegerRows& out) const override {
     const int range = 1 << format_.bits;
     const float typical = 2 / (static_cast<float>(range) * std::sqrt(static_cast<float>(inputs_)));
     for (std::size_t i = 0; i < out.codes.size(); ++i) {
@@ -64,8 +63,7 @@ class RandomIntegers final : public StoredIntegers {
   [[nodiscard]] std::span<const std::int32_t> order() const override { return order_; }
 
   // As if a weight had the type of its scale.
-  void release(int /*first_output*/, int count,
-               const std::function<void(std::span<const std::byte>)>& consumed) const override {
+  void release(int /*first_output*/, int count, const Consumed& consumed) const override {
     const std::vector<std::byte> row(inputs_ * size_of(format_.scale_type));
     for (int i = 0; i < count; ++i) consumed(row);
   }

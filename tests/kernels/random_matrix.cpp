@@ -41,9 +41,9 @@ RandomMatrix::RandomMatrix(Trial& trial, const MatrixCase& settings) {
     unread += size_of(part.type) * part.outputs * settings.inputs;
   }
   bias_ = random_numbers(10, settings.bias ? weights_.size() / settings.inputs : 0, trial.type());
-  matrix_ =
-      trial.device().load_matrix({parts, settings.transposed, bias_,
-                                  [&](std::span<const std::byte> read) { unread -= read.size(); }});
+  matrix_ = trial.device().ops().load_matrix(
+      {parts, settings.transposed, bias_,
+       [&](std::span<const std::byte> read) { unread -= read.size(); }});
   trial.require(unread == 0, "some of the source was not reported as consumed");
   files_.clear();
 }

@@ -113,8 +113,8 @@ RecurrenceRig::RecurrenceRig(Trial& trial, RecurrenceCase settings)
   layout_.cache.blocks = kMostStatePages * layout_.cache.groups.back().blocks_per_page;
   for (int i = 1; i <= layout_.cache.blocks; ++i) free_blocks_.push_back(BlockId{i});
   std::ranges::sort(free_blocks_, {}, [](BlockId block) { return mix_bits(raw(block)); });
-  pool_ = trial.device().allocate(layout_.pool_bytes());
-  trial.device().fill(pool_.data(), layout_.pool_bytes(), std::byte{0xff});
+  pool_ = trial.device().memory().allocate(layout_.pool_bytes());
+  trial.device().ops().fill(pool_.data(), layout_.pool_bytes(), std::byte{0xff});
   recurrence_ = trial.backend().make_recurrence(
       layout_, pool_.data(),
       {kMostStateChunks * case_.most_tokens, kMostStateChunks, case_.most_tokens});

@@ -13,18 +13,18 @@ constexpr DType kF32 = DType::kF32;
 void check_transfers(Trial& trial) {
   constexpr std::size_t kPiece = (3 << 20) + 5;
   constexpr int kPieces = 5;
-  const Buffer buffer = trial.device().allocate(kPiece * kPieces);
+  const Buffer buffer = trial.device().memory().allocate(kPiece * kPieces);
   std::vector<std::byte> expected;
   std::vector<std::byte> piece;
   for (int i = 0; i < kPieces; ++i) {
     piece.assign(kPiece, static_cast<std::byte>(i));
-    trial.device().upload(piece, buffer.data() + i * kPiece);
+    trial.device().ops().upload(piece, buffer.data() + i * kPiece);
     expected.insert(expected.end(), piece.begin(), piece.end());
   }
-  trial.device().fill(buffer.data() + 3, 9, std::byte{42});
+  trial.device().ops().fill(buffer.data() + 3, 9, std::byte{42});
   std::fill_n(expected.begin() + 3, 9, std::byte{42});
   std::vector<std::byte> result(expected.size());
-  trial.device().download(buffer.data(), result);
+  trial.device().ops().download(buffer.data(), result);
   trial.require(std::memcmp(result.data(), expected.data(), result.size()) == 0, "bytes changed");
 }
 
@@ -58,21 +58,21 @@ void check_norm(Trial& trial, NormKind kind, int cols) {
 
   const Tensor residual = trial.tensor(kF32, kRows, cols, sums);
   const Tensor out = trial.tensor(type, kRows, cols, {}, 5);
-  trial.device().norm(residual, norm, out);
+  trial.device().ops().norm(residual, norm, out);
   trial.compare(trial.read(out), normalized(sums, norm, gain, bias), rounding_to(type), what);
 
   const Tensor own = trial.tensor(type, kRows, cols, delta);
-  trial.device().norm(own, norm, own);
+  trial.device().ops().norm(own, norm, own);
   trial.compare(trial.read(own), normalized(delta, norm, gain, bias), rounding_to(type),
                 what + " in place");
 
   const Tensor hidden = trial.tensor(type, kRows, cols, delta);
-  trial.device().add_norm(residual, hidden, norm, hidden);
+  trial.device().ops().add_norm(residual, hidden, norm, hidden);
   for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += delta[i];
   trial.compare(trial.read(residual), sums, {}, what + " of residual");
   trial.compare(trial.read(hidden), normalized(sums, norm, gain, bias), rounding_to(type),
                 what + " after adding");
-  trial.device().norm(residual, Norm{}, out);
+  trial.device().ops().norm(residual, Norm{}, out);
   trial.compare(trial.read(out), sums, rounding_to(type), what + " with no norm");
 }
 
@@ -94,7 +94,7 @@ void check_activation(Trial& trial, Activation f, int cols, bool gated) {
     expected.push_back(activated(f, in[at]) * (gated ? in[at + cols] : 1));
   }
   const Tensor out = trial.tensor(trial.type(), 2, cols, {}, 4);
-  trial.device().activate(f, trial.tensor(trial.type(), 2, width, in), out);
+  trial.device().ops().activate(f, trial.tensor(trial.type(), 2, width, in), out);
   trial.compare(trial.read(out), expected, rounding_to(trial.type()),
                 "activation " + std::to_string(static_cast<int>(f)));
 }
@@ -105,7 +105,7 @@ void check_scaled_sum(Trial& trial, DType type, int cols) {
   Numbers expected;
   for (int i = 0; i < 2 * cols; ++i) expected.push_back(0.75 * x[i] - 0.22 * y[i]);
   const Tensor sum = trial.tensor(type, 2, cols, x, 3);
-  trial.device().scaled_sum(0.75F, sum, -0.22F, trial.tensor(trial.type(), 2, cols, y), sum);
+  trial.device().ops().scaled_sum(0.75F, sum, -0.22F, trial.tensor(trial.type(), 2, cols, y), sum);
   trial.compare(trial.read(sum), expected, rounding_to(type), "scaled sum");
 }
 
@@ -120,7 +120,7 @@ void check_sigmoid_gate(Trial& trial, DType gate_type, int gate_cols, int cols) 
     expected.push_back(in[i] / (1 + std::exp(-gate)));
   }
   const Tensor values = trial.tensor(trial.type(), 3, cols, in, 4);
-  trial.device().sigmoid_gate(trial.tensor(gate_type, 3, gate_cols, gates), values);
+  trial.device().ops().sigmoid_gate(trial.tensor(gate_type, 3, gate_cols, gates), values);
   trial.compare(trial.read(values), expected, rounding_to(trial.type()), "sigmoid gate");
 }
 
@@ -136,7 +136,7 @@ void check_rotary_table(Trial& trial) {
     }
   }
   const Tensor out = trial.tensor(kF32, 5, 80);
-  trial.device().rotary_table(trial.array(positions), trial.array(frequencies), 1.25F, out);
+  trial.device().ops().rotary_table(trial.array(positions), trial.array(frequencies), 1.25F, out);
   trial.compare(trial.read(out), expected, {1e-6, 0}, "table");
 }
 
@@ -148,8 +148,8 @@ void check_gather(Trial& trial) {
     return Tensor{t.data, trial.type(), t.rows, 2 * t.cols, 2 * t.stride};
   };
   const Tensor out = trial.tensor(kF32, 2, kCols, {}, 1);
-  trial.device().gather_rows(as_halves(trial.tensor(kF32, 3, kCols, in)),
-                             trial.array<std::int32_t>({2, 0}), as_halves(out));
+  trial.device().ops().gather_rows(as_halves(trial.tensor(kF32, 3, kCols, in)),
+                                   trial.array<std::int32_t>({2, 0}), as_halves(out));
   Numbers expected(in.begin() + 2 * kCols, in.end());
   expected.insert(expected.end(), in.begin(), in.begin() + kCols);
   trial.compare(trial.read(out), expected, {}, "rows");
@@ -158,7 +158,7 @@ void check_gather(Trial& trial) {
 void check_soft_cap(Trial& trial) {
   Numbers values = random_numbers(1, 2 * 1031, kF32, 40);
   const Tensor logits = trial.tensor(kF32, 2, 1031, values, 9);
-  trial.device().soft_cap(logits, 30);
+  trial.device().ops().soft_cap(logits, 30);
   for (float& x : values) x = 30 * std::tanh(x / 30.0);
   trial.compare(trial.read(logits), values, rounding_to(kF32), "logits");
 }

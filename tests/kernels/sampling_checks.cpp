@@ -94,10 +94,10 @@ std::vector<ScoredToken> compare_rows(Trial& trial, const Numbers& logits,
   const int count = static_cast<int>(rows.size());
   const int vocabulary = static_cast<int>(logits.size()) / count;
   std::vector<ScoredToken> results(count);
-  trial.device().sample(trial.tensor(DType::kF32, count, vocabulary, logits, padding), rows,
-                        results);
-  trial.device().end_step();
-  trial.device().collect_step();
+  trial.device().sampling().sample(trial.tensor(DType::kF32, count, vocabulary, logits, padding),
+                                   rows, results);
+  trial.device().queue()->end_step();
+  trial.device().queue()->collect_step();
   for (int i = 0; i < count; ++i) {
     compare_row(trial, Logits(logits).subspan(std::size_t{1} * i * vocabulary, vocabulary), rows[i],
                 results[i], "row " + std::to_string(i));
@@ -139,7 +139,7 @@ void check_settings(Trial& trial, int vocabulary, int count) {
                     .choice = static_cast<std::uint32_t>(i % 3),
                     .position = 100 + i});
   }
-  trial.device().reserve(count, count, vocabulary);
+  trial.device().sampling().reserve(count, count, vocabulary);
   compare_rows(trial, logits, rows, vocabulary % 2 == 0 ? 0 : 2);
 }
 
@@ -153,7 +153,7 @@ void check_penalties(Trial& trial, int vocabulary, int steps) {
   for (int i = 0; i < kRows; ++i) logits.insert(logits.end(), row.begin(), row.end());
   const LogitAdjustment bias[] = {{Token{order[1]}, 1, 2}, {Token{order[4]}, 1, -INFINITY}};
   std::vector<Token> sequences[kRows + 2];
-  trial.device().reserve(kRows, kRows, vocabulary);
+  trial.device().sampling().reserve(kRows, kRows, vocabulary);
   for (int step = 0; step < steps; ++step) {
     std::vector<SampleRow> rows;
     const auto index = [&](int i) { return (step / 4 + i) % std::ssize(sequences); };
@@ -201,7 +201,7 @@ void check_extremes(Trial& trial) {
   const std::uint32_t nothing[] = {0xfffffff0};
   add({1, 3, 3, 2}, {.top_logprobs = 1, .temperature = 1, .top_p = 0.5F, .allowed = nothing});
   const auto count = static_cast<int>(rows.size());
-  trial.device().reserve(count, count, 4);
+  trial.device().sampling().reserve(count, count, 4);
   compare_rows(trial, logits, rows, 0);
 }
 

@@ -9,7 +9,7 @@ namespace oriel::checks {
 namespace {
 
 void upload_numbers(Device& device, std::span<const float> values, Tensor to, int first) {
-  device.upload(std::as_bytes(values), static_cast<float*>(to.data) + first);
+  device.ops().upload(std::as_bytes(values), static_cast<float*>(to.data) + first);
 }
 
 void check_bundled_uploads(Trial& trial) {
@@ -22,12 +22,12 @@ void check_bundled_uploads(Trial& trial) {
     std::ranges::copy(values, expected.begin() + first);
     upload_numbers(device, values, target, first);
   };
-  device.upload_together([&] {
+  device.queue()->upload_together([&] {
     upload(1, 3);
     upload(8, 9001);
     upload(4000, 5000);  // Over the one before.
     // A kernel sees the uploads before it, and not those after.
-    device.scaled_sum(1, target, 1, target, target);
+    device.ops().scaled_sum(1, target, 1, target, target);
     for (float& value : expected) value *= 2;
     for (int first = 9500; first < 10700; first += 2) upload(first, 1);
   });
@@ -39,7 +39,8 @@ void check_graph(Trial& trial) {
   const Tensor in = trial.tensor(DType::kF32, 1, 2, Numbers{1, 2});
   const Tensor sum = trial.tensor(DType::kF32, 1, 2, Numbers{0, 0});
   float factor = 10;
-  const auto graph = device.capture([&] { device.scaled_sum(factor, in, 1, sum, sum); });
+  const auto graph =
+      device.queue()->capture([&] { device.ops().scaled_sum(factor, in, 1, sum, sum); });
   trial.require(graph != nullptr, "a graph is captured");
   if (!graph) return;
   factor = 1000;
@@ -51,30 +52,31 @@ void check_graph(Trial& trial) {
 
 void check_overlapped_steps(Trial& trial) {
   Device& device = trial.device();
-  device.reserve(3, 2, 4);
+  device.sampling().reserve(3, 2, 4);
   const auto greedy = [&](const Numbers& logits, std::span<ScoredToken> out) {
     const std::vector<SampleRow> rows(out.size());
-    device.sample(trial.tensor(DType::kF32, static_cast<int>(out.size()), 4, logits), rows, out);
+    device.sampling().sample(trial.tensor(DType::kF32, static_cast<int>(out.size()), 4, logits),
+                             rows, out);
   };
   std::array<ScoredToken, 3> first;
   std::array<ScoredToken, 1> second;
   greedy({0, 0, 1, 0, 0, NAN, 0, 0}, std::span(first).first(2));
   greedy({0, 0, 0, 1}, std::span(first).last(1));
-  device.end_step();
+  device.queue()->end_step();
 
   std::vector<std::int32_t> tokens{~2, 1, ~0, ~1};
-  auto* const on_card = const_cast<std::int32_t*>(trial.array(tokens).data);
-  device.take_awaited({on_card, tokens.size()});
+  auto* const on_gpu = const_cast<std::int32_t*>(trial.array(tokens).data);
+  device.queue()->take_awaited({on_gpu, tokens.size()});
   greedy({0, 1, 0, 0}, second);
-  device.end_step();
+  device.queue()->end_step();
 
-  device.collect_step();
+  device.queue()->collect_step();
   trial.require(
       first[0].token == Token{2} && first[1].token == kNoToken && first[2].token == Token{3},
       "the first step's tokens outlast the second step");
-  device.collect_step();
+  device.queue()->collect_step();
   trial.require(second[0].token == Token{1}, "the second step has its own token");
-  device.download(on_card, std::as_writable_bytes(std::span(tokens)));
+  device.ops().download(on_gpu, std::as_writable_bytes(std::span(tokens)));
   trial.compare(Numbers(tokens.begin(), tokens.end()), Numbers{3, 1, 2, 0}, {}, "awaited tokens");
 }
 
@@ -82,7 +84,7 @@ void check_overlapped_steps(Trial& trial) {
 void check_block_copies(Trial& trial) {
   constexpr std::size_t kCopies = 170;
   constexpr int kCols = 4200;
-  DeviceMemory& memory = *trial.backend().memory;
+  DeviceMemory& memory = trial.device().memory();
   const Numbers values = random_numbers(1, kCopies * kCols, DType::kF32);
   Numbers expected(values.size());
   const Tensor source = trial.tensor(DType::kF32, kCopies, kCols, values);
@@ -95,11 +97,11 @@ void check_block_copies(Trial& trial) {
     const std::size_t from = i * kCols;
     const std::size_t to = (kCopies - 1 - i) * kCols;
     std::byte* const staged = host.data() + from * sizeof(float);
-    const auto on_card = [](Tensor tensor, std::size_t index) {
+    const auto on_gpu = [](Tensor tensor, std::size_t index) {
       return static_cast<std::byte*>(tensor.data) + index * sizeof(float);
     };
-    out.push_back({staged, on_card(source, from), count * sizeof(float)});
-    back.push_back({on_card(target, to), staged, count * sizeof(float)});
+    out.push_back({staged, on_gpu(source, from), count * sizeof(float)});
+    back.push_back({on_gpu(target, to), staged, count * sizeof(float)});
     std::copy_n(&values[from], count, &expected[to]);
   }
   const auto copy = [&](CopyDirection direction, std::span<const ByteCopy> batch) {

@@ -1,5 +1,5 @@
 // Times the hot kernels at the shapes of real models, and prints a line of JSON for each. Stage 4
-// of scripts/gpu-check sets them beside PyTorch and the card's limits.
+// of scripts/gpu-check sets them beside PyTorch and the GPU's limits.
 //
 //   kernel-timings [--tiny] [--deterministic] [WORDS]
 //
@@ -37,7 +37,7 @@ class Timer {
   [[nodiscard]] bool wants(const std::string& name) const { return name.find(words_) != name.npos; }
   [[nodiscard]] int width(int size) const { return tiny_ ? std::min(size, 64) : size; }
   [[nodiscard]] int height(int rows) const { return tiny_ ? std::min(rows, 20) : rows; }
-  // Enough to pass through any card's cache several times.
+  // Enough to pass through any GPU's cache several times.
   [[nodiscard]] int copies(std::int64_t bytes) const {
     return tiny_ ? 1 : static_cast<int>(std::clamp<std::int64_t>((400 << 20) / bytes, 1, kCalls));
   }
@@ -64,15 +64,15 @@ double Timer::seconds_of(const Load& load) {
   const auto work = [&] {
     for (int i = 0; i < calls; ++i) load.run();
   };
-  const Buffer probe = device.allocate(1);
-  device.fill(probe.data(), 1, std::byte{0});
+  const Buffer probe = device.memory().allocate(1);
+  device.ops().fill(probe.data(), 1, std::byte{0});
   load.run();  // Loads the kernels, which a capture may not.
-  const std::unique_ptr<Graph> graph = device.capture(work);
+  const std::unique_ptr<Graph> graph = device.queue()->capture(work);
   const auto round = [&](int launches) {
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < launches; ++i) graph ? graph->launch() : work();
     std::byte done{};
-    device.download(probe.data(), {&done, 1});
+    device.ops().download(probe.data(), {&done, 1});
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() /
            launches;
   };
@@ -120,13 +120,7 @@ void Timer::dense(const std::string& name, DenseWork work, const std::vector<int
 void Timer::experts(const std::string& name, ExpertsShape shape,
                     const std::vector<int>& row_counts) {
   if (tiny_) {
-    shape = {4,
-             2,
-             width(shape.hidden),
-             width(shape.inner),
-             shape.type,
-             shape.gate_up_integers,
-             shape.down_integers};
+    shape = {4, 2, width(shape.hidden), width(shape.inner), shape.gate_up, shape.down};
   }
   Trial trial(backend_);
   LoadOfRows load;
@@ -182,7 +176,8 @@ void time_all(Timer& timer) {
   timer.dense("gpt-oss router", {.inputs = 2880, .outputs = 32, .bias = true, .logits = true},
               {1, 256});
   timer.dense("gpt-oss head", {.inputs = 2880, .outputs = 201088, .logits = true}, {1, 64});
-  timer.experts("gpt-oss experts", {32, 4, 2880, 2880, {}}, {1, 4, 32, 256, 4096});
+  timer.experts("gpt-oss experts", {32, 4, 2880, 2880, kMxfp4Weights, kMxfp4Weights},
+                {1, 4, 32, 256, 4096});
   for (const bool fp8 : {false, true}) {
     const std::string model = fp8 ? "Llama 8B in FP8, " : "Llama 8B ";
     timer.dense(model + "QKV", {.inputs = 4096, .outputs = 6144, .fp8 = fp8}, rows);
@@ -197,10 +192,11 @@ void time_all(Timer& timer) {
                 {.inputs = 4096, .outputs = 28672, .gated = true, .integers = format}, rows);
     timer.dense(model + "down", {.inputs = 14336, .outputs = 4096, .integers = format}, rows);
   }
-  timer.experts("Qwen3-MoE experts in int4", {128, 8, 2048, 768, DType::kF16, kAwq, kAwq},
+  timer.experts("Qwen3-MoE experts in int4", {128, 8, 2048, 768, kAwq, kAwq}, {1, 256, 4096});
+  timer.experts("Qwen3-MoE experts", {128, 8, 2048, 768, DType::kBF16, DType::kBF16},
                 {1, 256, 4096});
-  timer.experts("Qwen3-MoE experts", {128, 8, 2048, 768, DType::kBF16}, {1, 256, 4096});
-  timer.experts("Qwen3-MoE experts in FP8", {128, 8, 2048, 768, DType::kF8}, {1, 256, 4096});
+  timer.experts("Qwen3-MoE experts in FP8", {128, 8, 2048, 768, DType::kF8, DType::kF8},
+                {1, 256, 4096});
   for (const int count : {1, 4096}) timer.norm(count, 2880);
 
   // Heads, sequences, length, tokens in the step.

@@ -37,8 +37,8 @@ Tolerance rounding_to(DType type) {
 }
 
 void* Trial::upload(std::span<const std::byte> bytes) {
-  std::byte* const data = buffers_.emplace_back(device().allocate(bytes.size())).data();
-  device().upload(bytes, data);
+  std::byte* const data = buffers_.emplace_back(device().memory().allocate(bytes.size())).data();
+  device().ops().upload(bytes, data);
   return data;
 }
 
@@ -54,7 +54,7 @@ Tensor Trial::tensor(DType type, int rows, int cols, std::span<const float> valu
 Numbers Trial::read(const Tensor& tensor) {
   const std::size_t size = size_of(tensor.type);
   std::vector<std::byte> bytes(size * tensor.rows * tensor.stride);
-  device().download(tensor.data, bytes);
+  device().ops().download(tensor.data, bytes);
   Numbers values;
   for (std::size_t i = 0; i < bytes.size() / size; ++i) {
     if (static_cast<int>(i % tensor.stride) < tensor.cols) {

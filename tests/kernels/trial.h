@@ -76,7 +76,7 @@ struct Check {
 
 void add_row_checks(std::vector<Check>& checks);
 
-// With `large`, these add the sizes of real models, which need a real card.
+// With `large`, these add the sizes of real models, which need a real GPU.
 void add_expert_checks(std::vector<Check>& checks, bool large);
 void add_product_checks(std::vector<Check>& checks, bool large);
 void add_sampling_checks(std::vector<Check>& checks, bool large);

@@ -1,9 +1,9 @@
-// The pool's memory and copies, on the CPU and on the emulated card. The card runs its streams as
+// The pool's memory and copies, on the CPU and on the emulated GPU. The GPU runs its streams as
 // late or as early as their events allow, so a missing wait shows as a wrong byte.
 #include <algorithm>
 
 #include "config/error.h"
-#include "models/pool_runner.h"
+#include "models/runner/pool_runner.h"
 #include "tests/emulator/calls.h"
 #include "tests/emulator/runtime.h"
 #include "tests/emulator/simt.h"
@@ -12,12 +12,12 @@
 namespace oriel::test {
 namespace {
 
-enum class Hardware { kCpu, kLateCard, kEarlyCard };
+enum class Hardware { kCpu, kLateGpu, kEarlyGpu };
 
 Backend open_hardware(Hardware hardware) {
   if (hardware == Hardware::kCpu) return open_cpu_backend(1);
   using emulator::Order;
-  emulator::set_order(hardware == Hardware::kLateCard ? Order::kForward : Order::kBackward);
+  emulator::set_order(hardware == Hardware::kLateGpu ? Order::kForward : Order::kBackward);
   return *open_cuda_backend(DType::kBF16);
 }
 
@@ -33,7 +33,8 @@ struct FillingRunner final : Runner {
   void collect(StepResult& /*result*/) override {}
   void fill(BlockId block) const {
     for (PoolMemory* const pool : pools) {
-      device->fill(pool->address_of(block), pool->block_bytes(), static_cast<std::byte>(steps));
+      device->ops().fill(pool->address_of(block), pool->block_bytes(),
+                         static_cast<std::byte>(steps));
     }
   }
 
@@ -71,8 +72,8 @@ struct PoolRig {
   int value_in_pool(int block) {
     std::vector<std::byte> bytes(copier.block_bytes());
     const std::span all(bytes);
-    backend.device->download(first.address_of(BlockId{block}), all.first(layout.block_bytes));
-    backend.device->download(second.address_of(BlockId{block}), all.last(layout.block_bytes));
+    backend.device->ops().download(first.address_of(BlockId{block}), all.first(layout.block_bytes));
+    backend.device->ops().download(second.address_of(BlockId{block}), all.last(layout.block_bytes));
     return value_of(bytes);
   }
 
@@ -96,7 +97,7 @@ struct PoolRig {
 
 TEST_CASE("copies keep their place among the steps") {
   // Sizes for the kernel, for the copy engine, and for neither's alignment.
-  PoolRig rig(GENERATE(Hardware::kCpu, Hardware::kLateCard, Hardware::kEarlyCard),
+  PoolRig rig(GENERATE(Hardware::kCpu, Hardware::kLateGpu, Hardware::kEarlyGpu),
               GENERATE(512, 256 << 10, 36), 4);
   const BlockId block{1};
   rig.step({block});
@@ -133,12 +134,12 @@ TEST_CASE("copies keep their place among the steps") {
 }
 
 TEST_CASE("a failure while a load is abandoned is left for the next step") {
-  PoolRig rig(Hardware::kLateCard, 512, 4);
+  PoolRig rig(Hardware::kLateGpu, 512, 4);
   const CopyId in = rig.copier.copy_in(rig.host(0).data(), BlockId{1});
   if (GENERATE(false, true)) rig.copier.start();
   emulator::fault(cudaErrorIllegalAddress, "a planted fault");
   rig.copier.abandon(in);
-  // Even if the card recovers, the load was never put before the block's next owner.
+  // Even if the GPU recovers, the load was never put before the block's next owner.
   REQUIRE(cudaDeviceReset() == cudaSuccess);
   CHECK_THROWS_WITH(rig.step({BlockId{1}}), ContainsSubstring("a planted fault"));
   CHECK_THROWS_WITH(rig.runner.resize({.blocks = 2}), ContainsSubstring("a planted fault"));
@@ -148,7 +149,7 @@ TEST_CASE("a failure while a load is abandoned is left for the next step") {
 
 TEST_CASE("a step waits for no copy of other blocks, and many small copies take few calls") {
   constexpr int kBlocks = 300;
-  PoolRig rig(Hardware::kLateCard, 64, kBlocks + 1);
+  PoolRig rig(Hardware::kLateGpu, 64, kBlocks + 1);
   std::vector<BlockId> blocks;
   for (int block = kBlocks; block > 0; --block) blocks.push_back(BlockId{block});
   rig.step(blocks);
@@ -171,10 +172,10 @@ TEST_CASE("a step waits for no copy of other blocks, and many small copies take 
 }
 
 TEST_CASE("a pool is resized in place, keeps what is moved, and gives its memory back") {
-  const Hardware hardware = GENERATE(Hardware::kCpu, Hardware::kLateCard, Hardware::kEarlyCard);
+  const Hardware hardware = GENERATE(Hardware::kCpu, Hardware::kLateGpu, Hardware::kEarlyGpu);
   PoolRig rig(hardware, 1 << 20, 2);
   const std::byte* const address = rig.first.data();
-  const std::size_t free = rig.backend.device->free_memory();
+  const std::size_t free = rig.backend.device->memory().free_bytes();
   rig.step({BlockId{1}});
   rig.runner.resize({.blocks = 70});
   rig.step({BlockId{70}});
@@ -187,11 +188,11 @@ TEST_CASE("a pool is resized in place, keeps what is moved, and gives its memory
   CHECK(PoolRig::value_of(rig.host(0)) == 2);
   if (hardware == Hardware::kCpu) return;
 
-  CHECK(rig.backend.device->free_memory() == free);
-  // The card has room for one of the two pools at this size.
+  CHECK(rig.backend.device->memory().free_bytes() == free);
+  // The GPU has room for one of the two pools at this size.
   CHECK_THROWS_WITH(rig.runner.resize({.blocks = 4000}), ContainsSubstring("can be spared"));
   CHECK(rig.first.blocks() == 2);
-  CHECK(rig.backend.device->free_memory() == free);
+  CHECK(rig.backend.device->memory().free_bytes() == free);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ struct Launch {
   std::size_t shared_bytes = 0;
   bool starts_early = false;
   std::vector<std::byte> parameters;
-  std::uint64_t host_waits = 0;  // How often the host had waited for a card before it.
+  std::uint64_t host_waits = 0;  // How often the host had waited for a GPU before it.
 };
 
 // Throws Fault, whose reason names the kernel, the line of PTX, the block and the warp.

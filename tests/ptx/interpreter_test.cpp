@@ -1,5 +1,5 @@
 // The interpreter on small kernels of PTX, so that these need no nvcc. It must give the values that
-// the PTX ISA defines, and expose the mistakes that a card would punish.
+// the PTX ISA defines, and expose the mistakes that a GPU would punish.
 #include <cstring>
 #include <string>
 #include <vector>
@@ -37,9 +37,9 @@ struct Outcome {
 // Global memory has 4,096 bytes of 0x01, and shared memory has 1,024 bytes.
 // With no wait by the host between them, the kernel runs `times` times.
 Outcome outcome_of(const std::string& body, bool starts_early = false, int times = 1) {
-  const emulator::TestCard card;
-  std::memset(card.memory, 1, emulator::TestCard::kFloats * sizeof(float));
-  const auto pointer = std::as_bytes(std::span(&card.memory, 1));
+  const emulator::TestGpu gpu;
+  std::memset(gpu.memory, 1, emulator::TestGpu::kFloats * sizeof(float));
+  const auto pointer = std::as_bytes(std::span(&gpu.memory, 1));
   static std::uint64_t host_waits = 0;
   Outcome outcome;
   try {
@@ -53,7 +53,7 @@ Outcome outcome_of(const std::string& body, bool starts_early = false, int times
     outcome.problem = fault.reason;
   }
   for (std::size_t thread = 0; thread < kTestThreads; ++thread) {
-    outcome.out.push_back(std::bit_cast<std::uint32_t>(card.memory[4 * thread]));
+    outcome.out.push_back(std::bit_cast<std::uint32_t>(gpu.memory[4 * thread]));
   }
   return outcome;
 }

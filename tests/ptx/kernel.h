@@ -90,7 +90,7 @@ struct Kernel {
     Special which = Special::kLane;
   };
 
-  // A card keeps the first kibibyte of a block's shared memory for itself.
+  // A GPU keeps the first kibibyte of a block's shared memory for itself.
   static constexpr std::uint32_t kSharedStart = 1024;
 
   std::string name;  // Demangled.

@@ -17,20 +17,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The build has a folder for each target, such as sm_80. One such as sm_90a suits that card alone.
+// The build has a folder for each target, such as sm_80. One such as sm_90a suits that GPU alone.
 std::string default_folder() {
-  const emulator::Profile& card = emulator::profile();
+  const emulator::Profile& gpu = emulator::profile();
   std::map<int, std::string> suitable;
   for (const fs::path& folder : fs::directory_iterator(ORIEL_BUILT_PTX)) {
     const std::string name = folder.filename();
     if (!name.starts_with("sm_")) continue;
     const int target = std::stoi(name.substr(3));
-    if (name.ends_with('a') ? target == card.code_target : target <= card.code_target) {
+    if (name.ends_with('a') ? target == gpu.code_target : target <= gpu.code_target) {
       suitable[target] = folder;
     }
   }
   if (suitable.empty()) {
-    throw Error(std::string(ORIEL_BUILT_PTX " has no PTX that suits the ") + card.name +
+    throw Error(std::string(ORIEL_BUILT_PTX " has no PTX that suits the ") + gpu.name +
                 "; set ORIEL_EMULATOR_PROFILE or ORIEL_PTX");
   }
   return suitable.rbegin()->second;

@@ -1,6 +1,6 @@
 // The PTX that a program runs. ORIEL_PTX names files and folders of .ptx files, separated by
 // colons, and a kernel comes from the first that has it. By default it is the build's PTX for the
-// newest target that the emulated card can run.
+// newest target that the emulated GPU can run.
 #pragma once
 
 #include <string>

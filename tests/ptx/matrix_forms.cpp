@@ -49,7 +49,7 @@ std::array<Lanes<double>, 2> widened(const Plane& pairs) {
 //   a[i] has the rows from 8 * (i % 2), and the columns from 8 * (i / 2).
 //   b[i] has the rows from 8 * i, transposed.
 //   In c[i] and d[i], lane 4 * g + t has row g + 8 * (i / 2) and column 2 * t + i % 2.
-// Like a card, and like the emulator, it sums with more than fp32's precision and then truncates.
+// Like a GPU, and like the emulator, it sums with more than fp32's precision and then truncates.
 template <DType T>
 void multiply_matrices(Warp& warp, const Instruction& step) {
   using Four = double __attribute__((vector_size(32)));

@@ -19,7 +19,7 @@
 
 namespace oriel::ptx {
 
-// Thrown where a card would fault, or where what it does is undefined.
+// Thrown where a GPU would fault, or where what it does is undefined.
 struct Fault {
   cudaError_t status;
   std::string reason;
@@ -30,7 +30,7 @@ struct Block {
   const Kernel* kernel = nullptr;
   std::span<std::byte> parameters;
   std::span<std::byte> shared;
-  std::uint64_t host_waits = 0;  // How often the host had waited for a card before the launch.
+  std::uint64_t host_waits = 0;  // How often the host had waited for a GPU before the launch.
 };
 
 // The copies that one cp.async has started.

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "attention/e4m3.h"
-#include "compute/read_float.h"
 #include "runtime/self_test/weight_row.h"
 #include "tests/kernels/half.h"
 #include "tests/support/catch.h"
+#include "weights/dtype.h"
 
 namespace oriel::self_test {
 namespace {

@@ -19,7 +19,7 @@ bool is_on_own_stack(const void* address) {
 
 [[gnu::always_inline]] inline void hook(const void* address, std::size_t bytes,
                                         Direction direction) {
-  // Most accesses are to a thread's own variables, which on a card are registers.
+  // Most accesses are to a thread's own variables, which on a GPU are registers.
   if (!is_counted() || is_on_own_stack(address)) return;
   note_access(address, bytes, direction, __builtin_return_address(0));
 }

@@ -33,11 +33,11 @@ void measure_products(checks::Trial& trial, Report& report, bool full) {
     measure("128 outputs in int4, 17 rows", nibbles(17), false);
     measure("128 outputs in int8, 1 row",
             dense({.inputs = kHidden, .outputs = 128, .integers = kInt8})(1));
-    const auto narrow = experts({2, 2, 1024, 256, {}});
+    const auto narrow = experts({2, 2, 1024, 256, kMxfp4Weights, kMxfp4Weights});
     measure("2 narrow experts, 1 row", narrow(1));
     measure("2 narrow experts, 9 rows", narrow(9), false);
-    measure("2 narrow experts in bf16, 49 rows", experts({2, 2, 256, 128, DType::kBF16})(49),
-            false);
+    measure("2 narrow experts in bf16, 49 rows",
+            experts({2, 2, 256, 128, DType::kBF16, DType::kBF16})(49), false);
     return;
   }
   const auto qkv = dense({.inputs = kHidden, .outputs = 5120, .bias = true});
@@ -52,8 +52,9 @@ void measure_products(checks::Trial& trial, Report& report, bool full) {
           dense({.inputs = 4096, .outputs = kHidden, .bias = true})(1));
   measure("Head, 8,192 of its outputs, 1 row",
           dense({.inputs = kHidden, .outputs = 8192, .logits = true})(1));
-  measure("Experts, 4 of 4, 1 row", experts({4, 4, kHidden, kHidden, {}})(1));
-  const auto one = experts({1, 1, kHidden, kHidden, {}});
+  measure("Experts, 4 of 4, 1 row",
+          experts({4, 4, kHidden, kHidden, kMxfp4Weights, kMxfp4Weights})(1));
+  const auto one = experts({1, 1, kHidden, kHidden, kMxfp4Weights, kMxfp4Weights});
   measure("One expert, 4 rows, as at batch 32", one(4));
   // Every block reads the rows again, and they are too many for the counter to take as cached.
   measure("One expert, 32 rows, as at batch 256", one(32), false);

@@ -15,13 +15,13 @@
 #include <string>
 #include <vector>
 
-#include "compute/integer_rows.h"
 #include "config/error.h"
-#include "models/checkpoint.h"
 #include "models/families/families.h"
 #include "models/footprint.h"
+#include "models/layers/precision.h"
 #include "models/model.h"
-#include "models/precision.h"
+#include "models/source/checkpoint.h"
+#include "weights/integer_rows.h"
 
 namespace oriel {
 namespace {
@@ -35,12 +35,10 @@ class GpuIntegers final : public StoredIntegers {
       : source_{.transposed = source.transposed, .input_sizes = source.input_sizes},
         part_(std::move(part)) {}
 
-  void read(int first_output, int /*first_input*/, IntegerRows& out) const override {
+  void read(int first_output, IntegerRows& out) const override {
     read_integers(source_, part_, first_output, out.rows, out);
   }
-  void release(int /*first_output*/, int /*count*/,
-               const std::function<void(std::span<const std::byte>)>& /*consumed*/) const override {
-  }
+  void release(int /*first_output*/, int /*count*/, const Consumed& /*consumed*/) const override {}
 
  private:
   MatrixSource source_;
@@ -48,24 +46,21 @@ class GpuIntegers final : public StoredIntegers {
 };
 
 void keep_as_on_gpu(HostTensor& part, const MatrixSource& source) {
-  if (part.integers.bits == 0 || part.stored) return;
+  if (!part.type.is(kQuantizedWeights)) return;
   part.stored = std::make_shared<GpuIntegers>(source, part);
+  part.type = part.type.integers;
   part.scales = {};
 }
 
 void keep_as_on_gpu(ModelDescription& model, std::span<const float> head_sizes) {
   keep_as_on_gpu(model.head ? *model.head : model.embedding, {.input_sizes = head_sizes});
   keep_as_on_gpu(model.embedding, {});
-  for (BlockDescription& block : model.blocks) {
-    if (!block.mlp || block.experts)
-      throw Error("a GPU's formats are measured on dense models only");
-    for (LinearWeights* matrix :
-         {&block.attention->qkv, &block.attention->output, &block.mlp->up, &block.mlp->down}) {
-      for (HostTensor& part : matrix->parts) {
-        keep_as_on_gpu(part,
-                       {.transposed = matrix->transposed, .input_sizes = matrix->input_sizes});
-      }
-    }
+  const LayerNeeds needs = model.needs();
+  if (!needs.experts.empty()) throw Error("a GPU's formats are measured on dense models only");
+  for (const LinearWeights* matrix : needs.matrices) {
+    // The matrices are the model's own, and it is not const.
+    for (HostTensor& part : const_cast<LinearWeights*>(matrix)->parts)
+      keep_as_on_gpu(part, matrix->source());
   }
 }
 
@@ -75,7 +70,7 @@ class Predictor {
   Predictor(const ModelDescription& description, int context)
       : backend_(open_cpu_backend(std::nullopt)),
         model_(description, backend_, {.max_rows = context, .max_seq_len = context}),
-        layout_(plan_pool_layout(description.attention_shapes(), {}, kPageSize)),
+        layout_(plan_pool_layout(description.needs().keys_and_values, {}, kPageSize)),
         positions_(context),
         pages_((context + kPageSize - 1) / kPageSize) {
     std::iota(positions_.begin(), positions_.end(), 0);
@@ -91,7 +86,7 @@ class Predictor {
       }
     }
     plan_.chunks.push_back(chunk);
-    pool_ = backend_.device->allocate(layout_.pool_bytes());
+    pool_ = backend_.device->memory().allocate(layout_.pool_bytes());
     attention_ = backend_.make_attention(layout_, pool_.data(), {context, 1, context});
   }
 
@@ -142,10 +137,10 @@ void report(const std::string& format, ModelDescription model, int context,
   if (format.size() != (gpu ? 4 : 1) || (bits != 4 && bits != 5 && bits != 8)) {
     throw Error("a format is 4, 5, 8, gpu4 or gpu8, not " + format);
   }
-  choose_precision(model, bits, gpu);
-  const std::uint64_t bytes = footprint_of(model, gpu ? DType::kBF16 : DType::kF32, 1).weights;
+  model.choose_precision(bits, gpu);
   const std::vector<float> head_sizes = sizes_after(model.final_norm);
   if (gpu) keep_as_on_gpu(model, head_sizes);
+  const std::uint64_t bytes = footprint_of(model, *open_cpu_backend(1).device, 1).weights;
 
   const auto start = std::chrono::steady_clock::now();
   Predictor predictor(model, context);
@@ -176,7 +171,7 @@ void run(const std::vector<std::string>& arguments) {
   const ModelConfig config = read_model_config(arguments[0]);
   const Checkpoint checkpoint(arguments[0], {});
   const ModelDescription model = find_family(config)(config, checkpoint);
-  if (!model.recurrent_shapes().empty()) throw Error("recurrent models are not measured");
+  if (!model.needs().states.empty()) throw Error("recurrent models are not measured");
   std::vector<std::int32_t> tokens;
   std::ifstream file(arguments[1]);
   for (std::int32_t token = 0; file >> token;) tokens.push_back(token);

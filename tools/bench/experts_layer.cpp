@@ -9,13 +9,19 @@
 #include <string>
 #include <vector>
 
-#include "compute/cpu/cpu_experts.h"
-#include "compute/cpu/resources.h"
+#include "compute/cpu/experts/cpu_experts.h"
+#include "compute/cpu/runtime/resources.h"
+#include "weights/formats/mxfp4.h"
 
 namespace oriel::cpu {
 namespace {
 
-constexpr ExpertsShape kLayerShape{.experts = 32, .per_token = 4, .hidden = 2880, .inner = 2880};
+constexpr ExpertsShape kLayerShape{.experts = 32,
+                                   .per_token = 4,
+                                   .hidden = 2880,
+                                   .inner = 2880,
+                                   .gate_up = kMxfp4Weights,
+                                   .down = kMxfp4Weights};
 constexpr std::size_t kDownWeights = std::size_t{kLayerShape.hidden} * kLayerShape.inner;
 constexpr double kSecondsEach = 0.7;
 constexpr int kFewestPasses = 3;
@@ -25,9 +31,11 @@ void load_random_layer(Experts& experts, std::mt19937& random) {
   std::vector<std::byte> blocks(kDownWeights);
   std::ranges::generate(blocks, [&] { return static_cast<std::byte>(random()); });
   const std::vector<std::byte> scales(2 * kDownWeights / kMxfp4Run, std::byte{120});
-  const ExpertWeights expert{{.mxfp4_blocks = blocks, .mxfp4_scales = scales},
-                             {.mxfp4_blocks = std::span(blocks).first(blocks.size() / 2),
-                              .mxfp4_scales = std::span(scales).first(scales.size() / 2)}};
+  const auto matrix = [&](int outputs, int inputs) {
+    return ExpertMatrix{{mxfp4_tensor(blocks.data(), scales.data(), outputs, inputs)}};
+  };
+  const ExpertWeights expert{matrix(2 * kLayerShape.inner, kLayerShape.hidden),
+                             matrix(kLayerShape.hidden, kLayerShape.inner)};
   experts.load_layer({.shape = kLayerShape,
                       .experts = std::vector(kLayerShape.experts, expert),
                       .interleaved = true,

@@ -3,8 +3,8 @@
 #include <exception>
 #include <string>
 
-#include "compute/cpu/cpu_diagnostics.h"
-#include "compute/cpu/resources.h"
+#include "compute/cpu/runtime/cpu_diagnostics.h"
+#include "compute/cpu/runtime/resources.h"
 
 int main(int argc, char** argv) try {
   using namespace oriel::cpu;

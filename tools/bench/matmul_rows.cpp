@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "compute/cpu/cpu_device.h"
-#include "compute/cpu/resources.h"
-#include "compute/quantizer.h"
+#include "compute/cpu/runtime/resources.h"
+#include "weights/quantizer/quantizer.h"
 
 namespace oriel::cpu {
 namespace {
@@ -34,15 +34,15 @@ class Layers {
       const Shape shape = kLayer.at(i % kLayer.size());
       HostTensor stored{reinterpret_cast<const std::byte*>(small_numbers.data()), DType::kBF16,
                         shape.outputs, shape.inputs};
-      if (bits < 16) stored.integers = rotated_format(bits);
-      matrices_.push_back(device.load_matrix({.parts = {&stored, 1}}));
+      if (bits < 16) stored.type = {DType::kBF16, rotated_format(bits)};
+      matrices_.push_back(device.ops().load_matrix({.parts = {&stored, 1}}));
     }
   }
 
   // Weights a second, best first. A pass takes fewer layers the more rows it has.
   std::array<double, kPasses> rates(int rows) {
-    const Buffer memory = device_.allocate(sizeof(float) * 2 * rows * kStride);
-    device_.fill(memory.data(), memory.bytes(), std::byte{0x3c});
+    const Buffer memory = device_.memory().allocate(sizeof(float) * 2 * rows * kStride);
+    device_.ops().fill(memory.data(), memory.bytes(), std::byte{0x3c});
     float* const in = memory.as<float>().data;
     std::array<double, kPasses> rates{};
     for (double& rate : rates) {
@@ -50,8 +50,8 @@ class Layers {
       double weights = 0;
       for (int i = 0; i < std::clamp(512 / rows, 1, kLayers) * std::ssize(kLayer); ++i) {
         const Matrix& matrix = *matrices_[next_++ % matrices_.size()];
-        device_.matmul({in, DType::kF32, rows, matrix.inputs(), kStride}, matrix,
-                       {in + rows * kStride, DType::kF32, rows, matrix.outputs(), kStride});
+        device_.ops().matmul({in, DType::kF32, rows, matrix.inputs(), kStride}, matrix,
+                             {in + rows * kStride, DType::kF32, rows, matrix.outputs(), kStride});
         weights += matrix.inputs() * matrix.outputs();
       }
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;

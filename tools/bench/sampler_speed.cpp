@@ -8,7 +8,7 @@
 #include <exception>
 #include <vector>
 
-#include "compute/cpu/sampler.h"
+#include "compute/cpu/sampling/sampler.h"
 #include "compute/noise.h"
 
 namespace oriel::cpu {

@@ -1,0 +1,298 @@
+#include "compute/cpu/experts/cpu_experts.h"
+
+#include <algorithm>
+#include <string>
+
+#include "compute/cpu/experts/expert_kernels.h"
+#include "compute/cpu/experts/expert_routes.h"
+#include "compute/cpu/matmul/formats.h"
+#include "compute/cpu/rows/row_kernels.h"
+#include "config/error.h"
+
+namespace oriel::cpu {
+namespace {
+
+constexpr int kMaxExperts = 1 << 16;
+constexpr int kMaxExpertWidth = 1 << 20;
+
+// A larger batch passes in rounds, which bounds the scratch memory.
+constexpr int kRoundRows = 2048;
+
+// A task computes at most this many columns of activations or outputs, for one block of routed
+// tokens. Where it can, it leaves several tasks for each thread, so that one held up delays little.
+constexpr int kTaskColumns = 512;
+constexpr int kExpertTasksPerThread = 6;
+constexpr int kFewestExpertTaskWeights = 32 << 10;
+
+// A multiple of every panel's width.
+constexpr int kWidestPanel = 64;
+
+// Holds whole panels. An odd number of cache lines spreads the rows over the cache's sets.
+constexpr int padded_stride(int columns) { return round_up(columns, kWidestPanel) + 16; }
+
+// A window holds a task's gates or ups or both, at their own columns. Its rows overlap, since only
+// a task's columns are in use.
+constexpr int kWindowStride = padded_stride(2 * kTaskColumns);
+
+std::size_t window_floats(const ExpertsShape& shape) {
+  return padded_stride(2 * shape.inner) + kMatmulBlockRows * kWindowStride;
+}
+
+std::size_t thread_floats(const ExpertsShape& shape) {
+  return 2 * window_floats(shape) + kKernelScratchFloats;
+}
+
+// What one expert's two matrices take. They share the memory in which their inputs are prepared.
+MatrixMemory one_expert_memory(Isa isa, const ExpertsShape& shape) {
+  MatrixMemory both;
+  for (const HostTensor& matrix :
+       {HostTensor{nullptr, shape.gate_up, 2 * shape.inner, shape.hidden},
+        HostTensor{nullptr, shape.down, shape.hidden, shape.inner}}) {
+    const MatrixMemory own = expert_matrix_kernels(matrix.type).memory(isa, {{&matrix, 1}});
+    both = {both.weights + own.weights, std::max(both.scratch, own.scratch)};
+  }
+  return both;
+}
+
+std::size_t routed_bytes(const ExpertsShape& shape, int rows, int columns) {
+  return sizeof(float) * rows * shape.per_token * padded_stride(columns);
+}
+
+ExpertsShape checked_shape(const ExpertsShape& shape) {
+  if (shape.per_token < 1 || shape.per_token > shape.experts || shape.experts > kMaxExperts) {
+    throw Error("cannot route a token to " + std::to_string(shape.per_token) + " of " +
+                std::to_string(shape.experts) +
+                " experts; it must visit at least one, of at most " + std::to_string(kMaxExperts));
+  }
+  for (const auto& [width, type] :
+       {std::pair{shape.hidden, shape.gate_up}, {shape.inner, shape.down}}) {
+    if (width < 1 || width > kMaxExpertWidth) {
+      throw Error("an expert has a width of " + std::to_string(width) + "; it must be from 1 to " +
+                  std::to_string(kMaxExpertWidth));
+    }
+    if (type.is(kMxfp4Weights) && width % kMxfp4Run != 0) {
+      throw Error("an MXFP4 expert has a width of " + std::to_string(width) +
+                  "; it must be a multiple of " + std::to_string(kMxfp4Run));
+    }
+  }
+  return shape;
+}
+
+using ExpertMatrices = std::vector<std::unique_ptr<CpuMatrix>>;
+
+struct ExpertLayer {
+  ExpertMatrices gate_up;  // For each expert.
+  ExpertMatrices down;
+  bool interleaved = false;
+  Activation activation = Activation::kSilu;
+  std::optional<float> swiglu_limit;
+  bool normalize = true;
+  std::vector<float> scales;
+};
+
+class CpuExperts final : public Experts {
+ public:
+  CpuExperts(Isa isa, std::shared_ptr<ThreadPool> pool, const ExpertsOptions& options)
+      : isa_(isa),
+        pool_(std::move(pool)),
+        rows_(row_kernels(isa)),
+        kernels_(expert_kernels(isa)),
+        shape_(checked_shape(options.shape)),
+        round_rows_(std::clamp(options.max_rows, 1, kRoundRows)),
+        routes_(shape_, round_rows_),
+        outer_(allocate_host(routed_bytes(shape_, round_rows_, shape_.hidden))),
+        inner_(allocate_host(routed_bytes(shape_, round_rows_, shape_.inner))),
+        scratch_(pool_->threads(), thread_floats(shape_)),
+        prepared_stride_(one_expert_memory(isa, shape_).scratch) {
+    if (prepared_stride_ > 0) {
+      prepared_ = allocate_host(prepared_stride_ * round_rows_ * shape_.per_token);
+    }
+    expect(!options.cached_experts, "only a GPU caches experts");
+  }
+
+  void load_layer(const ExpertsSource& source) override {
+    ExpertLayer layer{.interleaved = source.interleaved,
+                      .activation = source.activation,
+                      .swiglu_limit = source.swiglu_limit,
+                      .normalize = source.normalize,
+                      .scales = floats_of(source.expert_scales)};
+    expect(std::ssize(source.experts) == shape_.experts &&
+               (layer.scales.empty() || layer.scales.size() == source.experts.size()),
+           "a layer has weights, and any scale, for each expert");
+    for (const ExpertWeights& expert : source.experts) {
+      layer.gate_up.push_back(load(source, expert.gate_up, 2 * shape_.inner, shape_.hidden));
+      layer.down.push_back(load(source, expert.down, shape_.hidden, shape_.inner,
+                                activation_sizes(*layer.gate_up.back(), source.interleaved)));
+    }
+    layers_.push_back(std::move(layer));
+  }
+
+  void apply(int layer, Tensor in, Tensor router_logits, Tensor out) override {
+    expect(layer >= 0 && layer < std::ssize(layers_), "a layer of experts is loaded");
+    expect(in.cols == shape_.hidden && out.cols == shape_.hidden && out.rows == in.rows &&
+               router_logits.cols == shape_.experts && router_logits.rows == in.rows,
+           "the experts' shapes agree");
+    const int rounds = ceil_div(in.rows, round_rows_);
+    for (int round = 0; round < rounds; ++round) {
+      const Range rows = even_part(in.rows, rounds, round);
+      const auto part = [&](Tensor all) { return all.slice_rows(rows.begin, rows.size()); };
+      apply_round(layers_[layer], part(in), part(router_logits), part(out));
+    }
+  }
+
+  [[nodiscard]] Tensor activations(int row, int choice) const override {
+    return inner().slice_rows(routes_.of_row(row)[choice].place, 1);
+  }
+
+ private:
+  std::unique_ptr<CpuMatrix> load(const ExpertsSource& layer, const ExpertMatrix& source,
+                                  int outputs, int inputs,
+                                  std::span<const float> input_sizes = {}) {
+    const std::vector<float> bias = floats_of(source.bias);
+    std::unique_ptr<CpuMatrix> matrix =
+        expert_matrix_kernels(source.parts.front().type)
+            .load(isa_, {source.parts, source.transposed, bias, layer.consumed, input_sizes},
+                  weights_, *pool_);
+    expect(matrix->outputs() == outputs && matrix->inputs() == inputs &&
+               matrix->prepared_bytes() <= prepared_stride_,
+           "an expert has its shape and format");
+    expect(kWidestPanel % matrix->panel_width() == 0, "a row of scratch memory holds whole panels");
+    return matrix;
+  }
+
+  void apply_round(const ExpertLayer& layer, Tensor in, Tensor logits, Tensor out) {
+    const std::int64_t row_cost = std::int64_t{shape_.per_token} * shape_.hidden;
+    routes_.route(logits, layer.normalize, layer.scales, *pool_);
+    pool_->for_each_row(in.rows, row_cost, [&](int row) {
+      for (const RoutedToken& token : routes_.of_row(row)) {
+        std::copy_n(row_of(in, row), in.cols, row_of(outer(), token.place));
+      }
+    });
+    prepare_routed(in.rows, outer(), layer.gate_up);
+    for_each_task(*layer.gate_up.front(), shape_.inner,
+                  [&](RoutedBlock block, Range columns, int thread) {
+                    activate(layer, block, columns, thread);
+                  });
+    prepare_routed(in.rows, inner(), layer.down);
+    for_each_task(*layer.down.front(), shape_.hidden,
+                  [&](RoutedBlock block, Range columns, int thread) {
+                    multiply(inner(), block, *layer.down[block.expert], columns,
+                             rows_of(outer(), block), thread);
+                  });
+    pool_->for_each_row(in.rows, row_cost, [&](int row) {
+      std::fill_n(row_of(out, row), out.cols, 0.0F);
+      for (const RoutedToken& token : routes_.of_row(row)) {
+        kernels_.add_weighted(row_of(outer(), token.place), out.cols, token.weight,
+                              row_of(out, row));
+      }
+    });
+  }
+
+  // Each expert may want its inputs prepared in a way of its own, so each routed token is prepared
+  // apart.
+  void prepare_routed(int rows, Tensor routed, const ExpertMatrices& matrices) {
+    if (matrices.front()->prepared_bytes() == 0) return;
+    pool_->for_each_row(rows, std::int64_t{2} * shape_.per_token * routed.cols, [&](int row) {
+      for (const RoutedToken& token : routes_.of_row(row)) {
+        matrices[token.expert]->prepare(row_of(routed, token.place), prepared().row(token.place));
+      }
+    });
+  }
+
+  // Calls body(block, range, thread) for each block of routed tokens, with ranges of whole panels.
+  // Each expert's matrix is laid out as `sample` is.
+  template <typename Body>
+  void for_each_task(const CpuMatrix& sample, int columns, const Body& body) {
+    const int width = sample.panel_width();
+    const std::span blocks = routes_.blocks();
+    const auto count = static_cast<int>(blocks.size());
+    const int panels = ceil_div(columns, width);
+    const int most = panels / ceil_div(kFewestExpertTaskWeights, width * sample.inputs());
+    const int wanted = std::min(ceil_div(kExpertTasksPerThread * pool_->threads(), count), most);
+    const int parts = std::max(wanted, ceil_div(panels, kTaskColumns / width));
+    pool_->run(count * parts, [&](int task, int thread) {
+      const Range part = even_part(panels, parts, task % parts);
+      body(blocks[task / parts], {part.begin * width, std::min(part.end * width, columns)}, thread);
+    });
+  }
+
+  // Gates and ups go no further than the thread's own windows.
+  void activate(const ExpertLayer& layer, RoutedBlock block, Range columns, int thread) const {
+    const CpuMatrix& matrix = *layer.gate_up[block.expert];
+    const int rows = block.places.size();
+    const Tensor gates{scratch_.of(thread), DType::kF32, rows, matrix.outputs(), kWindowStride};
+    Tensor ups = gates;
+    ups.data = scratch_.of(thread) + window_floats(shape_);
+    const int first_gate = layer.interleaved ? 2 * columns.begin : columns.begin;
+    const int first_up = shape_.inner + columns.begin;
+    if (layer.interleaved) {
+      multiply(outer(), block, matrix, {first_gate, 2 * columns.end}, gates, thread);
+    } else {
+      multiply(outer(), block, matrix, columns, gates, thread);
+      multiply(outer(), block, matrix, {first_up, shape_.inner + columns.end}, ups, thread);
+    }
+    for (int r = 0; r < rows; ++r) {
+      float* const gate = row_of(gates, r) + first_gate;
+      float* const up = row_of(ups, layer.interleaved ? 0 : r) + first_up;
+      float* const to = row_of(inner(), block.places.begin + r) + columns.begin;
+      if (layer.interleaved) kernels_.split_pairs(gate, columns.size(), gate, up);
+      if (layer.swiglu_limit) {
+        kernels_.clamped_swiglu(gate, up, columns.size(), *layer.swiglu_limit, to);
+      } else {
+        rows_.activate(layer.activation, gate, up, columns.size(), to);
+      }
+    }
+  }
+
+  // Computes the panels that cover `columns`.
+  void multiply(Tensor routed, RoutedBlock block, const CpuMatrix& matrix, Range columns,
+                Tensor out, int thread) const {
+    matrix.multiply(rows_of(routed, block), prepared().slice(block.places), columns, out,
+                    scratch_.of(thread) + 2 * window_floats(shape_));
+  }
+
+  [[nodiscard]] PreparedRows prepared() const {
+    return {prepared_.data(), prepared_stride_, round_rows_ * shape_.per_token};
+  }
+  [[nodiscard]] Tensor outer() const { return routed_rows(outer_, shape_.hidden); }
+  [[nodiscard]] Tensor inner() const { return routed_rows(inner_, shape_.inner); }
+  [[nodiscard]] Tensor routed_rows(const Buffer& buffer, int cols) const {
+    return {buffer.data(), DType::kF32, round_rows_ * shape_.per_token, cols, padded_stride(cols)};
+  }
+  static Tensor rows_of(Tensor all, RoutedBlock block) {
+    return all.slice_rows(block.places.begin, block.places.size());
+  }
+
+  Isa isa_;
+  std::shared_ptr<ThreadPool> pool_;
+  const RowKernels& rows_;
+  const ExpertKernels& kernels_;
+  ExpertsShape shape_;
+  int round_rows_;
+  ExpertRoutes routes_;
+  Buffer outer_;  // For each sorted routed token, its input and later its output,
+  Buffer inner_;  // and its activations.
+  PerThread<float> scratch_;
+  std::size_t prepared_stride_;
+  Buffer prepared_;
+  WeightArena weights_;
+  std::vector<ExpertLayer> layers_;
+};
+
+}  // namespace
+
+ExpertsMemory experts_memory(Isa isa, int threads, const ExpertsShape& shape, int max_rows) {
+  const MatrixMemory expert = one_expert_memory(isa, checked_shape(shape));
+  const int rows = std::clamp(max_rows, 1, kRoundRows);
+  return {expert.weights,
+          expert.scratch * rows * shape.per_token + routed_bytes(shape, rows, shape.hidden) +
+              routed_bytes(shape, rows, shape.inner) +
+              sizeof(float) * threads * thread_floats(shape) + ExpertRoutes::bytes(shape, rows)};
+}
+
+std::unique_ptr<Experts> make_experts(Isa isa, std::shared_ptr<ThreadPool> pool,
+                                      const ExpertsOptions& options) {
+  return std::make_unique<CpuExperts>(isa, std::move(pool), options);
+}
+
+}  // namespace oriel::cpu

@@ -1,0 +1,109 @@
+// A weight matrix in the layout that its format's kernel reads. Dense layers and experts both
+// multiply through this interface, one thread's share of the outputs at a time.
+//
+// Outputs are grouped into panels of equal width. A kernel may want each row of activations
+// prepared first, as the integer kernel wants it rounded to 8 bits.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "compute/cpu/runtime/isa.h"
+#include "compute/cpu/runtime/memory.h"
+#include "compute/cpu/runtime/thread_pool.h"
+#include "compute/operations.h"
+#include "config/error.h"
+
+namespace oriel::cpu {
+
+// Every kernel takes at least this many rows in one call.
+inline constexpr int kMatmulBlockRows = 132;
+
+// The scratch memory that a thread gives to any kernel.
+inline constexpr int kKernelScratchFloats = 196 * 576;
+
+// Rows of activations, each as CpuMatrix::prepare wrote it.
+struct PreparedRows {
+  std::byte* data = nullptr;
+  std::size_t stride = 0;
+  int rows = 0;
+
+  [[nodiscard]] std::byte* row(int index) const { return data + index * stride; }
+  [[nodiscard]] PreparedRows slice(Range part) const {
+    return {row(part.begin), stride, part.size()};
+  }
+};
+
+// How a product is cut into tasks. A task has at least `fewest_weights`, to repay its hand-over. It
+// has at most about the other two, so that a thread that is held up delays little.
+struct TaskSizes {
+  int block_rows = 0;  // The most rows in a task.
+  std::int64_t fewest_weights = 0;
+  std::int64_t most_weights = 0;
+  // If set, the most multiply-adds in a task. Then `fewest_weights` counts multiply-adds too.
+  std::int64_t most_products = 0;
+};
+
+class CpuMatrix : public Matrix {
+ public:
+  CpuMatrix(const MatrixSource& source, int panel_width)
+      : Matrix(outputs_of(source), inputs_of(source)), panel_width_(panel_width) {}
+
+  [[nodiscard]] int panel_width() const { return panel_width_; }
+  [[nodiscard]] virtual int panels() const { return ceil_div(outputs(), panel_width_); }
+  [[nodiscard]] virtual Range outputs_in(Range panels) const {
+    return {panels.begin * panel_width_, std::min(panels.end * panel_width_, outputs())};
+  }
+  // The first panel's weights. The other panels' follow, which lets a thread read them ahead.
+  [[nodiscard]] virtual std::span<const std::byte> first_panel() const = 0;
+  // The default suits a kernel that does fp32 multiply-adds.
+  [[nodiscard]] virtual TaskSizes task_sizes() const {
+    return {.block_rows = kMatmulBlockRows, .fewest_weights = 16 << 10, .most_weights = 1 << 20};
+  }
+
+  // What `prepare` writes, or 0 if the kernel reads the activations as they are.
+  [[nodiscard]] virtual std::size_t prepared_bytes() const { return 0; }
+  virtual void prepare(const float* /*in*/, std::byte* /*row*/) const {}
+
+  // Computes these outputs into the same columns of `out`, and perhaps the rest of their panels.
+  virtual void multiply(Tensor in, PreparedRows prepared, Range outputs, Tensor out,
+                        float* scratch) const = 0;
+
+  // out = scale * (the weights of one output), added to what is there if `accumulate`.
+  virtual void read_row(int /*output*/, float /*scale*/, bool /*accumulate*/,
+                        float* /*out*/) const {
+    expect(false, "a table of embeddings has a format that can be read by row");
+  }
+
+ protected:
+  [[nodiscard]] Range panels_of(Range outputs) const {
+    return {outputs.begin / panel_width_, ceil_div(outputs.end, panel_width_)};
+  }
+
+ private:
+  int panel_width_;
+};
+
+// How the CPU keeps and multiplies the weights of a format. formats.cpp has the table of these.
+struct MatrixKernels {
+  // Its `scratch` is the prepared_bytes of one row. It reads no weight.
+  MatrixMemory (*memory)(Isa isa, const MatrixSource& source);
+  std::unique_ptr<CpuMatrix> (*load)(Isa isa, const MatrixSource& source, WeightArena& arena,
+                                     ThreadPool& pool);
+  // Whether it writes past a matrix's last output, for which only experts leave room.
+  bool experts_only = false;
+};
+
+template <typename Kind>
+constexpr MatrixKernels kernels_of(bool experts_only = false) {
+  return {Kind::memory,
+          [](Isa isa, const MatrixSource& source, WeightArena& arena,
+             ThreadPool& pool) -> std::unique_ptr<CpuMatrix> {
+            return std::make_unique<Kind>(isa, source, arena, pool);
+          },
+          experts_only};
+}
+
+}  // namespace oriel::cpu

@@ -1,0 +1,198 @@
+#include "compute/cpu/matmul/integer_section.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "config/error.h"
+
+namespace oriel::cpu {
+namespace {
+
+// The source is handed back after each round of this many weights.
+constexpr std::int64_t kRoundWeights = 8 << 20;
+
+constexpr std::uint32_t kEachByte = 0x01010101U;
+
+using UnitWords = std::array<std::uint32_t, kUnitSteps>;
+
+template <int Bits>
+UnitWords pack_unit(const UnitWords& steps) {
+  if (Bits == 8) return steps;
+  constexpr int kExtra = Bits - 4;
+  UnitWords words{};
+#pragma GCC unroll 8
+  for (int s = 0; s < kUnitSteps; ++s) {
+    words[s / 2] |= (steps[s] & 15 * kEachByte) << 4 * (s % 2);
+    words[4 + s * kExtra / 8] |= (steps[s] >> 4 & ((1U << kExtra) - 1) * kEachByte)
+                                 << s * kExtra % 8;
+  }
+  return words;
+}
+
+UnitWords unpack_unit(const UnitWords& words, int bits) {
+  if (bits == 8) return words;
+  const int extra = bits - 4;
+  UnitWords steps{};
+  for (int s = 0; s < kUnitSteps; ++s) {
+    const std::uint32_t high = words[4 + s * extra / 8] >> s * extra % 8;
+    steps[s] = (words[s / 2] >> 4 * (s % 2) & 15 * kEachByte) |
+               (high & ((1U << extra) - 1) * kEachByte) << 4;
+  }
+  return steps;
+}
+
+// Writes a row's words `stride` bytes apart.
+template <int Bits>
+void pack_codes(std::span<const std::uint8_t> codes, std::byte* to, std::size_t stride) {
+  for (std::size_t i = 0; i < codes.size(); i += kUnitInputs) {
+    UnitWords steps{};
+    if (i + kUnitInputs <= codes.size()) {
+      std::memcpy(steps.data(), &codes[i], kUnitInputs);
+    } else {
+      std::memcpy(steps.data(), &codes[i], codes.size() - i);
+    }
+    const UnitWords words = pack_unit<Bits>(steps);
+#pragma GCC unroll 8
+    for (int w = 0; w < Bits; ++w, to += stride) std::memcpy(to, &words[w], sizeof words[w]);
+  }
+}
+
+// The type holds the value exactly.
+void write_float(float value, DType type, std::byte* to) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  std::uint32_t narrowed = type == DType::kF32 ? bits : bits >> 16;
+  if (type == DType::kF16) {
+    const auto fields = std::bit_cast<std::uint32_t>(value * 0x1p-112F);
+    narrowed = (narrowed & 0x8000U) | (fields >> 13 & 0x7FFFU);
+  }
+  std::memcpy(to, &narrowed, size_of(type));
+}
+
+}  // namespace
+
+IntegerShape::IntegerShape(IntegerFormat given, int inputs)
+    : format(given),
+      rotated(format == rotated_format(format.bits)),
+      run(format.group % kRotatedRun == 0 ? kRotatedRun : kUnitInputs),
+      depth(round_up(inputs, run)),
+      groups(format.groups(inputs)),
+      group_runs((format.group == 0 ? depth : format.group) / run) {
+  expect(((format.bits >= 4 && format.bits <= 6) || format.bits == 8) &&
+             format.group % kUnitInputs == 0,
+         "the CPU has a kernel for an integer format");
+}
+
+std::size_t IntegerShape::bytes(int outputs, int width) const {
+  const std::size_t row = static_cast<std::size_t>(depth) / 8 * format.bits + sizeof(float) +
+                          groups * (scale_bytes() + (format.symmetric ? 0 : 1));
+  return row * round_up(outputs, width) + (rotated ? 2 * sizeof(float) * depth : 0);
+}
+
+IntegerSection::IntegerSection(const MatrixSource& source, int width, WeightArena& arena,
+                               ThreadPool& pool)
+    : inputs_(inputs_of(source)),
+      outputs_(outputs_of(source)),
+      width_(width),
+      shape_(source.parts[0].type.integers, inputs_),
+      basis_(shape_.rotated ? fit_basis(source) : Basis{}),
+      order_(input_order(source.parts[0]).begin(), input_order(source.parts[0]).end()),
+      codes_(
+          arena.take(std::size_t{1} * panels() * width * (shape_.depth / 8) * shape_.format.bits)),
+      scales_(arena.take(place_of(panels(), 0) * shape_.scale_bytes())),
+      zeros_(shape_.format.symmetric ? nullptr : arena.take(place_of(panels(), 0))),
+      row_scales_(static_cast<std::size_t>(panels()) * width, 1) {
+  expect(order_.empty() || std::ssize(order_) == inputs_, "an order has each input");
+  if (!source.bias.empty()) {
+    bias_.resize(row_scales_.size());
+    std::ranges::copy(source.bias, bias_.begin());
+  }
+  const int fitting = static_cast<int>(kRoundWeights / width / shape_.depth);
+  const int round = std::max(fitting, 4 * pool.threads());
+  for (int first = 0; first < panels(); first += round) {
+    const int count = std::min(round, panels() - first);
+    pool.run(count, [&](int task, int /*thread*/) { pack_panel(source, first + task); });
+    release_outputs(source, first * width, count * width);
+  }
+}
+
+void IntegerSection::pack_panel(const MatrixSource& source, int panel) {
+  thread_local IntegerRows rows;
+  const auto pack = [&](const HostTensor& part, int own, int count, int output) {
+    if (shape_.rotated) {
+      rows.resize(count, shape_.depth, shape_.format);
+      quantize_rotated(source, part, own, basis_, rows, &row_scales_[output]);
+    } else {
+      read_integers(source, part, own, count, rows);
+    }
+    for (int row = 0; row < rows.rows; ++row) pack_row(rows, row, output + row);
+  };
+  for_each_part(source, panel * width_, (panel + 1) * width_, pack);
+}
+
+void IntegerSection::pack_row(const IntegerRows& rows, int row, int output) {
+  const int panel = output / width_;
+  const int column = output % width_;
+  const int bits = shape_.format.bits;
+  const auto pack = bits == 4   ? pack_codes<4>
+                    : bits == 5 ? pack_codes<5>
+                    : bits == 6 ? pack_codes<6>
+                                : pack_codes<8>;
+  pack(std::span(rows.codes).subspan(static_cast<std::size_t>(row) * rows.inputs, rows.inputs),
+       codes(panel, 0) + 4 * column, 4 * width_);
+  for (int g = 0; g < rows.groups; ++g) {
+    const std::size_t at = static_cast<std::size_t>(row) * rows.groups + g;
+    std::byte* const scale = scales(panel, g) + column * shape_.scale_bytes();
+    if (shape_.rotated) {
+      *scale = static_cast<std::byte>(static_cast<std::int8_t>(rows.scales[at]));
+    } else {
+      write_float(rows.scales[at], shape_.format.scale_type, scale);
+    }
+    if (zeros_) zeros(panel, g)[column] = std::byte{rows.zeros[at]};
+  }
+}
+
+float IntegerSection::scale_of(int output, int group) const {
+  const std::byte* const scale =
+      scales(output / width_, group) + output % width_ * shape_.scale_bytes();
+  if (!shape_.rotated) return read_float(scale, shape_.format.scale_type);
+  return row_scales_[output] * static_cast<float>(std::to_integer<std::int8_t>(*scale));
+}
+
+void IntegerSection::read_row(int output, float scale, bool accumulate, float* out) const {
+  const int panel = output / width_;
+  const int column = output % width_;
+  const int bits = shape_.format.bits;
+  for (int first = 0; first < inputs_; first += shape_.run) {
+    const int group = first / shape_.run / shape_.group_runs;
+    const int zero = zeros_ ? std::to_integer<int>(zeros(panel, group)[column]) : 1 << (bits - 1);
+    const float step = scale_of(output, group);
+    std::array<float, kRotatedRun> weights{};
+    for (int unit = 0; unit < shape_.run; unit += kUnitInputs) {
+      const std::byte* const from = codes(panel, first + unit) + 4 * column;
+      UnitWords words{};
+      for (int w = 0; w < bits; ++w) std::memcpy(&words[w], from + 4 * w * width_, 4);
+      const auto all =
+          std::bit_cast<std::array<std::uint8_t, kUnitInputs>>(unpack_unit(words, bits));
+      for (int i = 0; i < kUnitInputs; ++i)
+        weights[unit + i] = step * static_cast<float>(all[i] - zero);
+    }
+    if (shape_.rotated) hadamard(weights.data());
+    for (int i = first; i < std::min(first + shape_.run, inputs_); ++i) {
+      float weight = weights[i - first];
+      if (shape_.rotated) weight = weight * basis_.factors[i] + basis_.means[i];
+      float& to = out[order_.empty() ? i : order_[i]];
+      to = accumulate ? to + scale * weight : scale * weight;
+    }
+  }
+}
+
+float IntegerSection::size_of_row(int output) const {
+  float squares = 0;
+  for (int g = 0; g < shape_.groups; ++g) squares += scale_of(output, g) * scale_of(output, g);
+  return std::sqrt(squares);
+}
+
+}  // namespace oriel::cpu

@@ -1,0 +1,116 @@
+// Outputs of a matrix that share an integer format, in the order in which the kernel reads them.
+//
+// Outputs are grouped into panels. A word holds one output's codes for a step of four inputs, one a
+// byte, and a vector holds that word for consecutive outputs. Eight steps make a unit, which takes
+// as many words as a code has bits:
+//
+//   8 bits       word s is step s
+//   4 to 6 bits  word s / 2 has step s's low four bits, in its low nibbles if s is even;
+//                the words from 4 on have each step's other bits in turn, from bit 0 of each byte
+//
+// A panel's codes are [unit][word][output]. Its scales and zeros lie apart, as [group][output].
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "compute/cpu/runtime/memory.h"
+#include "compute/cpu/runtime/thread_pool.h"
+#include "weights/quantizer/quantizer.h"
+
+namespace oriel::cpu {
+
+inline constexpr int kUnitSteps = 8;
+inline constexpr int kUnitInputs = 4 * kUnitSteps;
+
+// Of one row's activations in one run: the inputs whose products are summed as integers.
+struct ActivationRun {
+  float scale;
+  float sum;  // Of the activations as rounded.
+  // Sums start from these, which makes codes count from their middle value.
+  std::int32_t start;
+  std::uint32_t half_starts;  // 16 bits for the first two inputs of each step, and for the others.
+};
+
+// The sizes that follow from a format. A checkpoint's own integers keep theirs, and weights that
+// are quantised here are rotated, with a byte for each run's scale.
+struct IntegerShape {
+  IntegerShape(IntegerFormat given, int inputs);
+
+  [[nodiscard]] int runs() const { return depth / run; }
+  [[nodiscard]] std::size_t scale_bytes() const { return size_of(format.scale_type); }
+  // With padding to whole panels, and the vectors kept by input and by output.
+  [[nodiscard]] std::size_t bytes(int outputs, int width) const;
+
+  // Quantised activations are `depth` codes, an ActivationRun for each run, and a float: the row's
+  // product with the basis's means, or NaN if the row is not finite.
+  [[nodiscard]] std::size_t offset_at() const { return depth + sizeof(ActivationRun) * runs(); }
+  [[nodiscard]] std::size_t row_bytes() const {
+    return (offset_at() + sizeof(float) + 63) / 64 * 64;
+  }
+
+  IntegerFormat format;
+  bool rotated;
+  int run;    // Inputs: one unit or two.
+  int depth;  // The inputs, padded to whole runs.
+  int groups;
+  int group_runs;
+};
+
+class IntegerSection {
+ public:
+  // The source's parts have one format and one order. A panel has `width` outputs.
+  IntegerSection(const MatrixSource& source, int width, WeightArena& arena, ThreadPool& pool);
+
+  [[nodiscard]] const IntegerShape& shape() const { return shape_; }
+  [[nodiscard]] int inputs() const { return inputs_; }
+  [[nodiscard]] int outputs() const { return outputs_; }
+  [[nodiscard]] int panels() const { return ceil_div(outputs_, width_); }
+  [[nodiscard]] const Basis& basis() const { return basis_; }  // Empty unless rotated.
+  [[nodiscard]] std::span<const std::int32_t> order() const { return order_; }
+
+  [[nodiscard]] std::byte* codes(int panel, int input) const {
+    const std::size_t inputs = static_cast<std::size_t>(panel) * shape_.depth + input;
+    return codes_.get() + inputs * width_ * shape_.format.bits / 8;
+  }
+  [[nodiscard]] std::byte* scales(int panel, int group) const {
+    return scales_.get() + place_of(panel, group) * shape_.scale_bytes();
+  }
+  // Unless the format is symmetric.
+  [[nodiscard]] std::byte* zeros(int panel, int group) const {
+    return zeros_.get() + place_of(panel, group);
+  }
+  // By output, padded to whole panels.
+  [[nodiscard]] const float* row_scales() const { return row_scales_.data(); }
+  [[nodiscard]] const float* bias() const { return bias_.empty() ? nullptr : bias_.data(); }
+
+  // out = scale * (the weights of one output), added to what is there if `accumulate`.
+  void read_row(int output, float scale, bool accumulate, float* out) const;
+  // In proportion to the root mean square of an output's weights.
+  [[nodiscard]] float size_of_row(int output) const;
+
+ private:
+  [[nodiscard]] std::size_t place_of(int panel, int group) const {
+    return (static_cast<std::size_t>(panel) * shape_.groups + group) * width_;
+  }
+  [[nodiscard]] float scale_of(int output, int group) const;
+  void pack_panel(const MatrixSource& source, int panel);
+  void pack_row(const IntegerRows& rows, int row, int output);
+
+  int inputs_;
+  int outputs_;
+  int width_;
+  IntegerShape shape_;
+  Basis basis_;
+  std::vector<std::int32_t> order_;
+  std::shared_ptr<std::byte> codes_;
+  std::shared_ptr<std::byte> scales_;
+  std::shared_ptr<std::byte> zeros_;
+  std::vector<float> row_scales_;
+  std::vector<float> bias_;
+};
+
+}  // namespace oriel::cpu

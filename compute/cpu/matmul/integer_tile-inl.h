@@ -1,0 +1,186 @@
+// The integer matmul's register tiles. Outputs lie across the lanes, and each row's four
+// activations of a step are broadcast. Only a run's integer sums are in registers: the fp32 sums
+// are touched once a run, in memory. Included once for each Highway target.
+//
+//                   AVX-512    AVX2      NEON
+//   rows x outputs  6 x 64     5 x 16    6 x 16
+//
+// Without a fused instruction, a step costs two instructions a sum, or three for 8-bit codes, and
+// the end of a run four.
+#if defined(ORIEL_COMPUTE_CPU_INTEGER_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORIEL_COMPUTE_CPU_INTEGER_TILE_INL_H_
+#undef ORIEL_COMPUTE_CPU_INTEGER_TILE_INL_H_
+#else
+#define ORIEL_COMPUTE_CPU_INTEGER_TILE_INL_H_
+#endif
+
+#include "compute/cpu/matmul/integer_dot-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oriel::cpu::HWY_NAMESPACE {
+
+inline constexpr int kIntegerVectors = kRegisters == 32 ? 4 : 2;
+inline constexpr int kIntegerWidth = kIntegerVectors * kLanes;
+inline constexpr int kIntegerTileRows = kLanes == 1 ? 2 : kRegisters == 32 ? 6 : 5;
+inline constexpr int kPackedTileRows = kLanes == 1 ? 1 : 2;
+inline constexpr std::size_t kVectorBytes = 4 * kLanes;
+inline constexpr std::size_t kStepBytes = 4 * kIntegerWidth;  // Or those of one of a unit's words.
+
+struct IntegerTile {
+  const std::byte* in = nullptr;    // The first row's codes,
+  const std::byte* runs = nullptr;  // and its ActivationRuns.
+  std::size_t in_stride = 0;
+  int run_count = 0;
+  int run_inputs = 0;
+  const std::byte* codes = nullptr;
+  const float* scales = nullptr;  // [run][output]
+  float* sums = nullptr;          // [row][output]
+  const std::byte* prefetch = nullptr;
+  std::size_t prefetch_step = 0;  // For each step, in a tile of bytes.
+
+  [[nodiscard]] const ActivationRun& run(int row) const {
+    return *reinterpret_cast<const ActivationRun*>(runs + row * in_stride);
+  }
+};
+
+// One vector of a step's codes, a byte each, from a unit of narrower ones.
+template <int Bits, int Step>
+HWY_INLINE IntVec unpack_step(const std::byte* unit) {
+  const auto word = [&](int index) HWY_ATTR {
+    return hn::BitCast(Words(), load_ints(unit + index * kStepBytes));
+  };
+  const auto nibbles = Step % 2 == 0 ? word(Step / 2) : hn::ShiftRight<4>(word(Step / 2));
+  auto codes = hn::And(nibbles, hn::Set(Words(), 0x0F0F0F0FU));
+  if constexpr (Bits > 4) {
+    constexpr int kExtra = Bits - 4;
+    constexpr int kAt = Step * kExtra % 8;
+    auto high = word(4 + Step * kExtra / 8);
+    if constexpr (kAt < 4) high = hn::ShiftLeft<4 - kAt>(high);
+    if constexpr (kAt > 4) high = hn::ShiftRight<kAt - 4>(high);
+    codes = hn::OrAnd(codes, high, hn::Set(Words(), ((1U << kExtra) - 1) * 0x10101010U));
+  }
+  return hn::BitCast(Ints(), codes);
+}
+
+template <int Bits, int Step = 0>
+HWY_INLINE void unpack_vector(const std::byte* __restrict unit, std::byte* __restrict to) {
+  hn::StoreU(unpack_step<Bits, Step>(unit), Ints(),
+             reinterpret_cast<std::int32_t*>(to + Step * kStepBytes));
+  if constexpr (Step + 1 < kUnitSteps) unpack_vector<Bits, Step + 1>(unit, to);
+}
+
+// Lays units out as those of 8-bit codes are.
+template <int Bits>
+void unpack_units(const std::byte* from, int units, std::byte* to) {
+  for (int u = 0; u < units; ++u, from += Bits * kStepBytes, to += kUnitSteps * kStepBytes) {
+    for (std::size_t at = 0; at < kStepBytes; at += kVectorBytes)
+      unpack_vector<Bits>(from + at, to + at);
+  }
+}
+
+template <typename D, int Rows>
+struct RunSums {
+  IntVec sums[Rows][kIntegerVectors];
+
+  HWY_INLINE explicit RunSums(const IntegerTile& tile) {
+    ORIEL_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      ORIEL_UNROLL
+      for (int v = 0; v < kIntegerVectors; ++v) sums[r][v] = D::start(tile.run(r));
+    }
+  }
+
+  HWY_INLINE void add(const IntVec (&codes)[kIntegerVectors], const std::byte* in,
+                      std::size_t stride) {
+    ORIEL_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const IntVec x = splat_word(in + r * stride);
+      ORIEL_UNROLL
+      for (int v = 0; v < kIntegerVectors; ++v) D::add(sums[r][v], codes[v], x);
+    }
+  }
+
+  template <int Bits, int Step = 0>
+  HWY_INLINE void add_unit(const IntegerTile& tile) {
+    constexpr int kLines = ceil_div(Bits * kStepBytes, kCacheLine);
+    ORIEL_UNROLL
+    for (int line = kLines * Step / kUnitSteps; line < kLines * (Step + 1) / kUnitSteps; ++line) {
+      __builtin_prefetch(tile.prefetch + line * kCacheLine);
+    }
+    IntVec codes[kIntegerVectors];
+    ORIEL_UNROLL
+    for (int v = 0; v < kIntegerVectors; ++v)
+      codes[v] = unpack_step<Bits, Step>(tile.codes + v * kVectorBytes);
+    add(codes, tile.in + 4 * Step, tile.in_stride);
+    if constexpr (Step + 1 < kUnitSteps) add_unit<Bits, Step + 1>(tile);
+  }
+
+  // Adds the run to the fp32 sums, and moves the tile on to the next.
+  HWY_INLINE void finish(IntegerTile& tile) const {
+    Vec scales[kIntegerVectors];
+    ORIEL_UNROLL
+    for (int v = 0; v < kIntegerVectors; ++v) scales[v] = load(tile.scales + v * kLanes);
+    ORIEL_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Vec scale = splat(tile.run(r).scale);
+      ORIEL_UNROLL
+      for (int v = 0; v < kIntegerVectors; ++v) {
+        float* const sum = tile.sums + r * kIntegerWidth + v * kLanes;
+        const Vec total = hn::Mul(hn::ConvertTo(Floats(), D::total(sums[r][v])), scale);
+        store(hn::MulAdd(total, scales[v], load(sum)), sum);
+      }
+    }
+    tile.runs += sizeof(ActivationRun);
+    tile.scales += kIntegerWidth;
+  }
+};
+
+// For few rows: it unpacks in registers, and fetches as many bytes ahead as it reads.
+template <int Bits, bool Fused, int Rows>
+void multiply_packed_tile(const IntegerTile& given) {
+  IntegerTile tile = given;  // A copy can stay in registers across stores.
+  for (int run = 0; run < tile.run_count; ++run) {
+    RunSums<Dot<false, Fused>, Rows> sums(tile);
+    const std::byte* const end = tile.in + tile.run_inputs;
+    do {
+      sums.template add_unit<Bits>(tile);
+      tile.in += kUnitInputs;
+      tile.codes += Bits * kStepBytes;
+      tile.prefetch += Bits * kStepBytes;
+    } while (tile.in != end);
+    sums.finish(tile);
+  }
+}
+
+// For codes that take a byte each.
+template <bool Wide, bool Fused, int Rows>
+void multiply_byte_tile(const IntegerTile& given) {
+  using D = Dot<Wide, Fused>;
+  constexpr int kPrefetches = ceil_div(Wide ? kStepBytes : kStepBytes / 2, kCacheLine);
+  IntegerTile tile = given;
+  for (int run = 0; run < tile.run_count; ++run) {
+    RunSums<D, Rows> sums(tile);
+    const std::byte* const end = tile.in + tile.run_inputs;
+    do {
+      ORIEL_UNROLL
+      for (int i = 0; i < kPrefetches; ++i) {
+        // So few rows are a lone tile, which is about to read what it fetches.
+        __builtin_prefetch(tile.prefetch + i * kCacheLine, 0, Rows <= kPackedTileRows ? 3 : 2);
+      }
+      IntVec codes[kIntegerVectors];
+      ORIEL_UNROLL
+      for (int v = 0; v < kIntegerVectors; ++v)
+        codes[v] = D::prepare(load_ints(tile.codes + v * kVectorBytes));
+      sums.add(codes, tile.in, tile.in_stride);
+      tile.in += 4;
+      tile.codes += kStepBytes;
+      tile.prefetch += tile.prefetch_step;
+    } while (tile.in != end);
+    sums.finish(tile);
+  }
+}
+
+}  // namespace oriel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,199 @@
+// The matmul's register tiles. For each input a tile loads the weights of its panels, widens them
+// to fp32, and multiplies them by each row's activation. Included once for each Highway target.
+//
+//                           AVX-512    AVX2, NEON
+//   direct, rows x outputs  12 x 32    6 x 16       (wider with few rows, to keep sums in flight)
+//   tall block               6 x 64    6 x 16
+//
+// Depth counts 32-bit words of activations: inputs, or pairs of them where bf16 weights are paired.
+// The words are packed as [depth / 8][rows][8], so that a tile reads one stream at fixed offsets,
+// whatever their stride was.
+#if defined(ORIEL_COMPUTE_CPU_MATMUL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORIEL_COMPUTE_CPU_MATMUL_TILE_INL_H_
+#undef ORIEL_COMPUTE_CPU_MATMUL_TILE_INL_H_
+#else
+#define ORIEL_COMPUTE_CPU_MATMUL_TILE_INL_H_
+#endif
+
+#include "compute/cpu/matmul/packed_matrix.h"
+#include "compute/cpu/runtime/multiply_add-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oriel::cpu::HWY_NAMESPACE {
+
+inline constexpr int kPanelVectors = kLanes >= 8 ? 2 : 4;
+inline constexpr int kPanelWidth = kPanelVectors * kLanes;
+inline constexpr int kTileSums = kRegisters * 3 / 4;
+inline constexpr int kTileRows = kTileSums / kPanelVectors;
+inline constexpr int kMaxTilePanels = 8 / kPanelVectors;
+inline constexpr int kTallRows = std::min(kTileRows, 6);
+inline constexpr int kTallPanels = kTileRows / kTallRows;
+
+inline constexpr int kPackedWords = 8;
+
+// What a panel holds for each word of depth and each output.
+enum class Stored { kF32, kF16, kBF16, kPair };
+
+constexpr std::size_t word_bytes(Stored stored) {
+  return kPanelWidth * (stored == Stored::kF16 || stored == Stored::kBF16 ? 2 : 4);
+}
+
+constexpr int tile_panels(int rows) {
+  if (rows == 1) return kMaxTilePanels;
+  return std::min(kMaxTilePanels / 2, kTileRows / std::min(rows, kTileRows));
+}
+
+// A tile's sums in memory.
+template <typename Float>
+struct TileSums {
+  Float* first = nullptr;
+  std::size_t row_stride = 0;
+  std::size_t panel_stride = 0;
+
+  [[nodiscard]] Float* of(int row, int panel) const {
+    return first + row * row_stride + panel * panel_stride;
+  }
+};
+
+struct MatmulTile {
+  const float* in = nullptr;  // Packed.
+  int depth = 0;
+  const std::byte* weights = nullptr;
+  std::size_t panel_bytes = 0;  // From one of the tile's panels to the next.
+  TileSums<const float> start;  // The sums so far.
+  TileSums<float> out;
+  const std::byte* prefetch = nullptr;  // In the first of the panels to fetch.
+  std::size_t prefetch_step = 0;        // For each word of depth.
+  float* widened = nullptr;             // [depth][the tile's outputs].
+};
+
+// Where a tile's weights come from, and how it fetches those of later tiles.
+enum class Pass {
+  kDirect,  // From the panels. Memory is the limit, so it prefetches at every input.
+  kTall,    // The same, but among so many tiles that each has little to prefetch.
+  kWiden,   // As kTall, and it leaves the weights in `widened`
+  kReuse,   // for these to read, with nothing left to do but multiply.
+};
+
+HWY_INLINE hn::Vec<Words> high_halves(hn::Vec<Words> words) {
+#if HWY_TARGET == HWY_AVX2
+  // The largest tiles have no register to spare for the mask.
+  constexpr auto kTwo = static_cast<long long>(0xFFFF0000FFFF0000U);
+  static constexpr __m256i kMask{kTwo, kTwo, kTwo, kTwo};
+  asm("vpand %1, %0, %0" : "+x"(words.raw) : "m"(kMask));
+  return words;
+#else
+  return hn::And(words, hn::Set(Words(), 0xFFFF0000U));
+#endif
+}
+
+template <Stored S>
+HWY_INLINE void load_two_vectors(const std::byte* from, Vec& first, Vec& second) {
+  if constexpr (S == Stored::kBF16) {
+    auto both = hn::LoadU(Words(), reinterpret_cast<const std::uint32_t*>(from));
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    asm("" : "+v"(both.raw));  // Or it is loaded twice.
+#endif
+    first = hn::BitCast(Floats(), hn::ShiftLeft<16>(both));
+    second = hn::BitCast(Floats(), high_halves(both));
+  } else if constexpr (S == Stored::kF16) {
+    first = load_f16(reinterpret_cast<const std::uint16_t*>(from));
+    second = load_f16(reinterpret_cast<const std::uint16_t*>(from) + kLanes);
+  } else {
+    first = load(reinterpret_cast<const float*>(from));
+    second = load(reinterpret_cast<const float*>(from) + kLanes);
+  }
+}
+
+// Adds one word's products. Few rows take the vectors two at a time, which spares registers.
+template <Stored S, Pass P, int Rows, int Vectors>
+HWY_INLINE void add_products(const float* in, const std::byte* weights, std::size_t panel_bytes,
+                             float* widened, Vec (&sums)[Rows][Vectors]) {
+  constexpr int kAtOnce = Rows > 3 ? Vectors : 2;
+  ORIEL_UNROLL
+  for (int first = 0; first < Vectors; first += kAtOnce) {
+    Vec w[kAtOnce];
+    ORIEL_UNROLL
+    for (int i = 0, v = first; i < kAtOnce; i += 2, v += 2) {
+      if constexpr (P == Pass::kReuse) {
+        w[i] = load(widened + v * kLanes);
+        w[i + 1] = load(widened + (v + 1) * kLanes);
+      } else {
+        const std::byte* const panel = weights + v / kPanelVectors * panel_bytes;
+        load_two_vectors<S>(panel + v % kPanelVectors * word_bytes(S) / kPanelVectors, w[i],
+                            w[i + 1]);
+      }
+      if constexpr (P == Pass::kWiden) {
+        store(w[i], widened + v * kLanes);
+        store(w[i + 1], widened + (v + 1) * kLanes);
+      }
+    }
+    ORIEL_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      add_scaled<S == Stored::kPair>(r, in[r * kPackedWords], w, sums[r] + first);
+    }
+  }
+}
+
+// Fetches a word's worth of each panel into the cache at `Level`.
+template <Stored S, int Panels, int Level>
+HWY_INLINE void prefetch_word(const std::byte* from, std::size_t panel_bytes) {
+  ORIEL_UNROLL
+  for (int p = 0; p < Panels; ++p) {
+    __builtin_prefetch(from + p * panel_bytes, 0, 4 - Level);
+    if (word_bytes(S) > kCacheLine)
+      __builtin_prefetch(from + p * panel_bytes + kCacheLine, 0, 4 - Level);
+  }
+}
+
+template <Stored S, int Rows, int Panels, Pass P = Pass::kDirect>
+void multiply_tile(const MatmulTile& given) {
+  constexpr int kVectors = Panels * kPanelVectors;
+  constexpr int kUnroll = unrolled(P != Pass::kDirect ? kPackedWords : Rows > 4 ? 4 : 1);
+  MatmulTile tile = given;  // A copy can stay in registers across stores.
+  Vec sums[Rows][kVectors];
+  ORIEL_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    // The sums of the tile below.
+    if (P != Pass::kDirect) prefetch_far(tile.out.of(Rows + r, 0), sizeof sums[0]);
+    ORIEL_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = load(tile.start.of(r, v / kPanelVectors) + v % kPanelVectors * kLanes);
+    }
+  }
+
+  for (const float* const end = tile.in + tile.depth * Rows; tile.in != end;
+       advance(tile.in, kPackedWords * Rows)) {
+    if constexpr (P != Pass::kDirect) {
+      prefetch_word<P == Pass::kReuse ? Stored::kBF16 : S, Panels, 2>(tile.prefetch,
+                                                                      tile.panel_bytes);
+      tile.prefetch += tile.prefetch_step * kPackedWords;
+    }
+    for (int word = 0; word < kPackedWords; word += kUnroll) {
+      ORIEL_UNROLL
+      for (int i = 0; i < kUnroll; ++i) {
+        if constexpr (P == Pass::kDirect) {
+          prefetch_word<S, Panels, 1>(tile.prefetch, tile.panel_bytes);
+          tile.prefetch += tile.prefetch_step;
+        }
+        add_products<S, P>(tile.in + word + i, tile.weights + i * word_bytes(S), tile.panel_bytes,
+                           tile.widened + i * kVectors * kLanes, sums);
+      }
+      tile.weights += kUnroll * word_bytes(S);
+      if constexpr (P == Pass::kWiden || P == Pass::kReuse)
+        tile.widened += kUnroll * kVectors * kLanes;
+    }
+  }
+
+  ORIEL_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    ORIEL_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      store(sums[r][v], tile.out.of(r, v / kPanelVectors) + v % kPanelVectors * kLanes);
+  }
+}
+
+}  // namespace oriel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

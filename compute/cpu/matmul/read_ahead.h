@@ -1,0 +1,49 @@
+// Guesses which weights each thread will read next, so that it can fetch them while it waits for
+// the others. A decode step is bound by memory and visits its matrices in the same order every
+// time, so the guess is whatever followed last time. A wrong one costs nothing but the fetching.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "compute/cpu/runtime/thread_pool.h"
+
+namespace oriel::cpu {
+
+// Panels that lie end to end, and are cut evenly into tasks.
+struct WeightReading {
+  const std::byte* weights = nullptr;
+  std::size_t panel_bytes = 0;
+  int panels = 0;
+  int tasks = 0;
+
+  // The start of a thread's own task, which is the first of its streams if it has several: no more
+  // than stays in the second-level cache.
+  [[nodiscard]] std::span<const std::byte> first_of(int thread) const {
+    constexpr std::size_t kMostBytes = 256 << 10;
+    if (thread >= tasks) return {};
+    const Range part = even_part(panels, tasks, thread);
+    return {weights + part.begin * panel_bytes, std::min(part.size() * panel_bytes, kMostBytes)};
+  }
+};
+
+class ReadingOrder {
+ public:
+  // Notes that `now` is being read, and returns what is likely to follow.
+  WeightReading advance(const WeightReading& now) {
+    followers_[last_] = now;
+    last_ = reinterpret_cast<std::uintptr_t>(now.weights) * 0x9E3779B97F4A7C15U >> (64 - kBits);
+    return followers_[last_];
+  }
+
+ private:
+  static constexpr int kBits = 13;
+
+  std::array<WeightReading, 1 << kBits> followers_{};  // By a hash of the weights before.
+  std::size_t last_ = 0;
+};
+
+}  // namespace oriel::cpu

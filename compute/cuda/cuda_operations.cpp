@@ -1,0 +1,92 @@
+#include "compute/cuda/cuda_operations.h"
+
+#include "compute/cuda/matmul/gpu_matrix.h"
+#include "compute/cuda/rows/row_kernels.h"
+#include "config/error.h"
+
+namespace oriel::cuda {
+namespace {
+
+const GpuMatrix& on_gpu(const Matrix& matrix) { return static_cast<const GpuMatrix&>(matrix); }
+
+class CudaOperations final : public Operations {
+ public:
+  CudaOperations(const Gpu& gpu, Stream& stream, DType type, bool deterministic)
+      : stream_(stream), type_(type), dense_(gpu, stream, type, deterministic) {}
+
+  void upload(std::span<const std::byte> from, void* to) override { stream_.upload(from, to); }
+  void download(const void* from, std::span<std::byte> to) override { stream_.download(from, to); }
+  void fill(void* to, std::size_t bytes, std::byte value) override {
+    stream_.fill(to, bytes, value);
+  }
+
+  [[nodiscard]] MatrixMemory matrix_memory(const MatrixSource& source,
+                                           int /*max_rows*/) const override {
+    return dense_.memory(source);
+  }
+  [[nodiscard]] std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {
+    return dense_.load(source);
+  }
+
+  void embed(const Matrix& table, DeviceSpan<const std::int32_t> ids, float scale, bool accumulate,
+             Tensor out) override {
+    dense_.embed(on_gpu(table), ids.data, scale, accumulate, out);
+  }
+
+  void matmul(Tensor in, const Matrix& matrix, Tensor out) override {
+    dense_.multiply(in, on_gpu(matrix), out);
+  }
+
+  void activated_matmul(Activation f, Tensor in, const Matrix& matrix, Tensor product,
+                        Tensor out) override {
+    dense_.multiply(f, in, on_gpu(matrix), product, out);
+  }
+
+  void norm(Tensor in, const Norm& norm, Tensor out) override {
+    normalize(stream_, in, {}, norm, out);
+  }
+
+  void add_norm(Tensor residual, Tensor delta, const Norm& norm, Tensor out) override {
+    normalize(stream_, residual, delta, norm, out);
+  }
+
+  void activate(Activation f, Tensor in, Tensor out) override {
+    cuda::activate(stream_, f, in, out);
+  }
+
+  void scaled_sum(float a, Tensor x, float b, Tensor y, Tensor out) override {
+    cuda::scaled_sum(stream_, a, x, b, y, out);
+  }
+
+  void sigmoid_gate(Tensor gates, Tensor values) override {
+    cuda::sigmoid_gate(stream_, gates, values);
+  }
+
+  void rotary_table(DeviceSpan<const std::int32_t> positions, DeviceSpan<const float> frequencies,
+                    float scale, Tensor out) override {
+    expect(static_cast<std::size_t>(out.cols) == 2 * frequencies.size,
+           "a frequency has two columns");
+    fill_rotary_table(stream_, positions.data, frequencies.data, scale, out);
+  }
+
+  void gather_rows(Tensor in, DeviceSpan<const std::int32_t> rows, Tensor out) override {
+    expect(in.type == type_ && out.type == type_, "gathered rows have the activation type");
+    cuda::gather_rows(stream_, in, rows.data, out);
+  }
+
+  void soft_cap(Tensor logits, float cap) override { cuda::soft_cap(stream_, logits, cap); }
+
+ private:
+  Stream& stream_;
+  DType type_;
+  DenseMatmul dense_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operations> make_operations(const Gpu& gpu, Stream& stream, DType type,
+                                            bool deterministic) {
+  return std::make_unique<CudaOperations>(gpu, stream, type, deterministic);
+}
+
+}  // namespace oriel::cuda

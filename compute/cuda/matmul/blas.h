@@ -1,0 +1,28 @@
+// Row-major matrix products through cuBLAS, summed in fp32.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "compute/cuda/matmul/cublas_library.h"
+#include "compute/cuda/runtime/gpu.h"
+#include "compute/cuda/runtime/stream.h"
+
+namespace oriel::cuda {
+
+class Blas {
+ public:
+  Blas(const Gpu& gpu, const Stream& stream);
+
+  // out = in * weights^T, plus what `out` holds if `accumulate`.
+  void multiply(Tensor in, Tensor weights, bool accumulate, Tensor out);
+
+ private:
+  void check(cublasStatus_t status, const char* action) const;
+
+  CublasLibrary cublas_;
+  Buffer workspace_;
+  std::unique_ptr<cublasContext, std::function<void(cublasHandle_t)>> handle_;
+};
+
+}  // namespace oriel::cuda

@@ -1,0 +1,49 @@
+#include "compute/cuda/matmul/cublas_library.h"
+
+#include <dlfcn.h>
+
+#include <string>
+#include <type_traits>
+
+#include "compute/cuda/runtime/nvidia_library.h"
+#include "config/error.h"
+
+namespace oriel::cuda {
+namespace {
+
+// Compiles only if the header has this overload.
+static_assert(std::is_pointer_v<decltype(static_cast<CublasGemm>(&cublasGemmEx))>);
+
+template <typename Function>
+void look_up(void* library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(library, name));
+  if (function == nullptr) throw Error(std::string("cuBLAS has no ") + name + "; reinstall it");
+}
+
+}  // namespace
+
+CublasLibrary load_cublas() {
+  const NvidiaLibrary opened =
+      open_nvidia_library("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR));
+  void* const library = opened.handle;
+  if (library == nullptr) {
+    throw Error("cannot load cuBLAS (" + opened.failure +
+                "); install it, add its folder to LD_LIBRARY_PATH, or pass --device cpu");
+  }
+  CublasLibrary cublas{};
+  cublas.path = opened.path;
+  decltype(&cublasGetProperty) property = nullptr;
+  look_up(library, "cublasGetProperty", property);
+  property(MAJOR_VERSION, &cublas.version[0]);
+  property(MINOR_VERSION, &cublas.version[1]);
+  look_up(library, "cublasCreate_v2", cublas.create);
+  look_up(library, "cublasDestroy_v2", cublas.destroy);
+  look_up(library, "cublasSetStream_v2", cublas.set_stream);
+  look_up(library, "cublasSetWorkspace_v2", cublas.set_workspace);
+  look_up(library, "cublasSetMathMode", cublas.set_math_mode);
+  look_up(library, "cublasGetStatusString", cublas.status_string);
+  look_up(library, "cublasGemmEx", cublas.gemm);
+  return cublas;
+}
+
+}  // namespace oriel::cuda

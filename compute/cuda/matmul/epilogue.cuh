@@ -1,0 +1,121 @@
+// What the matmul's kernels share: where a group's rows come from, and what becomes of a sum.
+#pragma once
+
+#include "compute/cuda/activation.cuh"
+#include "compute/cuda/elements.cuh"
+#include "compute/cuda/matmul/matmul.h"
+#include "compute/cuda/matmul/weight_tiles.cuh"
+
+namespace oriel::cuda {
+
+// A dense layer's groups are runs of its rows.
+__device__ __forceinline__ PairGroup group_at(const Matmul& matmul, int index, int size) {
+  if (matmul.groups != nullptr) return load_vector<PairGroup>(matmul.groups + index);
+  return {0, index * size, min(size, matmul.in.rows - index * size)};
+}
+
+__device__ __forceinline__ int pair_at(const Matmul& matmul, const PairGroup& group, int row) {
+  if (matmul.sorted == nullptr) return group.first + row;
+  return load_vector<std::int32_t>(matmul.sorted + group.first + row);
+}
+
+__device__ __forceinline__ const std::byte* memory_of(const Matmul& matmul,
+                                                      const PairGroup& group) {
+  return matmul.memory + group.place * matmul.expert_bytes;
+}
+
+// A thread's part in copying a group's rows to shared memory, as PanelCopier does weights: one
+// chunk of a tile, in kCount rows that are kApart. An absent row is left as it is, since it reaches
+// only its own sums.
+template <int kCount, int kApart>
+class RowCopier {
+ public:
+  __device__ RowCopier(const Matmul& matmul, const PairGroup& group, int thread, int first_tile)
+      : row_(thread / kRowChunks), chunk_(thread % kRowChunks), rows_left_(group.count - row_) {
+    const int col = first_tile * kTileInputs + chunk_ * kChunkInputs;
+    inputs_left_ = matmul.matrix.inputs - col;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int pair = i * kApart < rows_left_ ? pair_at(matmul, group, i * kApart + row_) : 0;
+      from_[i] = address_of(matmul.in, pair / matmul.pairs_per_row, col);
+    }
+  }
+
+  __device__ void start_next(std::byte* to) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      // The swizzle repeats every eight rows.
+      const int rows = i * kApart / kRowChunks * kRowChunks;
+      const int offset = rows * kTileRowBytes + swizzled_chunk(i * kApart - rows + row_, chunk_);
+      if (i * kApart < rows_left_) copy_async(to + offset, from_[i], inputs_left_ > 0);
+      from_[i] += kTileRowBytes;
+    }
+    inputs_left_ -= kTileInputs;
+  }
+
+ private:
+  const std::byte* from_[kCount];
+  int row_;
+  int chunk_;
+  int rows_left_;
+  int inputs_left_;
+};
+
+// What turns an output's sum into its value.
+struct OutputTerms {
+  float scale = 1;
+  float bias = 0;
+
+  __device__ float applied_to(float sum) const { return fmaf(sum, scale, bias); }
+};
+
+// Past the matrix's edge, those of its last output.
+__device__ __forceinline__ OutputTerms terms_of(const Matmul& matmul, const std::byte* memory,
+                                                int output) {
+  const WeightLayout& matrix = matmul.matrix;
+  const std::byte* const mine = memory + sizeof(float) * min(output, matrix.outputs - 1);
+  OutputTerms terms;
+  if (matrix.has_bias) terms.bias = load_vector<float>(mine + matrix.bias_at);
+  if (matrix.has_scales()) terms.scale = load_vector<float>(mine + matrix.scales_at);
+  if (matrix.format == TileFormat::kMxfp4) {
+    terms.scale = Codec<TileFormat::kMxfp4>::sum_factor(matmul.in.type);
+  }
+  return terms;
+}
+
+__device__ __forceinline__ float gated(const Gating& gating, float gate, float up) {
+  constexpr float kSharpness = 1.702F;
+  if (!gating.clamped) return activation_of(gating.activation, gate) * up;
+  const float limit = gating.limit;
+  gate = gate > limit ? limit : gate;
+  up = up > limit ? limit : up < -limit ? -limit : up;
+  return __fdividef(gate, 1 + expf(-kSharpness * gate)) * (up + 1);
+}
+
+__device__ __forceinline__ float weight_of(const Matmul& matmul, int pair) {
+  return matmul.pair_weights != nullptr ? load_vector<float>(matmul.pair_weights + pair) : 1;
+}
+
+// The columns of `tensor` that one side of the panels fills.
+__device__ __forceinline__ Tensor side_of(Tensor tensor, const WeightLayout& matrix, int side) {
+  tensor.data = address_of(tensor, 0, side * matrix.half());
+  tensor.cols = side == 0 ? matrix.half() : matrix.outputs - matrix.half();
+  return tensor;
+}
+
+// Calls start<T, F>(), for the activation type and the format of a matmul.
+template <typename Start>
+void for_kind_of(const Matmul& matmul, const Start& start) {
+  const auto for_type = [&]<DType T>() {
+    using enum TileFormat;
+    if (matmul.matrix.format == kPlain) return start.template operator()<T, kPlain>();
+    if (matmul.matrix.format == kFp8) return start.template operator()<T, kFp8>();
+    if (matmul.matrix.format == kInt8) return start.template operator()<T, kInt8>();
+    if (matmul.matrix.format == kInt4) return start.template operator()<T, kInt4>();
+    start.template operator()<T, kMxfp4>();
+  };
+  if (matmul.in.type == DType::kBF16) return for_type.template operator()<DType::kBF16>();
+  for_type.template operator()<DType::kF16>();
+}
+
+}  // namespace oriel::cuda

@@ -1,0 +1,224 @@
+// For up to 8 rows, where only the weights' bandwidth counts. A block takes one panel and one
+// group, and its warps share out the tiles. Each warp keeps six or seven tiles in flight through a
+// ring of its own, so that the main loop has no barrier and a few hundred warps fill the memory's
+// queues. A dense layer asks for its first tiles while the kernel before it still runs.
+#include "compute/cuda/experts/choose_experts.cuh"
+#include "compute/cuda/matmul/epilogue.cuh"
+
+namespace oriel::cuda {
+namespace {
+
+struct FewRowsWork {
+  int groups = 0;
+  int split = 1;
+  int rows = 0;   // The most in a group.
+  Router router;  // With no logits, unless the rows are unsorted.
+};
+
+// As mma leaves them: at[i] is row 2 * (lane % 4) + i % 2 of output lane / 4 on side i / 2.
+struct PanelSums {
+  float at[4];
+};
+
+// A warp's run of a panel's tiles, and the shared memory that they pass through. A place in the
+// ring has a tile and then its rows. Tiles of 4 bits are so small that a turn of the loop takes
+// two, or its overhead would leave too few instructions for unpacking. If their count is odd, the
+// first turn has an empty place.
+template <TileFormat F>
+struct TileRing {
+  static constexpr int kTurn = F == TileFormat::kMxfp4 || F == TileFormat::kInt4 ? 2 : 1;
+  static constexpr int kAhead = kRingTiles - kTurn;
+
+  __device__ int first_place() const { return kTurn == 1 ? 0 : tiles & 1; }
+  __device__ int places() const { return first_place() + tiles; }
+
+  __device__ void start_first_weights(const WeightLayout& matrix) {
+#pragma unroll 1
+    for (int i = first_place(); i < min(kAhead, places()); ++i) {
+      weights.start_next(matrix, memory + i * place_bytes);
+    }
+  }
+
+  PanelCopier<F> weights;
+  int first_tile;
+  int tiles;
+  std::byte* memory;
+  int place_bytes;
+};
+
+template <DType T, TileFormat F>
+__device__ __forceinline__ void multiply_place(PanelSums& sums, const std::byte* place,
+                                               int my_row) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const HalfTile a = unpack_half<T, F>(place, half);
+    std::uint32_t b[4];
+    load_matrices(b, place + tile_bytes(F) + swizzled_chunk(my_row, half * 4 + lane_index() / 8));
+    multiply_half<T, F>(sums.at, a, b);
+  }
+}
+
+// Comes after start_first_weights. Every turn commits a group of copies, if only an empty one, so
+// that the wait can count them.
+template <DType T, TileFormat F>
+__device__ __forceinline__ PanelSums sum_tiles(const Matmul& matmul, const PairGroup& group,
+                                               TileRing<F>& ring) {
+  constexpr int kTurn = TileRing<F>::kTurn;
+  constexpr int kAhead = TileRing<F>::kAhead;
+  RowCopier<2, kFewRows / 2> rows(matmul, group, lane_index(), ring.first_tile);
+#pragma unroll 1
+  for (int i = ring.first_place(); i < kAhead; ++i) {
+    if (i < ring.places()) rows.start_next(ring.memory + i * ring.place_bytes + tile_bytes(F));
+    if (i % kTurn == kTurn - 1) commit_copies();
+  }
+
+  // The last row stands in for the absent ones.
+  const int my_row = min(lane_index() % kFewRows, group.count - 1);
+  std::byte* const last = ring.memory + kAhead * ring.place_bytes;
+  std::byte* turn = last;
+  PanelSums sums{};
+#pragma unroll 1
+  for (int left = ring.places(); left > 0; left -= kTurn) {
+    wait_for_older_copies<kAhead / kTurn - 1>();
+    __syncwarp();  // This turn's places are whole, and the last turn's have been read.
+    if (left > kAhead) {
+#pragma unroll
+      for (int i = 0; i < kTurn; ++i) {
+        ring.weights.start_next(matmul.matrix, turn + i * ring.place_bytes);
+        rows.start_next(turn + i * ring.place_bytes + tile_bytes(F));
+      }
+    }
+    commit_copies();
+    turn = turn == last ? ring.memory : turn + kTurn * ring.place_bytes;
+#pragma unroll
+    for (int i = 0; i < kTurn; ++i) {
+      if (i + 1 == kTurn || left <= ring.tiles)
+        multiply_place<T, F>(sums, turn + i * ring.place_bytes, my_row);
+    }
+  }
+  __syncwarp();  // The ring gives way to the sums.
+  return sums;
+}
+
+// Each warp leaves `mine` at `place` in its own memory. Those that `gather` return the sum over
+// `count` warps, `apart` bytes from each other, from their own on.
+__device__ __forceinline__ PanelSums add_warps(PanelSums mine, std::byte* place, bool gather,
+                                               int count, int apart) {
+  place += lane_index() * sizeof(float4);
+  *reinterpret_cast<float4*>(place) = {mine.at[0], mine.at[1], mine.at[2], mine.at[3]};
+  __syncthreads();
+#pragma unroll 1
+  for (int i = 1; gather && i < count; ++i) {
+    const auto more = *reinterpret_cast<const float4*>(place + i * apart);
+    mine = {{mine.at[0] + more.x, mine.at[1] + more.y, mine.at[2] + more.z, mine.at[3] + more.w}};
+  }
+  return mine;
+}
+
+__device__ __forceinline__ void write_rows(const Matmul& matmul, const PairGroup& group, int col,
+                                           const PanelSums& values) {
+  if (col >= matmul.matrix.half()) return;
+#pragma unroll 1
+  for (int i = 0; i < 2; ++i) {
+    const int row = lane_index() % 4 * 2 + i;
+    if (row >= group.count) return;
+    const int pair = pair_at(matmul, group, row);
+    const float first = i == 0 ? values.at[0] : values.at[1];
+    const float second = i == 0 ? values.at[2] : values.at[3];
+    if (matmul.gating.gated) {
+      store_element(matmul.out, pair, col, gated(matmul.gating, first, second));
+      continue;
+    }
+    const float weight = weight_of(matmul, pair);
+    store_element(matmul.out, pair, col, weight * first);
+    const int far = matmul.matrix.half() + col;
+    if (far < matmul.matrix.outputs) store_element(matmul.out, pair, far, weight * second);
+  }
+}
+
+// Blocks go panel by panel, so that groups which share an expert meet it in the cache. Integers
+// keep a second set of sums, and are left the registers for it.
+template <DType T, TileFormat F>
+__global__ void __launch_bounds__(kMostFewRowsWarps* kWarpSize,
+                                  F == TileFormat::kInt8 || F == TileFormat::kInt4 ? 1 : 2)
+    few_rows_kernel(Matmul matmul, FewRowsWork work) {
+  const int panel = block_index() / work.groups;
+  const int index = block_index() % work.groups;
+  const int part = warp_index() % work.split;
+  const int per_token = work.router.per_token;
+  const bool unsorted = work.router.logits.data != nullptr;
+  // Then a block has a whole row, with `split` warps for each of its experts.
+  const bool sums_experts = unsorted && !matmul.gating.gated;
+
+  const bool dense = matmul.expert_bytes == 0;
+  if (!dense) await_earlier_kernels();
+  PairGroup group;
+  float weight = 1;
+  if (unsorted) {
+    const int pair = sums_experts ? index * per_token + warp_index() / work.split : index;
+    const Choice choice = choose_experts(work.router, pair / per_token);
+    group = {__shfl_sync(kAllLanes, choice.expert, pair % per_token), pair, 1};
+    weight = __shfl_sync(kAllLanes, choice.weight, pair % per_token);
+  } else {
+    group = group_at(matmul, index, kFewRows);
+    if (group.count == 0) return;
+  }
+
+  const int warp_bytes = ring_bytes(F, work.rows);
+  const int begin = matmul.matrix.tiles() * part / work.split;
+  TileRing<F> ring{{memory_of(matmul, group), matmul.matrix, panel, begin},
+                   begin,
+                   matmul.matrix.tiles() * (part + 1) / work.split - begin,
+                   shared_memory() + warp_index() * warp_bytes,
+                   warp_bytes / kRingTiles};
+  ring.start_first_weights(matmul.matrix);
+  if (dense) await_earlier_kernels();
+  let_next_kernel_start();
+
+  // Asked for now, so that the end does not wait for them.
+  const int col = panel * kPanelSide + lane_index() / 4;
+  const OutputTerms terms[2] = {
+      terms_of(matmul, memory_of(matmul, group), col),
+      terms_of(matmul, memory_of(matmul, group), matmul.matrix.half() + col)};
+
+  PanelSums values = sum_tiles<T>(matmul, group, ring);
+  if (work.split > 1) values = add_warps(values, ring.memory, part == 0, work.split, warp_bytes);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) values.at[i] = terms[i / 2].applied_to(values.at[i]);
+
+  if (sums_experts) {
+#pragma unroll
+    for (float& value : values.at) value = widen(T, pack<T>(weight * value, 0));
+    values = add_warps(values, ring.memory + kWarpSize * sizeof(float4), warp_index() == 0,
+                       per_token, work.split * warp_bytes);
+    group = {0, index, 1};
+  }
+  if (warp_index() == 0) write_rows(matmul, group, col, values);
+}
+
+void start_few_rows(const Stream& stream, const Matmul& matmul, const FewRowsWork& work,
+                    int warps) {
+  expect(work.split <= matmul.matrix.tiles() && warps <= kMostFewRowsWarps,
+         "a split has a tile for each warp, and fits a block");
+  const Grid grid{std::int64_t{work.groups} * matmul.matrix.panels(), warps * kWarpSize,
+                  static_cast<std::size_t>(warps * ring_bytes(matmul.matrix.format, work.rows)),
+                  /*starts_early=*/true};
+  for_kind_of(matmul, [&]<DType T, TileFormat F>() {
+    launch("multiply few rows", few_rows_kernel<T, F>, grid, stream, matmul, work);
+  });
+}
+
+}  // namespace
+
+void multiply_few_rows(const Stream& stream, const Matmul& matmul, const MatmulPlan& plan) {
+  start_few_rows(stream, matmul, {plan.groups, plan.split, plan.most_rows, {}}, plan.split);
+}
+
+void multiply_unsorted(const Stream& stream, const Matmul& matmul, const Router& router,
+                       int split) {
+  const int apart = matmul.gating.gated ? router.per_token : 1;
+  start_few_rows(stream, matmul, {router.logits.rows * apart, split, 1, router},
+                 split * router.per_token / apart);
+}
+
+}  // namespace oriel::cuda

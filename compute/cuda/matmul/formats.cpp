@@ -1,0 +1,53 @@
+#include "compute/cuda/matmul/formats.h"
+
+#include <algorithm>
+#include <array>
+
+#include "config/error.h"
+
+namespace oriel::cuda {
+namespace {
+
+struct FormatRow {
+  const WeightFormat* format;
+  int bits;  // Of its integers, or 0.
+  TileFormat tiles;
+};
+
+constexpr std::array kFormatTable{
+    FormatRow{&kFloatWeights, 0, TileFormat::kPlain},
+    FormatRow{&kFp8Weights, 0, TileFormat::kFp8},
+    FormatRow{&kMxfp4Weights, 0, TileFormat::kMxfp4},
+    FormatRow{&kIntegerWeights, 4, TileFormat::kInt4},
+    FormatRow{&kIntegerWeights, 8, TileFormat::kInt8},
+    FormatRow{&kQuantizedWeights, 4, TileFormat::kInt4},
+    FormatRow{&kQuantizedWeights, 8, TileFormat::kInt8},
+};
+
+}  // namespace
+
+std::vector<const WeightFormat*> packed_formats() {
+  std::vector<const WeightFormat*> formats(kFormatTable.size());
+  std::ranges::transform(kFormatTable, formats.begin(), &FormatRow::format);
+  return formats;
+}
+
+TileFormat tile_format_of(const WeightType& type) {
+  for (const FormatRow& row : kFormatTable) {
+    if (row.format == type.format && row.bits == type.integers.bits) return row.tiles;
+  }
+  expect(!type.has_integers(), "a GPU's integers have 4 or 8 bits");
+  return TileFormat::kPlain;
+}
+
+WeightLayout place_matrix(Offsets& offsets, const WeightType& type, int outputs, int inputs,
+                          bool has_bias) {
+  WeightLayout layout{tile_format_of(type), outputs, inputs, has_bias,
+                      group_shift_for(type.integers)};
+  layout.weights_at = offsets.take(layout.weight_bytes());
+  layout.bias_at = offsets.take(has_bias ? sizeof(float) * outputs : 0);
+  layout.scales_at = offsets.take(layout.has_scales() ? sizeof(float) * outputs : 0);
+  return layout;
+}
+
+}  // namespace oriel::cuda

@@ -1,0 +1,69 @@
+// A dense layer's weights on the GPU, and its products.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compute/cuda/matmul/blas.h"
+#include "compute/cuda/matmul/matmul_plan.h"
+#include "compute/cuda/runtime/stream.h"
+#include "compute/device.h"
+
+namespace oriel::cuda {
+
+class GpuMatrix final : public Matrix {
+ public:
+  // A run of outputs in one format, with one order of inputs. There are several only where the
+  // stacked tensors are not quantised alike.
+  struct Section {
+    int first_output = 0;
+    WeightLayout layout;
+    std::optional<std::size_t> order_at;  // See StoredIntegers::order.
+
+    // Whether rows must be copied first: to be reordered, or to become whole chunks.
+    [[nodiscard]] bool is_staged() const { return order_at || layout.stride() != layout.inputs; }
+  };
+
+  GpuMatrix(Stream& stream, const MatrixSource& source, DType type);
+
+  [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
+  [[nodiscard]] std::byte* memory() const { return memory_.data(); }
+
+  // Of a plain section.
+  [[nodiscard]] Tensor weights(const Section& section) const;
+
+ private:
+  DType type_;
+  std::vector<Section> sections_;
+  Buffer memory_;
+};
+
+class DenseMatmul {
+ public:
+  DenseMatmul(const Gpu& gpu, Stream& stream, DType type, bool deterministic);
+
+  [[nodiscard]] MatrixMemory memory(const MatrixSource& source) const;
+  [[nodiscard]] std::unique_ptr<Matrix> load(const MatrixSource& source);
+
+  // As Operations::embed.
+  void embed(const GpuMatrix& table, const std::int32_t* ids, float scale, bool accumulate,
+             Tensor out);
+  void multiply(Tensor in, const GpuMatrix& matrix, Tensor out);
+  // As Operations::activated_matmul.
+  void multiply(Activation f, Tensor in, const GpuMatrix& matrix, Tensor product, Tensor out);
+
+ private:
+  [[nodiscard]] std::size_t staging_bytes(const GpuMatrix::Section& section) const;
+  void multiply_section(Tensor in, const GpuMatrix& matrix, const GpuMatrix::Section& section,
+                        Gating gating, Tensor out);
+
+  const Gpu& gpu_;
+  Stream& stream_;
+  DType type_;
+  MatmulPlanner planner_;
+  Blas blas_;
+  Buffer partial_sums_;
+  Buffer staging_;
+};
+
+}  // namespace oriel::cuda

@@ -1,0 +1,37 @@
+#include "compute/cuda/matmul/integer_pieces.h"
+
+#include <algorithm>
+#include <future>
+#include <thread>
+#include <vector>
+
+namespace oriel::cuda {
+
+void for_each_integer_piece(const MatrixSource& source, const HostTensor& part,
+                            const std::function<void(int first_output, const IntegerRows&)>& use) {
+  constexpr int kIntegersInPiece = 1 << 18;
+  constexpr int kMostThreads = 32;
+  static const int threads =
+      std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kMostThreads);
+  const int outputs = outputs_of(source, part);
+  const int piece_rows = (kIntegersInPiece - 1) / codes_in_row(source, part) + 1;
+  std::vector<IntegerRows> pieces(threads);
+  for (int first = 0; first < outputs;) {
+    std::vector<std::future<void>> reads;
+    for (int next = first; next < outputs && std::ssize(reads) < threads; next += piece_rows) {
+      const auto read_piece = [&, next, rows = &pieces[reads.size()]] {
+        read_integers(source, part, next, std::min(piece_rows, outputs - next), *rows);
+      };
+      reads.push_back(
+          std::async(reads.empty() ? std::launch::deferred : std::launch::async, read_piece));
+    }
+    for (std::size_t i = 0; i < reads.size(); ++i) {
+      reads[i].get();
+      use(first, pieces[i]);
+      release_outputs(source, part, first, pieces[i].rows);
+      first += pieces[i].rows;
+    }
+  }
+}
+
+}  // namespace oriel::cuda

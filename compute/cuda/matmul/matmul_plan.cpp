@@ -1,0 +1,89 @@
+#include "compute/cuda/matmul/matmul_plan.h"
+
+#include <algorithm>
+
+namespace oriel::cuda {
+namespace {
+
+// A warp gets through about a tile in 250 cycles, and a multiprocessor of an H100 is fed 13 bytes
+// in each. This many bytes of tiles in the hands of its warps is twice what keeps up with that.
+constexpr int kTileBytesPerMultiprocessor = 8 << 10;
+constexpr int kFewestTilesInPart = 4;
+// Splitting among blocks aims at this many on each multiprocessor.
+constexpr int kSplitBlocks = 2;
+
+int count_parts(int count, int unit) { return (count + unit - 1) / unit; }
+
+int count_blocks(const WeightLayout& matrix, int rows, int group_rows) {
+  return count_parts(rows, group_rows) * count_parts(matrix.panels(), panels_in_block(group_rows));
+}
+
+}  // namespace
+
+MatmulPlanner::MatmulPlanner(const Gpu& gpu, DType type, bool deterministic)
+    : multiprocessors_(gpu.multiprocessors),
+      shared_bytes_(gpu.shared_bytes),
+      has_many_rows_kernel_(type == DType::kBF16),
+      deterministic_(deterministic) {}
+
+bool MatmulPlanner::wants_cublas(const WeightLayout& matrix, int rows) const {
+  return !deterministic_ && matrix.format == TileFormat::kPlain && rows > kFewRows;
+}
+
+int MatmulPlanner::most_warps(TileFormat format, int rows) const {
+  return std::min(kMostFewRowsWarps, shared_bytes_ / ring_bytes(format, std::min(rows, kFewRows)));
+}
+
+int MatmulPlanner::few_rows_split(const WeightLayout& matrix, int groups, int rows) const {
+  if (deterministic_) return 1;
+  const int warps = multiprocessors_ * kTileBytesPerMultiprocessor / code_bytes(matrix.format);
+  const int wanted = count_parts(count_parts(warps, matrix.panels()), groups);
+  return std::max(
+      1, std::min({wanted, matrix.tiles() / kFewestTilesInPart, most_warps(matrix.format, rows)}));
+}
+
+MatmulPlan MatmulPlanner::dense(const WeightLayout& matrix, int rows) const {
+  // The groups of a panel run side by side, so the later ones find it in the cache. That is better
+  // than a few wide blocks, where sums may not be split.
+  const bool fills_gpu = count_blocks(matrix, rows, kSomeRows) >= multiprocessors_ / 2;
+  if (rows <= (deterministic_ && !fills_gpu ? 4 : 2) * kFewRows) {
+    const int groups = count_parts(rows, kFewRows);
+    return {kFewRows, groups, std::min(rows, kFewRows), few_rows_split(matrix, groups, rows)};
+  }
+  if (has_many_rows_kernel_ && rows > kSomeRows &&
+      count_blocks(matrix, rows, kManyRows) >= multiprocessors_) {
+    return {kManyRows, count_parts(rows, kManyRows)};
+  }
+  const int split =
+      std::min(kSplitBlocks * multiprocessors_ / count_blocks(matrix, rows, kSomeRows),
+               matrix.tiles() / kFewestTilesInPart);
+  return {.group_rows = kSomeRows,
+          .groups = count_parts(rows, kSomeRows),
+          .split = deterministic_ ? 1 : std::max(split, 1)};
+}
+
+std::size_t MatmulPlanner::partial_sums_bytes(const WeightLayout& matrix) const {
+  if (deterministic_ || matrix.format == TileFormat::kPlain) return 0;
+  return sizeof(float) * kSplitBlocks * multiprocessors_ * kSomeRows * panels_in_block(kSomeRows) *
+         2 * kPanelSide;
+}
+
+ExpertsPlan MatmulPlanner::experts(const ExpertsShape& shape, const WeightLayout& gate_up,
+                                   const WeightLayout& down, int rows) const {
+  const int pairs = rows * shape.per_token;
+  // Small groups read an expert again for every 8 rows, so they serve while few experts have more.
+  if (rows > kFewRows && pairs > shape.experts * kFewRows / 2) {
+    const bool many = has_many_rows_kernel_ && pairs > shape.experts * kSomeRows * 3 / 4;
+    return {many ? kManyRows : kSomeRows};
+  }
+  const int groups = std::min(pairs, shape.experts);
+  ExpertsPlan plan{kFewRows, few_rows_split(gate_up, groups, rows),
+                   few_rows_split(down, groups, rows)};
+  // Unsorted, an expert is read for each row that chose it, though mostly from the cache.
+  const int most_split = most_warps(down.format, 1) / shape.per_token;
+  plan.unsorted = most_split > 0 && rows <= kFewRows && (rows == 1 || 2 * pairs <= shape.experts);
+  if (plan.unsorted) plan.down_split = std::min(plan.down_split, most_split);
+  return plan;
+}
+
+}  // namespace oriel::cuda

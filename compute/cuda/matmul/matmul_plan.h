@@ -1,0 +1,39 @@
+// Chooses a matmul's kernel and split from shapes alone, so that a captured step can be replayed.
+#pragma once
+
+#include "compute/cuda/matmul/matmul.h"
+#include "compute/experts.h"
+
+namespace oriel::cuda {
+
+struct ExpertsPlan {
+  int group_rows = kFewRows;
+  int gate_up_split = 1;
+  int down_split = 1;
+  bool unsorted = false;  // Whether multiply_unsorted should serve. It changes no bit.
+};
+
+class MatmulPlanner {
+ public:
+  MatmulPlanner(const Gpu& gpu, DType type, bool deterministic);
+
+  // cuBLAS is faster for many rows, but sums in an order that depends on how many.
+  [[nodiscard]] bool wants_cublas(const WeightLayout& matrix, int rows) const;
+  [[nodiscard]] MatmulPlan dense(const WeightLayout& matrix, int rows) const;
+  // Enough for any plan of this matrix.
+  [[nodiscard]] std::size_t partial_sums_bytes(const WeightLayout& matrix) const;
+
+  [[nodiscard]] ExpertsPlan experts(const ExpertsShape& shape, const WeightLayout& gate_up,
+                                    const WeightLayout& down, int rows) const;
+
+ private:
+  [[nodiscard]] int most_warps(TileFormat format, int rows) const;
+  [[nodiscard]] int few_rows_split(const WeightLayout& matrix, int groups, int rows) const;
+
+  int multiprocessors_;
+  int shared_bytes_;
+  bool has_many_rows_kernel_;
+  bool deterministic_;
+};
+
+}  // namespace oriel::cuda

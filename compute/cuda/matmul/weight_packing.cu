@@ -1,0 +1,326 @@
+#include "compute/cuda/matmul/weight_packing.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "compute/cuda/elements.cuh"
+#include "compute/cuda/matmul/formats.h"
+#include "compute/cuda/matmul/integer_pieces.h"
+#include "compute/cuda/matmul/weight_tiles.cuh"
+#include "compute/cuda/runtime/gpu.h"
+#include "weights/formats/mxfp4.h"
+
+namespace oriel::cuda {
+namespace {
+
+constexpr std::size_t kWeightPieceBytes = 16 << 20;
+constexpr int kPackThreads = 256;
+
+// Some rows of a checkpoint's tensor, on the GPU.
+struct WeightPiece {
+  Tensor values;  // For a packed format, `stride` counts bytes.
+  bool transposed = false;
+  bool interleaved = false;
+  int first_output = 0;
+  int first_input = 0;
+  BlockScales scales;
+};
+
+constexpr int place_of_output(const WeightLayout& matrix, bool interleaved, int output) {
+  return interleaved ? output / 2 + output % 2 * matrix.half() : output;
+}
+
+// A block to each of the piece's rows, here and below.
+__global__ void pack_plain_kernel(WeightPiece piece, WeightLayout matrix, Tensor to) {
+  const int row = block_index();
+  for (int col = thread_index(); col < piece.values.cols; col += block_threads()) {
+    const int output = piece.first_output + (piece.transposed ? col : row);
+    store_element(to, place_of_output(matrix, piece.interleaved, output),
+                  piece.first_input + (piece.transposed ? row : col),
+                  load_element(piece.values, row, col));
+  }
+}
+
+// Where one output's words and scales go.
+template <TileFormat F>
+struct PackedOutput {
+  __device__ PackedOutput(const WeightPiece& piece, const WeightLayout& matrix, std::byte* memory)
+      : place(place_of_output(matrix, piece.interleaved, piece.first_output + block_index())),
+        side(place / matrix.half()),
+        panel(place % matrix.half() / kPanelSide),
+        line(place % matrix.half() % kPanelSide),
+        tiles(memory + matrix.weights_at + matrix.tile_offset(panel, 0)) {}
+
+  __device__ std::byte* scales(int tile) const {
+    return tiles + tile * tile_bytes(F) + code_bytes(F) + scale_offset(line, 0);
+  }
+
+  // `code_of(input)` is called for inputs that exist, and `padding` is the code of the others.
+  template <typename CodeOf>
+  __device__ void write_codes(const WeightLayout& matrix, CodeOf code_of,
+                              std::uint32_t padding = 0) const {
+    constexpr int kPairs = kHalfPairs / Codec<F>::kWords;
+    const auto code = [&](int input) { return input < matrix.inputs ? code_of(input) : padding; };
+    for (int i = thread_index(); i < matrix.tiles() * 8; i += block_threads()) {
+      const int half = i / 4 % 2;
+      std::byte* const to =
+          tiles + matrix.tile_offset(0, i / 8) + words_offset<F>(half, line * 4 + i % 4, side);
+#pragma unroll 1
+      for (int word = 0; word < Codec<F>::kWords; ++word) {
+        std::uint32_t bits = 0;
+#pragma unroll 1
+        for (int pair = word * kPairs; pair < (word + 1) * kPairs; ++pair) {
+          const int input = i / 4 * kHalfInputs + pair * 8 + i % 4 * 2;
+          bits |= Codec<F>::encode(code(input), code(input + 1), pair);
+        }
+        store_vector(to + 4 * word, bits);
+      }
+    }
+  }
+
+  int place, side, panel, line;
+  std::byte* tiles;
+};
+
+__device__ std::uint32_t byte_in_row(const void* rows, int stride, int index) {
+  return load_vector<std::uint8_t>(static_cast<const std::byte*>(rows) +
+                                   std::int64_t{block_index()} * stride + index);
+}
+
+__global__ void pack_fp8_kernel(WeightPiece piece, WeightLayout matrix, DType type,
+                                std::byte* memory) {
+  const PackedOutput<TileFormat::kFp8> output(piece, matrix, memory);
+  output.write_codes(matrix, [&](int input) {
+    return byte_in_row(piece.values.data, piece.values.stride, input);
+  });
+
+  const BlockScales& grid = piece.scales;
+  const Tensor scales{const_cast<std::byte*>(grid.data), grid.type, 0, 0, grid.grid_cols};
+  const auto scale_of = [&](int tile) {
+    return load_element(scales, (grid.first_row + block_index()) / grid.block_rows,
+                        (grid.first_col + tile * kTileInputs) / grid.block_cols);
+  };
+  if (thread_index() >= matrix.tiles()) return;
+  float largest = 0;
+#pragma unroll 1
+  for (int tile = 0; tile < matrix.tiles(); ++tile) largest = fmaxf(largest, fabsf(scale_of(tile)));
+  for (int tile = thread_index(); tile < matrix.tiles(); tile += block_threads()) {
+    const float share = largest > 0 ? scale_of(tile) / largest : scale_of(tile);
+    const std::uint32_t bits = pack(type, share * Codec<TileFormat::kFp8>::scale_factor(type), 0);
+    store_vector(output.scales(tile) + 2 * output.side, static_cast<std::uint16_t>(bits));
+  }
+  if (thread_index() == 0) {
+    store_vector(memory + matrix.scales_at + sizeof(float) * output.place, largest);
+  }
+}
+
+__global__ void pack_mxfp4_kernel(WeightPiece piece, WeightLayout matrix, DType type,
+                                  std::byte* memory) {
+  const PackedOutput<TileFormat::kMxfp4> output(piece, matrix, memory);
+  output.write_codes(matrix, [&](int input) {
+    return byte_in_row(piece.values.data, piece.values.stride, input / 2) >> input % 2 * 4 & 0xf;
+  });
+  const int runs = matrix.inputs / kMxfp4Run;
+  for (int run = thread_index(); run < runs; run += block_threads()) {
+    const auto scale = static_cast<int>(byte_in_row(piece.scales.data, runs, run));
+    store_vector(output.scales(run / 2) + run % 2 * 2 + output.side,
+                 Codec<TileFormat::kMxfp4>::encode_scale(type, scale));
+  }
+}
+
+// The rest of IntegerRows, on the GPU.
+struct PieceGroups {
+  const float* scales = nullptr;
+  const std::byte* zeros = nullptr;
+  int count = 0;  // In a row.
+  int size = 0;
+};
+
+// A group's scale is kept in f16, over a factor for the whole output that brings the largest to the
+// top of f16's range. The factor is a power of two unless the largest has more bits than f16 does.
+// So 16-bit scales stay exact, and so does an output's only one.
+template <TileFormat F>
+__global__ void pack_integers_kernel(WeightPiece piece, PieceGroups groups, WeightLayout matrix,
+                                     DType type, std::byte* memory) {
+  const PackedOutput<F> output(piece, matrix, memory);
+  const auto zero_of = [&](int group) { return byte_in_row(groups.zeros, groups.count, group); };
+  const auto scale_of = [&](int group) {
+    return load_vector<float>(groups.scales + block_index() * groups.count + group);
+  };
+  output.write_codes(
+      matrix, [&](int input) { return byte_in_row(piece.values.data, matrix.inputs, input); },
+      zero_of(groups.count - 1));
+
+  if (thread_index() >= matrix.groups()) return;
+  float largest = 0x1p-100F;
+#pragma unroll 1
+  for (int i = 0; i < groups.count; ++i) largest = fmaxf(largest, fabsf(scale_of(i)));
+  const std::uint32_t bits = __float_as_uint(largest);
+  const float factor =
+      __uint_as_float((bits & 0x1fffU) == 0 ? bits & 0x7f800000U : bits) * 0x1p-15F;
+  for (int i = thread_index(); i < matrix.groups(); i += block_threads()) {
+    const int group = min((i << matrix.group_shift) * kHalfInputs / groups.size, groups.count - 1);
+    std::byte* const to = memory + matrix.weights_at + matrix.group_offset(output.panel, i);
+    store_vector(to + scale_offset(output.line, output.side),
+                 static_cast<std::uint16_t>(pack<DType::kF16>(scale_of(group) / factor, 0)));
+    store_vector(to + zero_offset(output.line, output.side),
+                 static_cast<std::uint8_t>(zero_of(group)));
+  }
+  if (thread_index() == 0) {
+    store_vector(memory + matrix.scales_at + sizeof(float) * output.place,
+                 factor * integer_sum_factor(type));
+  }
+}
+
+Grid packed_grid(int rows, const WeightLayout& layout) {
+  return {rows, threads_for(layout.tiles() * 8, kPackThreads)};
+}
+
+}  // namespace
+
+void WeightPacker::pack(const WeightSource& source, const WeightLayout& layout, std::byte* memory) {
+  const MatrixSource& matrix = source.matrix;
+  stream_.fill(memory + layout.weights_at, layout.weight_bytes(), std::byte{0});
+  if (layout.has_bias) {
+    expect(matrix.bias.empty() || std::ssize(matrix.bias) == layout.outputs,
+           "each output has a bias");
+    std::vector<float> bias(layout.outputs);
+    for (int i = 0; i < std::ssize(matrix.bias); ++i) {
+      bias[place_of_output(layout, source.interleaved, i)] = matrix.bias[i];
+    }
+    stream_.upload(std::as_bytes(std::span(bias)), memory + layout.bias_at);
+  }
+
+  std::int64_t first = 0;
+  for (const HostTensor& part : matrix.parts) {
+    const std::int64_t outputs = matrix.transposed ? part.cols : part.rows;
+    expect(codes_in_row(matrix, part) == layout.inputs && first + outputs <= layout.outputs &&
+               tile_format_of(part.type) == layout.format &&
+               group_shift_for(part.type.integers) == layout.group_shift,
+           "a matrix's parts have its shape and its format");
+    const bool decodes = layout.format == TileFormat::kPlain && !part.type.is(kFloatWeights);
+    const auto pack_one = is_integer(layout.format)             ? &WeightPacker::pack_integers
+                          : layout.format == TileFormat::kMxfp4 ? &WeightPacker::pack_mxfp4
+                          : decodes                             ? &WeightPacker::pack_decoded
+                                                                : &WeightPacker::pack_part;
+    (this->*pack_one)(source, part, static_cast<int>(first), layout, memory);
+    first += outputs;
+  }
+  expect(first == layout.outputs, "a matrix's parts have all its outputs");
+}
+
+void WeightPacker::pack_part(const WeightSource& source, const HostTensor& part, int first_output,
+                             const WeightLayout& layout, std::byte* memory) {
+  const bool transposed = source.matrix.transposed;
+  const int rows = static_cast<int>(part.rows);
+  const int cols = static_cast<int>(part.cols);
+  const std::size_t row_bytes = part.type.bytes(cols);
+  const std::size_t stride = part.type.bytes(part.stride());
+  const int piece_rows = std::min(rows, static_cast<int>(kWeightPieceBytes / stride) + 1);
+  const Tensor plain{memory + layout.weights_at, type_, layout.outputs, layout.inputs,
+                     layout.stride()};
+  const bool as_is =
+      part.type == type_ && !transposed && !source.interleaved && cols == plain.stride;
+  for (int first = 0; first < rows; first += piece_rows) {
+    const int count = std::min(piece_rows, rows - first);
+    const std::span stored(part.data + first * stride, (count - 1) * stride + row_bytes);
+    const std::span<const std::byte> bytes = without_gaps(stored, row_bytes, stride);
+    WeightPiece piece{{as_is ? nullptr : send(bytes, values_), part.type.values, count, cols, cols},
+                      transposed,
+                      source.interleaved,
+                      first_output + (transposed ? 0 : first),
+                      transposed ? first : 0,
+                      part.scales};
+    if (as_is) {
+      stream_.upload(bytes, plain.slice_rows(piece.first_output, count).data);
+    } else if (layout.format == TileFormat::kPlain) {
+      launch("convert weights", pack_plain_kernel, {count, threads_for(cols, kPackThreads)},
+             stream_, piece, layout, plain);
+    } else {
+      BlockScales& grid = piece.scales;
+      expect(!transposed && grid.data != nullptr &&
+                 (grid.grid_cols == 1 ||
+                  (grid.block_cols % kScaleRun == 0 && grid.first_col % kScaleRun == 0)),
+             "FP8 weights have one scale for each output in a tile");
+      const std::size_t grid_row_bytes = grid.grid_cols * size_of(grid.type);
+      const int top = (grid.first_row + first) / grid.block_rows;
+      const int bottom = (grid.first_row + first + count - 1) / grid.block_rows;
+      grid.data =
+          send({grid.data + top * grid_row_bytes, (bottom - top + 1) * grid_row_bytes}, scales_);
+      grid.first_row += first - top * grid.block_rows;
+      launch("pack FP8 weights", pack_fp8_kernel, packed_grid(count, layout), stream_, piece,
+             layout, type_, memory);
+    }
+    if (source.matrix.consumed) source.matrix.consumed(stored);
+  }
+}
+
+// The host decodes a piece at a time to fp32, which the GPU then rounds to the activation type.
+void WeightPacker::pack_decoded(const WeightSource& source, const HostTensor& part,
+                                int first_output, const WeightLayout& layout, std::byte* memory) {
+  const int rows = static_cast<int>(part.rows);
+  const int piece_rows = static_cast<int>(kWeightPieceBytes / (sizeof(float) * part.cols)) + 1;
+  for (int first = 0; first < rows; first += piece_rows) {
+    const int count = std::min(piece_rows, rows - first);
+    const std::vector<float> values = floats_of(rows_of(part, first, count));
+    const HostTensor piece{std::as_bytes(std::span(values)).data(), DType::kF32, count, part.cols};
+    pack_part({.interleaved = source.interleaved}, piece, first_output + first, layout, memory);
+    release_outputs(source.matrix, part, first, count);
+  }
+}
+
+void WeightPacker::pack_mxfp4(const WeightSource& source, const HostTensor& part, int first_output,
+                              const WeightLayout& layout, std::byte* memory) {
+  const int rows = static_cast<int>(part.rows);
+  const std::span scales(part.scales.of(0, 0), part.scales.of(rows - 1, part.cols));
+  WeightPiece piece;
+  piece.values = {send(without_gaps(bytes_of(part), layout.inputs / 2, part.stride() / 2), values_),
+                  DType::kF8, 0, 0, layout.inputs / 2};
+  piece.interleaved = source.interleaved;
+  piece.first_output = first_output;
+  piece.scales.data =
+      send(without_gaps(scales, layout.inputs / kMxfp4Run, part.scales.grid_cols), scales_);
+  launch("pack MXFP4 weights", pack_mxfp4_kernel, packed_grid(rows, layout), stream_, piece, layout,
+         type_, memory);
+  release_outputs(source.matrix, part, 0, rows);
+}
+
+void WeightPacker::pack_integers(const WeightSource& source, const HostTensor& part,
+                                 int first_output, const WeightLayout& layout, std::byte* memory) {
+  const auto kernel = layout.format == TileFormat::kInt4 ? pack_integers_kernel<TileFormat::kInt4>
+                                                         : pack_integers_kernel<TileFormat::kInt8>;
+  for_each_integer_piece(source.matrix, part, [&](int first, const IntegerRows& rows) {
+    WeightPiece piece;
+    piece.values.data = send(std::as_bytes(std::span(rows.codes)), values_);
+    piece.interleaved = source.interleaved;
+    piece.first_output = first_output + first;
+    const PieceGroups groups{
+        reinterpret_cast<const float*>(send(std::as_bytes(std::span(rows.scales)), scales_)),
+        send(std::as_bytes(std::span(rows.zeros)), zeros_), rows.groups,
+        part.type.integers.group > 0 ? part.type.integers.group : layout.inputs};
+    launch("pack integer weights", kernel, packed_grid(rows.rows, layout), stream_, piece, groups,
+           layout, type_, memory);
+  });
+}
+
+// The result lasts until the next call.
+std::span<const std::byte> WeightPacker::without_gaps(std::span<const std::byte> rows,
+                                                      std::size_t row_bytes, std::size_t stride) {
+  if (stride == row_bytes) return rows;
+  joined_.clear();
+  for (std::size_t at = 0; at < rows.size(); at += stride) {
+    joined_.insert(joined_.end(), rows.data() + at, rows.data() + at + row_bytes);
+  }
+  return joined_;
+}
+
+std::byte* WeightPacker::send(std::span<const std::byte> bytes, Buffer& scratch) {
+  if (scratch.bytes() < bytes.size()) {
+    stream_.wait();  // Before the smaller one is freed.
+    scratch = allocate_on_gpu(bytes.size());
+  }
+  stream_.upload(bytes, scratch.data());
+  return scratch.data();
+}
+
+}  // namespace oriel::cuda

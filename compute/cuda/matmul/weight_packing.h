@@ -1,0 +1,51 @@
+// Brings a matrix from a checkpoint into the GPU's layout. It travels in pieces of whole rows and
+// the GPU does the rearranging, so neither side holds a second copy of it.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compute/cuda/matmul/weight_layout.h"
+#include "compute/cuda/runtime/stream.h"
+#include "compute/device.h"
+
+namespace oriel::cuda {
+
+struct WeightSource {
+  MatrixSource matrix;
+  bool interleaved = false;  // Outputs alternate between the first half and the second.
+};
+
+class WeightPacker {
+ public:
+  WeightPacker(Stream& stream, DType type) : stream_(stream), type_(type) {}
+
+  // Queues the work. `memory` is what the layout's offsets count from. A layout that has a bias
+  // gets zeros if the source has none.
+  void pack(const WeightSource& source, const WeightLayout& layout, std::byte* memory);
+
+  // Waits for the GPU. Comes before the weights are used and before the packer ends.
+  void finish() { stream_.wait(); }
+
+ private:
+  void pack_part(const WeightSource& source, const HostTensor& part, int first_output,
+                 const WeightLayout& layout, std::byte* memory);
+  void pack_decoded(const WeightSource& source, const HostTensor& part, int first_output,
+                    const WeightLayout& layout, std::byte* memory);
+  void pack_mxfp4(const WeightSource& source, const HostTensor& part, int first_output,
+                  const WeightLayout& layout, std::byte* memory);
+  void pack_integers(const WeightSource& source, const HostTensor& part, int first_output,
+                     const WeightLayout& layout, std::byte* memory);
+  std::span<const std::byte> without_gaps(std::span<const std::byte> rows, std::size_t row_bytes,
+                                          std::size_t stride);
+  std::byte* send(std::span<const std::byte> bytes, Buffer& scratch);
+
+  Stream& stream_;
+  DType type_;
+  Buffer values_;
+  Buffer scales_;
+  Buffer zeros_;
+  std::vector<std::byte> joined_;
+};
+
+}  // namespace oriel::cuda

@@ -1,0 +1,60 @@
+// The kernels that work on each row alone. Device says what most of them compute.
+#pragma once
+
+#include <string>
+
+#include "compute/cuda/matmul/weight_layout.h"
+#include "compute/cuda/runtime/stream.h"
+#include "compute/device.h"
+
+namespace oriel::cuda {
+
+// Whether the code that this GPU runs was compiled with await_earlier_kernels(). On a new GPU it
+// may be PTX for an old one.
+bool kernels_can_start_early();
+
+// For people: "nvcc 13.3.33".
+std::string kernel_compiler();
+
+// out[i] = scale * in[rows[i]], added to what is there if `accumulate`.
+void embed_rows(const Stream& stream, Tensor in, const std::int32_t* rows, float scale,
+                bool accumulate, Tensor out);
+
+// The same from a table of integers, which was packed for activations of `type`.
+void embed_integer_rows(const Stream& stream, const std::byte* memory, const WeightLayout& table,
+                        DType type, const std::int32_t* rows, float scale, bool accumulate,
+                        Tensor out);
+
+// Which of a row's inputs each of a product's columns takes.
+struct InputOrders {
+  const std::int32_t* orders = nullptr;  // Each has `size` values. With none, nothing moves.
+  int size = 0;
+  // For experts: `out` then has a row for each pair, and an order for each expert.
+  const std::int32_t* choices = nullptr;
+  int per_token = 1;
+};
+
+// out[i][j] = in[i][order[j]], bit for bit, and zero from the order's size on. Both are 16-bit.
+void gather_columns(const Stream& stream, Tensor in, const InputOrders& orders, Tensor out);
+
+// out[i] = in[rows[i]], bit for bit. Both have a 16-bit type.
+void gather_rows(const Stream& stream, Tensor in, const std::int32_t* rows, Tensor out);
+
+// out = in, rounded to out's type. A stride of 0 repeats one row of `in`.
+void convert(const Stream& stream, Tensor in, Tensor out);
+
+// If `delta` has data, in += delta first.
+void normalize(const Stream& stream, Tensor in, Tensor delta, const Norm& norm, Tensor out);
+
+void activate(const Stream& stream, Activation f, Tensor in, Tensor out);
+
+void scaled_sum(const Stream& stream, float a, Tensor x, float b, Tensor y, Tensor out);
+
+void sigmoid_gate(const Stream& stream, Tensor gates, Tensor values);
+
+void fill_rotary_table(const Stream& stream, const std::int32_t* positions,
+                       const float* frequencies, float scale, Tensor out);
+
+void soft_cap(const Stream& stream, Tensor logits, float cap);
+
+}  // namespace oriel::cuda

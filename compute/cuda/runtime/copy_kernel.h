@@ -1,0 +1,16 @@
+// Many small copies in one launch. Either end of a copy may be pinned host memory.
+#pragma once
+
+#include <span>
+
+#include "compute/cuda/runtime/stream.h"
+#include "compute/device_memory.h"
+
+namespace oriel::cuda {
+
+// Whether its ends and its length are multiples of 16 bytes.
+bool suits_copy_kernel(const ByteCopy& copy);
+
+void copy_by_kernel(const Stream& stream, std::span<const ByteCopy> copies);
+
+}  // namespace oriel::cuda

@@ -1,0 +1,102 @@
+#include "models/layers/attention.h"
+
+#include <fmt/format.h>
+
+#include "models/layers/loader.h"
+#include "models/layers/precision.h"
+#include "models/layers/shard.h"
+
+namespace oriel {
+namespace {
+
+class LoadedAttention final : public LoadedLayer {
+ public:
+  LoadedAttention(const SelfAttention& source, Loader& loader)
+      : qkv_(loader.load(source.qkv)),
+        output_(loader.load(source.output)),
+        layer_{.index = source.kv_source ? loader.keys_and_values_of(*source.kv_source)
+                                         : loader.add_keys_and_values(),
+               .scale = source.scale,
+               .soft_cap = source.soft_cap,
+               .query_norm = loader.load(source.query_norm),
+               .key_norm = loader.load(source.key_norm),
+               .value_norm = loader.load(source.value_norm),
+               .sinks = loader.load(source.sinks),
+               .shares_kv = source.kv_source.has_value()},
+        rotary_(loader.load(source.rope)),
+        gated_(source.gated) {}
+
+  [[nodiscard]] Tensor mix(const Pass& pass, Tensor in) const override {
+    const Tensor all = qkv_.apply(pass, in, kWide);
+    const Tensor attended = pass.scratch(kNarrow, output_.inputs());
+    const int qkv_cols = all.cols - (gated_ ? attended.cols : 0);
+    pass.attention->attend(layer_, all.slice_cols(0, qkv_cols), rotary_.view(in.rows), attended);
+    if (gated_) pass.ops.sigmoid_gate(all.slice_cols(qkv_cols, attended.cols), attended);
+    return attended;
+  }
+
+  void finish(const Pass& pass, Tensor in, Tensor out) const override {
+    output_.apply(pass, in, out);
+  }
+
+ private:
+  Linear qkv_;
+  Linear output_;
+  AttentionLayer layer_;
+  const RotaryTable& rotary_;
+  bool gated_;
+};
+
+}  // namespace
+
+void SelfAttention::list_needs(LayerNeeds& needs) const {
+  needs.add_projections(qkv, output);
+  needs.ropes.push_back(rope);
+  if (kv_source) {
+    needs.blocks_read.push_back(*kv_source);
+  } else {
+    needs.keys_and_values.push_back(shape);
+  }
+}
+
+void SelfAttention::shard(const Shard& shard) {
+  if (shape.heads % shard.ranks != 0) {
+    throw Indivisible{fmt::format("that does not divide its {} attention heads", shape.heads)};
+  }
+  if (!shard.can_share(shape.kv_heads)) {
+    throw Indivisible{fmt::format("that neither divides its {} KV heads nor is a multiple of them",
+                                  shape.kv_heads)};
+  }
+  const Run heads = shard.my_heads(shape.heads);
+  const Run kv_heads = shard.my_heads(shape.kv_heads);
+  std::vector<Run> runs{heads};
+  int next = shape.heads;
+  for (int i = 0; i < 2 && !kv_source; ++i, next += shape.kv_heads) {
+    runs.push_back(kv_heads.from(next));
+  }
+  if (gated) runs.push_back(heads.from(next));
+  for (Run& run : runs) run = run.times(shape.head_size);
+  qkv = outputs_in(qkv, runs);
+  shard.keep_inputs(output, runs.front());
+  sinks = cols_in(sinks, heads);
+  shape.heads = heads.count;
+  shape.kv_heads = kv_heads.count;
+}
+
+void SelfAttention::choose_precision(const Precision& precision) {
+  precision.ask(qkv.parts, 0);
+  precision.ask(output.parts, 0);
+  qkv.input_sizes = precision.input_sizes;
+  if (kv_source) return;
+  const int queries = shape.heads * shape.head_size;
+  const int keys = shape.kv_heads * shape.head_size;
+  // Keys and values that several heads share are few, and each error in them is read several times.
+  if (keys < queries) precision.ask(qkv, queries, queries + keys, 1);
+  precision.ask(qkv, queries + keys, queries + 2 * keys, keys < queries ? 2 : 1);
+}
+
+std::unique_ptr<LoadedLayer> SelfAttention::load(Loader& loader) const {
+  return std::make_unique<LoadedAttention>(*this, loader);
+}
+
+}  // namespace oriel

@@ -1,0 +1,86 @@
+#include "models/layers/experts.h"
+
+#include <utility>
+
+#include "config/error.h"
+#include "models/layers/loader.h"
+#include "models/layers/precision.h"
+#include "models/layers/shard.h"
+#include "weights/readers/packed_integers.h"
+
+namespace oriel {
+namespace {
+
+class LoadedExperts final : public LoadedLayer {
+ public:
+  LoadedExperts(const RoutedExperts& source, Loader& loader)
+      : router_(loader.load(source.router)),
+        layer_(loader.load(source.source)),
+        router_norm_(loader.load(source.router_norm)),
+        input_norm_(loader.load(source.input_norm)) {}
+
+  void finish(const Pass& pass, Tensor in, Tensor out) const override {
+    const auto normed_by = [&](const Norm& norm) {
+      if (norm.weight.empty()) return in;
+      pass.ops.norm(pass.residual, norm, out);
+      return out;
+    };
+    const Tensor logits = router_.apply(pass, normed_by(router_norm_), kScalars);
+    pass.experts->apply(layer_, normed_by(input_norm_), logits, out);
+  }
+
+ private:
+  Linear router_;
+  int layer_;
+  Norm router_norm_;
+  Norm input_norm_;
+};
+
+}  // namespace
+
+void RoutedExperts::note_types() {
+  source.shape.gate_up = source.experts.front().gate_up.parts.front().type;
+  source.shape.down = source.experts.front().down.parts.front().type;
+}
+
+void RoutedExperts::list_needs(LayerNeeds& needs) const {
+  needs.matrices.push_back(&router);
+  needs.experts.push_back(&source);
+  needs.add_scratch(kScalars, router.outputs());
+}
+
+void RoutedExperts::shard(const Shard& shard) {
+  ExpertsShape& shape = source.shape;
+  // A cut inside a run of integers would reorder the inputs, which an expert's last matrix may not.
+  int unit = shape.down.is(kIntegerWeights) ? kIntegerRun : kLeastColumns;
+  for (const ExpertWeights& expert : source.experts) unit = input_unit(expert.down.parts, unit);
+  const Run inner = shard.my_columns(shape.inner, unit, "its experts' width");
+  const std::vector<Run> outputs = source.interleaved ? std::vector{inner.times(2)}
+                                                      : std::vector{inner, inner.from(shape.inner)};
+  for (auto& [gate_up, down] : source.experts) {
+    expect(source.interleaved || gate_up.bias.empty(), "experts with biases are interleaved");
+    gate_up.bias = cols_in(gate_up.bias, outputs.front());
+    gate_up.parts = outputs_in({gate_up.parts, {}, gate_up.transposed}, outputs).parts;
+    LinearWeights weights{down.parts, {}, down.transposed};
+    shard.keep_inputs(weights, inner);
+    down.parts = std::move(weights.parts);
+    if (shard.rank > 0) down.bias = {};
+  }
+  shape.inner = inner.count;
+  note_types();  // A cut inside a checkpoint's groups of integers makes them smaller.
+}
+
+// The router stays as it is.
+void RoutedExperts::choose_precision(const Precision& precision) {
+  for (ExpertWeights& expert : source.experts) {
+    precision.ask(expert.gate_up.parts, 0);
+    precision.ask(expert.down.parts, 1);
+  }
+  note_types();
+}
+
+std::unique_ptr<LoadedLayer> RoutedExperts::load(Loader& loader) const {
+  return std::make_unique<LoadedExperts>(*this, loader);
+}
+
+}  // namespace oriel

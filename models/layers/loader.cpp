@@ -1,0 +1,76 @@
+#include "models/layers/loader.h"
+
+#include <algorithm>
+
+#include "config/error.h"
+
+namespace oriel {
+
+Loader::Loader(Device& device, const ModelOptions& options, DeviceWeights& weights)
+    : device_(device),
+      options_(options),
+      weights_(weights),
+      consumed_([&options](std::span<const std::byte> bytes) {
+        drop_mapped_pages(bytes);
+        options.progress(bytes.size());
+      }) {}
+
+std::vector<float> Loader::read(const HostTensor& tensor) {
+  std::vector<float> values = floats_of(tensor);
+  consumed_(bytes_of(tensor));
+  return values;
+}
+
+Linear Loader::load(const LinearWeights& weights) {
+  std::vector<float> bias;
+  for (const HostTensor& part : weights.biases) {
+    const std::vector<float> values = read(part);
+    bias.insert(bias.end(), values.begin(), values.end());
+  }
+  const Matrix& matrix = *weights_.matrices.emplace_back(device_.ops().load_matrix(
+      {weights.parts, weights.transposed, bias, consumed_, weights.input_sizes}));
+  options_.matrix_loaded(matrix, weights);
+  return Linear(matrix);
+}
+
+Norm Loader::load(const NormWeights& weights) {
+  const std::vector<float> stored = read(weights.weight);
+  std::vector<float> weight(weights.size, weights.weight_scale);
+  for (std::size_t i = 0; i < weight.size() && !stored.empty(); ++i) {
+    weight[i] *= stored[i % stored.size()] + weights.weight_offset;
+  }
+  return {weights.kind, weights.epsilon, load(weight), load(weights.bias)};
+}
+
+DeviceSpan<const float> Loader::load(const HostTensor& values) { return load(read(values)); }
+
+DeviceSpan<const float> Loader::load(std::span<const float> values) {
+  if (values.empty()) return {};
+  const Buffer& buffer =
+      weights_.vectors.emplace_back(device_.memory().allocate(values.size_bytes()));
+  device_.ops().upload(std::as_bytes(values), buffer.data());
+  return buffer.as<const float>().subspan(0, values.size());
+}
+
+const RotaryTable& Loader::load(const Rope& rope) {
+  const auto found = std::ranges::find(weights_.rotaries, rope, &RotaryTable::rope);
+  if (found != weights_.rotaries.end()) return *found;
+  weights_.rotaries.push_back({rope, load(rope_frequencies(rope, max_seq_len())),
+                               Scratch(device_, DType::kF32, options_.max_rows, rope.dimensions)});
+  return weights_.rotaries.back();
+}
+
+int Loader::add_keys_and_values() {
+  const auto [place, is_new] =
+      keys_and_values_.emplace(block_, static_cast<int>(keys_and_values_.size()));
+  expect(is_new, "a block has one layer with keys and values");
+  return place->second;
+}
+
+int Loader::load(ExpertsSource source) {
+  source.consumed = consumed_;
+  weights_.experts->load_layer(source);
+  return expert_layers_++;
+}
+
+}  // namespace oriel

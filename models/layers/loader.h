@@ -1,0 +1,81 @@
+// Moves layers' weights from a checkpoint to a device. The checkpoint's pages are dropped as they
+// are read, so no weight is resident twice.
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "models/layers/layer.h"
+
+namespace oriel {
+
+// Layers with the same RoPE share one table of sines and cosines, which is made once a step.
+struct RotaryTable {
+  Rope rope;
+  DeviceSpan<const float> frequencies;
+  Scratch table;
+
+  [[nodiscard]] Tensor view(int rows) const { return table.view(rows, rope.dimensions); }
+};
+
+// Owns what loaded layers point to.
+struct DeviceWeights {
+  std::unique_ptr<Experts> experts;  // Null for a model that has none.
+  std::vector<std::unique_ptr<Matrix>> matrices;
+  std::vector<Buffer> vectors;
+  std::deque<RotaryTable> rotaries;
+};
+
+struct ModelOptions {
+  int max_rows = 0;
+  Position max_seq_len = 0;
+  std::optional<int> cached_experts;  // As in ExpertsOptions.
+  int sampled_rows = 0;               // As in ActivationShape.
+  // Is told of each further number of the checkpoint's bytes that has been loaded.
+  std::function<void(std::size_t bytes)> progress = [](std::size_t) {};
+  // Is told of each dense matrix once it is loaded, and where in the checkpoint it came from.
+  std::function<void(const Matrix&, const LinearWeights&)> matrix_loaded =
+      [](const Matrix&, const LinearWeights&) {};
+};
+
+class Loader {
+ public:
+  // All three must outlive it.
+  Loader(Device& device, const ModelOptions& options, DeviceWeights& weights);
+
+  [[nodiscard]] Position max_seq_len() const { return options_.max_seq_len; }
+
+  Linear load(const LinearWeights& weights);
+  Norm load(const NormWeights& weights);
+  DeviceSpan<const float> load(const HostTensor& values);
+  DeviceSpan<const float> load(std::span<const float> values);
+  const RotaryTable& load(const Rope& rope);
+  // Returns the layer's number among those of Experts.
+  int load(ExpertsSource source);
+
+  // The layers that are loaded from now on belong to this block.
+  void begin_block(int block) { block_ = block; }
+  // These give a layer's index in the cache, in the order of LayerNeeds' lists.
+  int add_keys_and_values();
+  [[nodiscard]] int keys_and_values_of(int block) const { return keys_and_values_.at(block); }
+  int add_state() { return states_++; }
+
+ private:
+  std::vector<float> read(const HostTensor& tensor);
+
+  Device& device_;
+  const ModelOptions& options_;
+  DeviceWeights& weights_;
+  Consumed consumed_;
+  int block_ = 0;
+  std::map<int, int> keys_and_values_;  // By block.
+  int states_ = 0;
+  int expert_layers_ = 0;
+};
+
+}  // namespace oriel

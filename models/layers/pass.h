@@ -1,0 +1,77 @@
+// What a layer runs with during one forward pass.
+#pragma once
+
+#include <cstdint>
+
+#include "attention/paged_attention.h"
+#include "attention/recurrence.h"
+#include "compute/collectives.h"
+#include "compute/experts.h"
+#include "models/layers/workspace.h"
+
+namespace oriel {
+
+// One step's rows, in device memory.
+struct Batch {
+  DeviceSpan<const std::int32_t> tokens;
+  DeviceSpan<const std::int32_t> positions;
+  DeviceSpan<const std::int32_t> outputs;  // The rows whose logits are wanted, ascending.
+};
+
+struct Pass {
+  Operations& ops;
+  const Workspace& workspace;
+  PagedAttention* attention = nullptr;  // Each of the three is null if no layer needs it.
+  Recurrence* recurrence = nullptr;
+  Experts* experts = nullptr;
+  Collectives* collectives = nullptr;  // Null on a lone device.
+
+  Batch batch = {};
+  // It has a row for each token. After the last block's mixer, it has one for each output.
+  Tensor residual = {};
+
+  // Scratch memory with as many rows as the residual has now.
+  [[nodiscard]] Tensor scratch(const ScratchKind& kind, int cols) const {
+    return workspace.view(kind, residual.rows, cols);
+  }
+
+  // `in` has a row for each token. Returns those that the residual still has, which are copied into
+  // `to` if they are not all of them. `to` has in's type, or a wider one.
+  [[nodiscard]] Tensor remaining_rows(Tensor in, const ScratchKind& to) const;
+
+  // Replaces each rank's term of a layer's result with the sum over all ranks.
+  void sum_ranks(Tensor term) const {
+    if (collectives != nullptr) collectives->sum(term);
+  }
+
+  // It does nothing if there is no norm.
+  void norm_in_place(const Norm& norm, Tensor values) const {
+    if (!norm.weight.empty()) ops.norm(values, norm, values);
+  }
+};
+
+// A projection on a device. Every layer multiplies by its dense weights through this.
+class Linear {
+ public:
+  explicit Linear(const Matrix& matrix) : matrix_(&matrix) {}
+
+  [[nodiscard]] const Matrix& matrix() const { return *matrix_; }
+  [[nodiscard]] int inputs() const { return matrix_->inputs(); }
+  [[nodiscard]] int outputs() const { return matrix_->outputs(); }
+
+  void apply(const Pass& pass, Tensor in, Tensor out) const { pass.ops.matmul(in, *matrix_, out); }
+  [[nodiscard]] Tensor apply(const Pass& pass, Tensor in, const ScratchKind& to) const {
+    const Tensor out = pass.scratch(to, outputs());
+    apply(pass, in, out);
+    return out;
+  }
+  // As Operations::activated_matmul. It may overwrite kWide.
+  void apply(const Pass& pass, Activation f, Tensor in, Tensor out) const {
+    pass.ops.activated_matmul(f, in, *matrix_, pass.scratch(kWide, outputs()), out);
+  }
+
+ private:
+  const Matrix* matrix_;
+};
+
+}  // namespace oriel

@@ -1,0 +1,117 @@
+#include "models/layers/recurrent.h"
+
+#include <cmath>
+#include <utility>
+
+#include "models/layers/loader.h"
+#include "models/layers/precision.h"
+#include "models/layers/shard.h"
+
+namespace oriel {
+namespace {
+
+std::vector<float> transposed_floats(std::span<const HostTensor> stacked) {
+  const std::vector<float> stored = floats_of(stacked);
+  const std::size_t cols = stacked.front().cols;
+  std::vector<float> values(stored.size());
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    values[i % cols * (stored.size() / cols) + i / cols] = stored[i];
+  }
+  return values;
+}
+
+std::vector<float> decay_rates(const HostTensor& log_rate) {
+  std::vector<float> rates = floats_of(log_rate);
+  for (float& rate : rates) rate = -std::exp(rate);
+  return rates;
+}
+
+class LoadedRecurrent final : public LoadedLayer {
+ public:
+  LoadedRecurrent(const RecurrentMixer& source, Loader& loader)
+      : input_(loader.load(source.input)),
+        output_(loader.load(source.output)),
+        layer_{.index = loader.add_state(),
+               .conv_weight = loader.load(transposed_floats(source.conv_weight)),
+               .conv_bias = loader.load(floats_of(source.conv_bias)),
+               .step_bias = loader.load(source.step_bias),
+               .rate = loader.load(decay_rates(source.log_rate)),
+               .skip = loader.load(source.skip),
+               .min_step = source.min_step,
+               .max_step = source.max_step,
+               .norm = loader.load(source.norm)},
+        whole_(source.whole_on_each_rank) {}
+
+  [[nodiscard]] Tensor mix(const Pass& pass, Tensor in) const override {
+    const Tensor out = pass.scratch(kNarrow, output_.inputs());
+    pass.recurrence->advance(layer_, input_.apply(pass, in, kWide), out);
+    return out;
+  }
+
+  void finish(const Pass& pass, Tensor in, Tensor out) const override {
+    output_.apply(pass, in, out);
+  }
+  [[nodiscard]] bool is_whole() const override { return whole_; }
+
+ private:
+  Linear input_;
+  Linear output_;
+  RecurrentLayer layer_;
+  bool whole_;
+};
+
+}  // namespace
+
+void RecurrentMixer::list_needs(LayerNeeds& needs) const {
+  needs.add_projections(input, output);
+  needs.states.push_back(shape);
+}
+
+void RecurrentMixer::shard(const Shard& shard) {
+  // Mamba norms all the heads of a key head together, so those must stay on one rank.
+  whole_on_each_rank =
+      shape.heads % shard.ranks != 0 ||
+      (shape.is_delta() ? !shard.can_share(shape.key_heads) : shape.key_heads % shard.ranks != 0);
+  if (whole_on_each_rank) return;
+  const Run heads = shard.my_heads(shape.heads);
+  const Run key_heads = shard.my_heads(shape.key_heads);
+  const Run values = heads.times(shape.value_size);
+  const Run keys = key_heads.times(shape.key_size);
+
+  std::vector<Run> runs{keys.from(shape.query_col()), keys.from(shape.key_col()),
+                        values.from(shape.value_col())};
+  std::ranges::sort(runs, {}, &Run::first);
+  const HostTensor all_weights = std::exchange(conv_weight, {}).front();
+  const std::vector<HostTensor> all_biases = std::exchange(conv_bias, {});
+  for (const Run run : runs) {
+    const Run channels = run.from(-shape.output_cols());
+    conv_weight.push_back(rows_in(all_weights, channels));
+    if (!all_biases.empty()) conv_bias.push_back(cols_in(all_biases.front(), channels));
+  }
+  runs.insert(runs.begin(), values);
+  if (shape.is_delta()) runs.push_back(heads.from(shape.strength_col()));
+  runs.push_back(heads.from(shape.step_col()));
+  input = outputs_in(input, runs);
+  shard.keep_inputs(output, values);
+
+  for (HostTensor* by_head : {&step_bias, &log_rate, &skip}) {
+    *by_head = cols_in(*by_head, heads);
+  }
+  if (norm.weight.cols == norm.size) norm.weight = cols_in(norm.weight, values);
+  norm.size = values.count;
+  shape.heads = heads.count;
+  shape.key_heads = key_heads.count;
+}
+
+// The last outputs, one or two a head, set how fast the state decays, so they stay floats.
+void RecurrentMixer::choose_precision(const Precision& precision) {
+  precision.ask(input, 0, shape.output_cols() + shape.conv_channels(), 0);
+  precision.ask(output.parts, 1);
+  input.input_sizes = precision.input_sizes;
+}
+
+std::unique_ptr<LoadedLayer> RecurrentMixer::load(Loader& loader) const {
+  return std::make_unique<LoadedRecurrent>(*this, loader);
+}
+
+}  // namespace oriel

@@ -1,0 +1,31 @@
+// A gated delta net or a Mamba-2 layer. attention/recurrence.h gives the arithmetic.
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "models/layers/layer.h"
+
+namespace oriel {
+
+struct RecurrentMixer {
+  RecurrentShape shape;
+  LinearWeights input;
+  LinearWeights output;
+  std::vector<HostTensor> conv_weight;  // Stacked, they are [conv_channels, conv_width].
+  std::vector<HostTensor> conv_bias;
+  HostTensor step_bias;
+  HostTensor log_rate;
+  HostTensor skip;
+  float min_step = 0;
+  float max_step = std::numeric_limits<float>::infinity();
+  NormWeights norm;
+  bool whole_on_each_rank = false;  // `shard` sets this if the heads cannot be parted.
+
+  void list_needs(LayerNeeds& needs) const;
+  void shard(const Shard& shard);
+  void choose_precision(const Precision& precision);
+  [[nodiscard]] std::unique_ptr<LoadedLayer> load(Loader& loader) const;
+};
+
+}  // namespace oriel

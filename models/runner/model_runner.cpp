@@ -1,0 +1,177 @@
+#include "models/runner/model_runner.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "compute/device_call.h"
+#include "config/error.h"
+#include "models/runner/pool_memory.h"
+
+namespace oriel {
+namespace {
+
+// Even a launch blocks once a silent GPU's queue is full. A CPU's step may take as long as it
+// likes.
+std::optional<DeviceCall> watched_call(const WorkQueue* queue) {
+  if (queue == nullptr) return std::nullopt;
+  return std::optional<DeviceCall>(std::in_place);
+}
+
+}  // namespace
+
+ModelRunner::ModelRunner(Model& model, const Backend& backend, PoolLayout layout, std::byte* pool,
+                         const StepLimits& limits, int max_graph_rows)
+    : model_(model),
+      device_(*backend.device),
+      queue_(device_.queue()),
+      layout_(std::move(layout)),
+      limits_(limits),
+      pool_(pool),
+      attention_(layout_.layers.empty() ? nullptr
+                                        : backend.make_attention(layout_, pool_, limits_)),
+      recurrence_(layout_.states.empty() ? nullptr
+                                         : backend.make_recurrence(layout_, pool_, limits_)),
+      graphs_(queue_, backend.collectives.get(), std::min(max_graph_rows, limits.max_chunks)),
+      host_batch_(std::size_t{3} * limits.max_tokens),
+      device_batch_(device_.memory().allocate(std::span(host_batch_).size_bytes())),
+      adjustments_(model.vocab_size(), model.max_logit_rows()) {
+  outputs_.reserve(limits.max_tokens);
+  for (StepResult& result : results_) result.tokens.reserve(limits.max_tokens);
+  sample_rows_.reserve(model.max_logit_rows());
+}
+
+void ModelRunner::forward(const StepPlan& plan) {
+  const auto call = watched_call(queue_);
+  for (const BlockId block : plan.poisoned_blocks) {
+    expect(raw(block) > 0 && raw(block) <= layout_.cache.blocks, "a freed block is in the pool");
+    device_.ops().fill(pool_ + raw(block) * layout_.block_bytes, layout_.block_bytes, kPoisonByte);
+  }
+  const int padded_rows = graphs_.padded_rows(plan);
+  Batch batch;
+  const auto upload = [&] {
+    if (attention_) attention_->begin_step(plan, padded_rows);
+    if (recurrence_) recurrence_->begin_step(plan, padded_rows);
+    batch = upload_batch(plan, padded_rows);
+  };
+  if (queue_ != nullptr) {
+    queue_->upload_together(std::ref(upload));  // A copy would allocate.
+  } else {
+    upload();
+  }
+  if (padded_rows > 0) {
+    graphs_.run(padded_rows, [&] { run_pass(batch); });
+  } else if (!batch.tokens.empty()) {
+    run_pass(batch);
+  }
+}
+
+// All that a graph holds.
+void ModelRunner::run_pass(const Batch& batch) {
+  if (queue_ != nullptr)
+    queue_->take_awaited(device_batch_.as<std::int32_t>().subspan(0, batch.tokens.size));
+  model_.forward(batch, attention_.get(), recurrence_.get());
+  const int outputs = static_cast<int>(batch.outputs.size);
+  if (outputs > 0) model_.make_logits(0, std::min(outputs, model_.max_logit_rows()));
+}
+
+void ModelRunner::sample(const StepPlan& plan) {
+  const auto call = watched_call(queue_);
+  expect(sampled_steps_ - collected_steps_ < results_.size(), "at most two steps are under way");
+  std::vector<ScoredToken>& results = results_[sampled_steps_++ % results_.size()].tokens;
+  last_results_ = static_cast<int>(outputs_.size());
+  results.resize(last_results_);
+  for (int first = 0; first < last_results_; first += model_.max_logit_rows()) {
+    const int count = std::min(model_.max_logit_rows(), last_results_ - first);
+    if (first > 0) model_.make_logits(first, count);
+    adjustments_.clear();
+    sample_rows_.clear();
+    for (const Output& output : std::span(outputs_).subspan(first, count)) {
+      sample_rows_.push_back(sample_row(plan.chunks[output.chunk], output));
+    }
+    device_.sampling().sample(model_.logits(count), sample_rows_,
+                              std::span(results).subspan(first, count));
+  }
+  if (queue_ != nullptr) queue_->end_step();
+}
+
+void ModelRunner::collect(StepResult& result) {
+  expect(collected_steps_ < sampled_steps_, "a step is sampled before it is collected");
+  if (queue_ != nullptr) queue_->collect_step();
+  result.tokens.swap(results_[collected_steps_++ % results_.size()].tokens);
+}
+
+std::int32_t ModelRunner::input_token(const Chunk& chunk, Position position) const {
+  if (const std::optional<int> index = chunk.awaited_token; index && position == chunk.begin) {
+    expect(
+        overlaps() && chunk.draft_begin() == position + 1 && *index >= 0 && *index < last_results_,
+        "an awaited token is among the last step's results");
+    return ~*index;
+  }
+  const std::int32_t token = raw(chunk.token_at(position));
+  expect(token >= 0 && token < model_.vocab_size(), "a token is in the vocabulary");
+  return token;
+}
+
+// The upload is the tokens, then their positions, then the rows of the outputs. A padded row is
+// token 0 at position 0, and counts as an output so that no rows are gathered.
+Batch ModelRunner::upload_batch(const StepPlan& plan, int padded_rows) {
+  int rows = 0;
+  for (const Chunk& chunk : plan.chunks) rows += chunk.size();
+  rows = std::max(rows, padded_rows);
+  expect(rows <= limits_.max_tokens, "a step keeps to its limits");
+  outputs_.clear();
+  if (rows == 0) return {};
+
+  int row = 0;
+  int outputs = 0;
+  const auto add_row = [&](std::int32_t token, Position position, bool is_output) {
+    host_batch_[row] = token;
+    host_batch_[rows + row] = position;
+    if (is_output) host_batch_[2 * rows + outputs++] = row;
+    ++row;
+  };
+  for (int index = 0; index < std::ssize(plan.chunks); ++index) {
+    const Chunk& chunk = plan.chunks[index];
+    expect(chunk.end <= limits_.max_seq_len, "a sequence keeps to the context");
+    for (Position p = chunk.begin; p < chunk.end; ++p) {
+      const bool scored = p >= chunk.score_begin && p < chunk.score_end;
+      const bool sampled = chunk.samples && p + 1 >= chunk.draft_begin();
+      expect(!scored || !sampled, "a token is either given or sampled");
+      add_row(input_token(chunk, p), p, scored || sampled);
+      if (scored || sampled) outputs_.push_back({index, p, sampled});
+    }
+  }
+  while (row < rows) add_row(0, 0, true);
+  device_.ops().upload(std::as_bytes(std::span(host_batch_).first(2 * rows + outputs)),
+                       device_batch_.data());
+  const auto all = device_batch_.as<const std::int32_t>();
+  return {all.subspan(0, rows), all.subspan(rows, rows), all.subspan(2 * rows, outputs)};
+}
+
+SampleRow ModelRunner::sample_row(const Chunk& chunk, const Output& output) {
+  const SamplingParams& params = *chunk.sampling;
+  const Position next = output.position + 1;
+  if (!output.sampled) {
+    return {.given = chunk.tokens[next],
+            .top_logprobs = params.top_logprobs.value_or(0),
+            .position = next};
+  }
+  // A device with a queue counts tokens itself. Its counts only grow, so they never see a draft.
+  const bool device_counts = queue_ != nullptr && next == chunk.draft_begin();
+  return {.top_logprobs = params.top_logprobs.value_or(-1),
+          .temperature = params.temperature,
+          .top_p = params.top_p,
+          .top_k = params.top_k,
+          .min_p = params.min_p,
+          .adjustments = adjustments_.add_row(chunk, next, /*with_penalties=*/!device_counts),
+          .allowed = chunk.allowed_at(next),
+          .penalties = device_counts ? penalties_of(chunk) : Penalties{},
+          .seed = params.seed,
+          .choice = params.choice,
+          .position = next};
+}
+
+}  // namespace oriel

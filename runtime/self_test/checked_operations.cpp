@@ -1,0 +1,188 @@
+#include <utility>
+
+#include "runtime/self_test/checks.h"
+#include "runtime/self_test/weight_row.h"
+
+namespace oriel::self_test {
+namespace {
+
+constexpr int kGatheredRows = 6;
+
+class CheckedOperations final : public Operations {
+ public:
+  CheckedOperations(Inspector& inspector, UploadSeen upload_seen)
+      : inspector_(inspector),
+        ops_(inspector.device().ops()),
+        upload_seen_(std::move(upload_seen)) {}
+
+  void upload(std::span<const std::byte> from, void* to) override {
+    ops_.upload(from, to);
+    upload_seen_(from, to);
+  }
+  void download(const void* from, std::span<std::byte> to) override { ops_.download(from, to); }
+  void fill(void* to, std::size_t bytes, std::byte value) override { ops_.fill(to, bytes, value); }
+  [[nodiscard]] MatrixMemory matrix_memory(const MatrixSource& source,
+                                           int max_rows) const override {
+    return ops_.matrix_memory(source, max_rows);
+  }
+  [[nodiscard]] std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {
+    return ops_.load_matrix(source);
+  }
+
+  void embed(const Matrix& table, DeviceSpan<const std::int32_t> ids, float scale, bool accumulate,
+             Tensor out) override {
+    inspector_.begin("embedding", out, inspector_.source_of(table).parts);
+    const std::vector<std::int32_t> tokens = inspector_.copy(ids);
+    const HostRows before = inspector_.copy(accumulate ? out : Tensor{});
+    ops_.embed(table, ids, scale, accumulate, out);
+    auto weights = weights_of(table);
+    std::vector<float> unit(out.cols);
+    inspector_.compare(out, [&](int row, int col) {
+      unit[col] = 1;
+      const Bounded weight = weights(tokens[row]).times(unit);
+      unit[col] = 0;
+      return weight * Bounded{scale} + Bounded{accumulate ? before.at(row, col) : 0};
+    });
+  }
+
+  void matmul(Tensor in, const Matrix& matrix, Tensor out) override {
+    inspector_.begin("matmul", out, inspector_.source_of(matrix).parts);
+    const Inspector::Reference product = product_of(in, matrix);
+    poison(out);
+    ops_.matmul(in, matrix, out);
+    inspector_.compare(out, product);
+  }
+
+  void activated_matmul(Activation f, Tensor in, const Matrix& matrix, Tensor product,
+                        Tensor out) override {
+    inspector_.begin("matmul with activation", out, inspector_.source_of(matrix).parts);
+    const Inspector::Reference sum = product_of(in, matrix);
+    poison(out);
+    ops_.activated_matmul(f, in, matrix, product, out);
+    compare_activations(f, product.cols, out,
+                        [&](int row, int col) { return stored(sum(row, col), product.type); });
+  }
+
+  void activate(Activation f, Tensor in, Tensor out) override {
+    inspector_.begin("activation", out);
+    const HostRows x = inspector_.copy(in);
+    ops_.activate(f, in, out);
+    compare_activations(f, in.cols, out, [&](int row, int col) { return Bounded{x.at(row, col)}; });
+  }
+
+  void norm(Tensor in, const Norm& norm, Tensor out) override {
+    inspector_.begin("norm", out);
+    const HostRows x = inspector_.copy(in);
+    ops_.norm(in, norm, out);
+    compare_norm(x, norm, out);
+  }
+
+  void add_norm(Tensor residual, Tensor delta, const Norm& norm, Tensor out) override {
+    inspector_.begin("norm", out);
+    const HostRows x = inspector_.copy(residual);
+    const HostRows y = inspector_.copy(delta);
+    ops_.add_norm(residual, delta, norm, out);
+    inspector_.compare(residual, [&](int row, int col) {
+      return Bounded{x.at(row, col)} + Bounded{y.at(row, col)};
+    });
+    compare_norm(inspector_.copy(residual), norm, out);
+  }
+
+  void scaled_sum(float a, Tensor x, float b, Tensor y, Tensor out) override {
+    inspector_.begin("scaled sum", out);
+    const HostRows first = inspector_.copy(x);
+    const HostRows second = inspector_.copy(y);
+    ops_.scaled_sum(a, x, b, y, out);
+    inspector_.compare(out, [&](int row, int col) {
+      return Bounded{a} * Bounded{first.at(row, col)} + Bounded{b} * Bounded{second.at(row, col)};
+    });
+  }
+
+  void sigmoid_gate(Tensor gates, Tensor values) override {
+    inspector_.begin("sigmoid gate", values);
+    const HostRows gate = inspector_.copy(gates);
+    const HostRows x = inspector_.copy(values);
+    ops_.sigmoid_gate(gates, values);
+    inspector_.compare(values, [&](int row, int col) {
+      return Bounded{x.at(row, col)} * sigmoid({gate.at(row, gates.cols == 1 ? 0 : col)});
+    });
+  }
+
+  void rotary_table(DeviceSpan<const std::int32_t> positions, DeviceSpan<const float> frequencies,
+                    float scale, Tensor out) override {
+    inspector_.begin("rotary table", out);
+    const std::vector<std::int32_t> position = inspector_.copy(positions);
+    const std::vector<float> frequency = inspector_.copy(frequencies);
+    ops_.rotary_table(positions, frequencies, scale, out);
+    const auto pairs = static_cast<int>(frequency.size());
+    inspector_.compare(out, [&](int row, int col) {
+      const double angle = static_cast<float>(position[row]) * frequency[col % pairs];
+      return Bounded{col < pairs ? std::cos(angle) : std::sin(angle), kFunctionError} *
+             Bounded{scale};
+    });
+  }
+
+  void gather_rows(Tensor in, DeviceSpan<const std::int32_t> rows, Tensor out) override {
+    inspector_.begin("gather", out);
+    const std::vector<std::int32_t> from = inspector_.copy(rows);
+    ops_.gather_rows(in, rows, out);
+    for (const int row : inspector_.pick_rows(kGatheredRows)) {
+      const auto* const source = static_cast<const std::byte*>(in.slice_rows(from[row], 1).data);
+      inspector_.compare_bytes(out.slice_rows(row, 1).data,
+                               inspector_.copy<std::byte>({source, in.cols * size_of(in.type)}));
+    }
+  }
+
+  void soft_cap(Tensor logits, float cap) override {
+    inspector_.begin("soft cap", logits);
+    const HostRows x = inspector_.copy(logits);
+    ops_.soft_cap(logits, cap);
+    inspector_.compare(logits,
+                       [&](int row, int col) { return soft_capped({x.at(row, col)}, cap); });
+  }
+
+ private:
+  std::function<const WeightRow&(int output)> weights_of(const Matrix& matrix) const {
+    return remembered<int>([&source = inspector_.source_of(matrix),
+                            type = inspector_.device().activation_type()](int output) {
+      return WeightRow(source, output, type);
+    });
+  }
+
+  Inspector::Reference product_of(Tensor in, const Matrix& matrix) const {
+    return [weights = weights_of(matrix),
+            inputs = remembered<int>([x = inspector_.copy(in)](int row) { return x.row(row); })](
+               int row, int col) mutable { return weights(col).times(inputs(row)); };
+  }
+
+  // Fills an output with NaN, so that a part that no kernel writes is found wherever it lies.
+  void poison(Tensor out) {
+    if (out.stride != out.cols) return;
+    ops_.fill(out.data, size_of(out.type) * out.rows * out.cols, std::byte{0xff});
+  }
+
+  void compare_activations(Activation f, int in_cols, Tensor out, const Inspector::Reference& in) {
+    inspector_.compare(out, [&](int row, int col) {
+      const Bounded gate = activated(f, in(row, col));
+      return in_cols > out.cols ? gate * in(row, out.cols + col) : gate;
+    });
+  }
+
+  void compare_norm(const HostRows& in, const Norm& norm, Tensor out) {
+    const HostNorm weights = inspector_.copy(norm);
+    auto rows = remembered<int>([&](int row) { return normed(in.row(row), weights); });
+    inspector_.compare(out, [&](int row, int col) { return rows(row)[col]; });
+  }
+
+  Inspector& inspector_;
+  Operations& ops_;
+  UploadSeen upload_seen_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operations> checked_operations(Inspector& inspector, UploadSeen upload_seen) {
+  return std::make_unique<CheckedOperations>(inspector, std::move(upload_seen));
+}
+
+}  // namespace oriel::self_test

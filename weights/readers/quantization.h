@@ -1,0 +1,75 @@
+// What a checkpoint's configs say of its quantisation, and the readers that find its quantised
+// matrices. A new format is a WeightReader, and a row in the table in quantization.cpp.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/model_config.h"
+#include "weights/host_tensor.h"
+#include "weights/readers/tensor_store.h"
+
+namespace oriel {
+
+struct WeightReader;
+
+// The most outputs or inputs that a config may give one scale to.
+inline constexpr int kLargestScaleBlock = 1 << 20;
+
+struct ScaleBlock {
+  int rows = 0;
+  int cols = 0;
+};
+
+// The tool whose conventions a checkpoint's integer weights follow.
+enum class IntegerPacking { kNone, kAwq, kGptq, kGptqV2, kCompressed };
+
+// A config says which formats a linear layer may have. The layer's own tensors say which it has.
+struct Quantization {
+  std::vector<const WeightReader*> readers;
+
+  std::vector<ScaleBlock> blocks;  // Of FP8's scales. Those by tensor or by channel are left out.
+
+  IntegerPacking packing = IntegerPacking::kNone;
+  std::vector<int> group_sizes;  // Every size of group that a layer may have, but whole rows.
+  bool symmetric = false;        // Whether the config says so of any layer.
+};
+
+// One way of quantising that a config describes. compressed-tensors may describe several, and then
+// `settings` is the `weights` object of one of its groups. Otherwise it is the quantization_config.
+struct QuantizationScheme {
+  std::string method;  // Its quant_method.
+  ModelConfig settings;
+
+  // Whether it is compressed-tensors' scheme for this `type`, which is "int" or "float".
+  [[nodiscard]] bool is_compressed(std::string_view type) const;
+};
+
+struct WeightReader {
+  std::string_view summary;  // For a refusal: "FP8 as fp8, compressed-tensors or fbgemm_fp8".
+  std::array<std::string_view, 2> compressed_formats;  // Its names in compressed-tensors' `format`.
+
+  // Whether the scheme is this reader's. If so, it notes what it will need in `result`, and throws
+  // Error for settings that cannot be served.
+  bool (*accepts)(const QuantizationScheme& scheme, Quantization& result);
+
+  // Here and below, `name` is what the weights would be called unquantised: "lm_head.weight".
+  bool (*holds)(const TensorStore& tensors, const Quantization& settings, const std::string& name);
+  // `shape` is [outputs, inputs], or [experts, outputs, inputs] for a matrix of each expert. Throws
+  // Error for a tensor that is missing or malformed.
+  std::vector<HostTensor> (*read)(const TensorStore& tensors, const Quantization& settings,
+                                  const std::string& name, const TensorShape& shape);
+};
+
+// If `config` says nothing, reads the file that early AWQ and GPTQ tools left in `folder`. Throws
+// Error for what cannot be served.
+Quantization read_quantization(const ModelConfig& config, const std::filesystem::path& folder);
+
+// Throws Error if the key has a value other than these, which are in lower case.
+void require_one_of(const ModelConfig& settings, std::string_view key,
+                    const std::vector<std::string_view>& known);
+
+}  // namespace oriel
