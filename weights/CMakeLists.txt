@@ -9,7 +9,7 @@ if(ORIEL_KERNELS_ONLY)
 endif()
 
 oriel_library(weight_readers
-  SOURCES readers/fp8_reader.cpp readers/integer_reader.cpp
+  SOURCES formats/nvfp4.cpp readers/fp8_reader.cpp readers/integer_reader.cpp
           readers/integer_settings.cpp readers/packed_integers.cpp readers/quantization.cpp
           readers/tensor_store.cpp
   USES oriel_weights oriel_model_config PRIVATE_USES fmt::fmt)

@@ -50,6 +50,15 @@ bool belongs_in_outline(const std::string& tensor) {
                               [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; });
 }
 
+// Where a tensor of a single fp32 value lies. It may be a scale that divides, which a reader would
+// refuse if it were zero.
+std::optional<std::uint64_t> lone_float_at(const std::optional<ModelConfig>& entry) {
+  if (!entry || entry->texts("dtype") != std::vector<std::string>{"F32"}) return std::nullopt;
+  const std::vector<std::int64_t> at = entry->integers("data_offsets");
+  if (at.size() != 2 || at[0] < 0 || at[1] < at[0] || at[1] - at[0] != 4) return std::nullopt;
+  return at[0];
+}
+
 class Outline {
  public:
   // One process at a time has the folder, so what a killed one left is replaced.
@@ -88,11 +97,17 @@ class Outline {
 
   void add_weights(const std::string& name, std::uint64_t size, const ReadStart& read_start) {
     const std::string header = read_header(name, read_start);
-    File(folder_ / kShardFolder / name).write_at(0, header);
+    File file(folder_ / kShardFolder / name);
+    file.write_at(0, header);
     std::filesystem::resize_file(folder_ / kShardFolder / name, size);
     const std::string_view json = std::string_view(header).substr(kLengthBytes);
-    for (const std::string& tensor : ModelConfig::parse(json, "the header of " + name).keys()) {
-      if (belongs_in_outline(tensor)) shard_of_[tensor] = name;
+    const ModelConfig entries = ModelConfig::parse(json, "the header of " + name);
+    for (const std::string& tensor : entries.keys()) {
+      if (!belongs_in_outline(tensor)) continue;
+      shard_of_[tensor] = name;
+      if (const auto at = lone_float_at(entries.object(tensor)); at && header.size() + *at < size) {
+        file.write_at(header.size() + *at, std::string_view("\0\0\x80\x3f", 4));  // 1.0
+      }
     }
   }
 

@@ -10,11 +10,11 @@
 
 namespace oriel {
 
-extern const WeightReader kFp8Reader, kIntegerReader;
+extern const WeightReader kNvfp4Reader, kFp8Reader, kIntegerReader;
 
 namespace {
 
-constexpr std::array kReaders{&kFp8Reader, &kIntegerReader};
+constexpr std::array kReaders{&kNvfp4Reader, &kFp8Reader, &kIntegerReader};
 
 constexpr const char* kCompressedTensors = "compressed-tensors";
 

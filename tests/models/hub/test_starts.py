@@ -8,6 +8,7 @@ import pytest
 
 from tests.e2e.support.editing import safetensors_bytes
 from tests.e2e.support.integers import Packing, integer_checkpoint
+from tests.e2e.support.nvfp4 import nvfp4_checkpoint
 from tests.e2e.support.server import Server, ServerExited, build_dir
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
 from tests.models.hub.client import WEIGHTS, contents
@@ -87,11 +88,14 @@ def test_a_file_that_is_not_safetensors_is_refused_by_its_start(start, client, h
     assert f"org/model/{WEIGHTS} is truncated" in refusal(start, client, hub)
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-@pytest.mark.parametrize("kind", ["shards", "reordered"])
+@pytest.mark.parametrize(
+    ("kind", "ranges"), [("shards", True), ("shards", False), ("reordered", True), ("nvfp4", True)]
+)
 def test_a_sound_checkpoint_passes_without_its_values(start, hub, kind, ranges):
     if kind == "shards":
         folder = tiny_checkpoint("llama", max_shard_size="200KB")
+    elif kind == "nvfp4":
+        folder, _ = nvfp4_checkpoint(tiny_checkpoint("llama"), "compressed-tensors")
     else:
         folder, _ = integer_checkpoint(tiny_checkpoint("llama"), Packing("gptq", reordered=True))
     hub.commit(contents(folder))

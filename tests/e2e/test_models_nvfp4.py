@@ -1,0 +1,75 @@
+"""NVFP4, which has only a decoder, on both back ends."""
+
+import re
+
+import pytest
+
+from tests.e2e.support.editing import Tensor, copy_checkpoint, filled, read_tensors, write_tensors
+from tests.e2e.support.emulator import FEW, Emulated
+from tests.e2e.support.nvfp4 import nvfp4_checkpoint
+from tests.e2e.support.server import Server
+from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
+from tests.e2e.test_models_refused import assert_refused
+
+DOWN = "model.layers.0.mlp.down_proj.weight"
+PROMPT = random_tokens(12)
+
+
+def checkpoints(family="llama", tool="modelopt"):
+    # This width splits between two GPUs at the same place in NVFP4 and in bf16.
+    options = {"shared_expert_intermediate_size": 64} if family == "qwen3_5_moe" else {}
+    return nvfp4_checkpoint(tiny_checkpoint(family, **options), tool)
+
+
+@pytest.mark.parametrize(
+    ("family", "tool"), [("llama", "compressed-tensors"), ("qwen3_5_moe", "modelopt")]
+)
+def test_it_gives_the_bits_of_its_weights_in_bf16_on_the_cpu_and_on_two_gpus(family, tool):
+    model, twin = checkpoints(family, tool)
+    on_gpus = ("--tensor-parallel-size", 2, "--max-prefill-length", 20, *FEW)
+    for launch in (Server, lambda folder: Emulated(folder, *on_gpus, cards=2)):
+        with launch(model) as server, launch(twin) as plain:
+            assert server.fingerprint(PROMPT) == plain.fingerprint(PROMPT)
+            assert "does not call for" not in server.output()
+            assert re.search(r"no kernels for NVFP4, so .*KiB .* decoded", server.output())
+            assert "no kernels" not in plain.output()
+
+
+def test_the_self_test_checks_its_dense_layers_and_experts():
+    model, _ = checkpoints("qwen3_5_moe")
+    with Emulated(model, "--max-prefill-length", 20, *FEW, self_test=True) as server:
+        assert "the self-test passed" in server.output()
+
+
+def test_the_makers_code_unpacks_the_same_weights():
+    formats = pytest.importorskip("compressed_tensors.compressors.nvfp4.helpers")
+    import torch
+    from safetensors.torch import load_file
+
+    model, twin = (
+        load_file(folder / "model.safetensors") for folder in checkpoints(tool="compressed-tensors")
+    )
+    codes = formats.unpack_fp4_from_uint8(model[f"{DOWN}_packed"], *twin[DOWN].shape, torch.float32)
+    scales = model[f"{DOWN}_scale"].float() / model[f"{DOWN}_global_scale"]
+    assert torch.equal((codes * scales.repeat_interleave(16, -1)).bfloat16(), twin[DOWN])
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "words"),
+    [
+        ("_scale", Tensor("F8_E4M3", [64, 8], b"\x7f" * 512), ["not finite"]),
+        ("_scale", Tensor("F8_E4M3", [64, 4], bytes(256)), ["[64, 4]", "[64, 8]"]),
+        ("_scale_2", filled([], float("inf")), ["finite"]),
+        ("_scale_2", None, ["lacks"]),
+    ],
+)
+def test_scales_that_are_missing_or_wrong_are_refused(tmp_path, name, tensor, words):
+    tensors = read_tensors(copy_checkpoint(checkpoints()[0], tmp_path)) | {DOWN + name: tensor}
+    write_tensors(tmp_path, {key: value for key, value in tensors.items() if value})
+    assert_refused(tmp_path, DOWN + name, *words)
+
+
+def test_modelopts_other_algorithms_are_refused_by_name(tmp_path):
+    settings = {"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}
+    model = copy_checkpoint(checkpoints()[0], tmp_path, quantization_config=settings)
+    assert_refused(model, "W4A8_AWQ", "nvfp4")
