@@ -10,7 +10,7 @@ import struct
 
 import pytest
 
-from tests.e2e.support import gpu_scenarios
+from tests.e2e.support import gpu_scenarios, rounding
 from tests.e2e.support.editing import (
     ABSENT,
     Tensor,
@@ -26,8 +26,6 @@ from tests.e2e.support.server import Server
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
 from tests.e2e.test_models_refused import assert_refused
 
-# The CPU rounds activations to 8 bits, which costs up to 0.29 here. A GPU's bf16 costs 0.11.
-CPU_TOLERANCE = 0.5
 F16 = {"dtype": "float16"}
 WIDE = F16 | {"intermediate_size": 320}  # The last group of 128 is short.
 CASES = {
@@ -57,18 +55,20 @@ def distance(server, twin):
     return disagreement(server, Oracle(twin), random_tokens(22), new_tokens=2)
 
 
+def error_on_cpu(server, case):
+    oracle = rounding.IntegerOracle(*checkpoints(case), CASES[case][2])
+    return rounding.mean_error(server, oracle, random_tokens(22))
+
+
 def on_cpu(model):
     return Server(model, "--device", "cpu", "--threads", 1)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_cpu_agrees_with_transformers(case):
-    model, twin = checkpoints(case)
-    with on_cpu(model) as server:
-        found = distance(server, twin)
+    with on_cpu(checkpoints(case)[0]) as server:
+        assert error_on_cpu(server, case) < rounding.TOLERANCE
         assert "does not call for" not in server.output()
-    print(found)
-    assert found.within(CPU_TOLERANCE)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -188,10 +188,10 @@ def test_symmetric_gptq_with_empty_biases_and_the_other_formats_zeros(tmp_path):
 
 
 def test_zeros_that_are_one_off_are_noticed(tmp_path):
-    model, twin = checkpoints("gptq reordered")
+    model, _ = checkpoints("gptq reordered")
     settings = CASES["gptq reordered"][2].config() | {"checkpoint_format": "gptq_v2"}
     with on_cpu(copy_checkpoint(model, tmp_path, quantization_config=settings)) as server:
-        assert not distance(server, twin).within(4 * CPU_TOLERANCE)
+        assert error_on_cpu(server, "gptq reordered") > 4 * rounding.TOLERANCE
 
 
 def compressed(**weights):

@@ -1,18 +1,20 @@
 """--quantization on the CPU, on tiny models that between them have every kind of matrix."""
 
 import re
-import statistics
 
 import pytest
 
 from tests.e2e.support.client import cached_tokens
+from tests.e2e.support.editing import copy_checkpoint
 from tests.e2e.support.oracle import Oracle
+from tests.e2e.support.rounding import TOLERANCE, QuantizingOracle, mean_error
 from tests.e2e.support.server import Server
 from tests.e2e.support.tiny import random_tokens, tiny_checkpoint
 
 PROMPT = random_tokens(70)
-# Of a logprob's mean error. Random weights magnify rounding; unrelated logprobs differ by 3.
-TOLERANCE = {"int8": 0.3, "int4": 1.4}
+# What quantising may cost a logprob, on average. It finds a quantiser that has gone wrong: random
+# weights magnify rounding, but unrelated logprobs differ by 3.
+LOSS = {"int8": 0.3, "int4": 1.4}
 UNITS = {"KiB": 2**10, "MiB": 2**20}
 
 
@@ -30,16 +32,20 @@ def start(model, precision, *flags):
         ("qwen3_5_moe", "int8"),
     ],
 )
-def test_logprobs_stay_near_those_of_transformers_and_warm_equals_cold(family, precision):
+def test_logprobs_agree_with_transformers_rounded_alike_and_warm_equals_cold(family, precision):
     model = tiny_checkpoint(family)
     with start(model, precision, "--max-prefill-length", 32) as server:
         cold = server.fingerprint(PROMPT, max_tokens=4, temperature=0)
         assert server.fingerprint(PROMPT, max_tokens=4, temperature=0) == cold
-        scored = server.complete(PROMPT, max_tokens=1, echo=True, logprobs=1)["choices"][0]
-    wanted, _ = Oracle(model).scores(PROMPT)
-    got = scored["logprobs"]["token_logprobs"][1 : len(PROMPT)]
-    error = statistics.mean(abs(a - b) for a, b in zip(got, wanted, strict=True))
-    assert 0 < error < TOLERANCE[precision]
+        assert mean_error(server, QuantizingOracle(model, int(precision[-1])), PROMPT) < TOLERANCE
+        assert 0 < mean_error(server, Oracle(model), PROMPT) < LOSS[precision]
+
+
+def test_a_fault_far_smaller_than_the_quantisers_loss_is_noticed(tmp_path):
+    model = tiny_checkpoint("llama")
+    faulty = copy_checkpoint(model, tmp_path, rope_parameters={"rope_theta": 10_700})
+    with start(faulty, "int4") as server:
+        assert TOLERANCE < mean_error(server, QuantizingOracle(model, 4), PROMPT) < 0.18
 
 
 def test_each_precision_counts_its_own_bytes_and_keeps_its_own_pages_on_the_disk(tmp_path):

@@ -22,6 +22,10 @@ class Packing:
     head: bool = False
     wider: str = ""  # With GPTQ, layers of this name have 8 bits, in groups of 64.
 
+    def sizes_of(self, name: str) -> tuple[int, int]:
+        """The bits and the group of the layer of this name."""
+        return (8, 64) if self.wider and self.wider in name else (self.bits, self.group)
+
     def config(self) -> dict[str, Any]:
         """As the tool that writes this method does."""
         sizes = {"bits": self.bits, "group_size": self.group}
@@ -70,9 +74,7 @@ def _layer(name: str, weight: Any, packing: Packing) -> tuple[dict[str, Any], An
     """The layer's tensors by their last names, and the weights that they stand for."""
     import torch
 
-    bits, size = packing.bits, packing.group
-    if packing.wider and packing.wider in name:
-        bits, size = 8, 64
+    bits, size = packing.sizes_of(name)
     outputs, inputs = weight.shape
     groups = torch.arange(inputs) // (size if size > 0 else inputs)
     owner = ".".join(_SAME_INPUTS.get(part, part) for part in name.split("."))

@@ -18,8 +18,10 @@ from .store import stored_folder
 
 
 class Oracle:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, variant: Any = None) -> None:
+        """`variant` is JSON that names all else that a subclass's scores depend on."""
         self._folder = Path(folder)
+        self._variant = variant
 
     def logits(self, tokens: Sequence[int]) -> Any:
         """A tensor whose row i is for the token that follows tokens[i]."""
@@ -38,6 +40,7 @@ class Oracle:
 
         files = [self._folder / "config.json", *sorted(self._folder.glob("*.safetensors"))]
         inputs = [[_identity(file) for file in (Path(__file__), *files)], list(tokens)]
+        inputs.append(self._variant)
         own, best = json.loads((stored_folder("oracle", inputs, write) / "scores.json").read_text())
         return own, best
 
