@@ -25,7 +25,7 @@ BlockLists::BlockLists(const CacheShape& cache, int group, const StepLimits& lim
       page_size_(cache.page_size),
       pool_blocks_(cache.blocks),
       max_entries_(most_pages(group_, page_size_, limits) * group_.blocks_per_page) {
-  // Address space, of which only the part in use becomes resident.
+  // This reserves only address space: just the part in use becomes resident.
   table_.reserve((static_cast<std::size_t>(pool_blocks_) + 1) * group_.blocks_per_page);
   page_bases_.reserve(limits.max_chunks);
 }

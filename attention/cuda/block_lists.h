@@ -1,5 +1,5 @@
-// Which blocks make up each page of one group. The host resolves a step's rows to blocks, so that a
-// kernel reaches a key through one look-up and the GPU keeps no table between steps.
+// Records which cache blocks make up each page of one group. The host resolves a step's page tables
+// to blocks, so a kernel reaches a key in one look-up and the GPU keeps no table between steps.
 #pragma once
 
 #include <algorithm>
@@ -20,14 +20,14 @@ class BlockLists {
   BlockLists(const CacheShape& cache, int group, const StepLimits& limits);
 
   void map(PageId page, std::span<const BlockId> blocks);
-  // Those of a page that has been mapped.
+  // Returns the blocks of a page, which must have been mapped.
   [[nodiscard]] std::span<const BlockId> blocks_of(PageId page) const;
 
   // Appends the blocks of the pages that the chunks read or write, and of no others.
   void append_to(std::vector<BlockId>& list, std::span<const Chunk> chunks);
 
   [[nodiscard]] std::size_t max_entries() const { return max_entries_; }
-  // For each chunk: its page i starts at entry page_base + i * blocks_per_page. It may be negative.
+  // A chunk's page i starts at list entry page_base + i * blocks_per_page. A base may be negative.
   [[nodiscard]] std::span<const int> page_bases() const { return page_bases_; }
 
  private:

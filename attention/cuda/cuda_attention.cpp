@@ -97,7 +97,7 @@ void CudaAttention::allocate_scratch() {
   partial_log_sums_ = allocate_on_gpu(partial_heads * sizeof(float));
 }
 
-// Adds to the step's upload, and returns where the values will be.
+// Appends values to the step's upload, and returns where they will be on the GPU.
 template <typename T>
 DeviceSpan<const T> CudaAttention::stage(std::span<const T> values) {
   const std::size_t offset = staged_.size();
@@ -149,7 +149,7 @@ void CudaAttention::begin_step(const StepPlan& plan, int padded_rows) {
   stream_.upload(staged_, gpu_step_.data());
 }
 
-// A kernel for each copy, since one may read what an earlier one wrote.
+// Each copy gets its own launch, since it may read what an earlier copy wrote.
 void CudaAttention::copy_page(const PageCopy& copy) {
   if (layout_.cache.groups[copy.group].kind == GroupKind::kState) return;
   expect(copy.tokens <= layout_.cache.page_size, "a copy is within a page");

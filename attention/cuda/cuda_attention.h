@@ -53,8 +53,8 @@ class CudaAttention final : public PagedAttention {
   std::vector<int> kind_of_layer_;
 
   int rows_ = 0;
-  std::vector<BlockId> blocks_;           // Every group's list for this step,
-  DeviceSpan<const BlockId> gpu_blocks_;  // and where it lies on the GPU.
+  std::vector<BlockId> blocks_;           // Every group's block list for this step.
+  DeviceSpan<const BlockId> gpu_blocks_;  // The GPU's copy of `blocks_`.
   std::vector<std::byte> staged_;
   Buffer gpu_step_;
   std::vector<SlabCopy> slab_copies_;

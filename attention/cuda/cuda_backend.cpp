@@ -11,7 +11,7 @@
 namespace oriel {
 namespace {
 
-// Enough rows to keep tensor cores busy, and few enough that running streams wait little.
+// This many rows keep the tensor cores busy, yet hold up other requests' decodes only briefly.
 constexpr int kGpuPrefillLength = 4096;
 
 // The number of multiprocessors decides how sums are split, and the driver may compile our kernels.

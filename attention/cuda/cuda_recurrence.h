@@ -1,5 +1,5 @@
-// Recurrent layers on a GPU. A state page can be thousands of blocks, so unlike attention's, the
-// table of pages stays on the GPU, and a step uploads only the pages that it maps.
+// Recurrent layers on a GPU. A state page can span thousands of blocks, so the table from pages to
+// blocks stays on the GPU, unlike attention's. A step uploads entries only for pages that it maps.
 #pragma once
 
 #include <vector>

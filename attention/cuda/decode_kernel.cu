@@ -1,6 +1,6 @@
-// One token's attention for the heads that share a KV head, with its rotation and its write to the
-// cache. Warps take turns at *steps* of 16 keys. Each keeps a ring of steps on their way from
-// memory, and waits for no other warp until the end.
+// The decode kernel computes one token's attention for the heads that share a KV head, fused with
+// RoPE and the write to the cache. Warps take turns at runs of 16 keys, here called *steps*. Each
+// warp prefetches steps into its own ring buffer, and waits for no other warp until the end.
 //
 //   head size    warps x steps in a ring, and shared memory:  16-bit cache    FP8
 //   up to 64                                                  4 x 4, 66 KB    4 x 4, 34 KB
@@ -81,7 +81,7 @@ struct StepRing {
 };
 
 // Fills the tile of queries. If the task `stores`, the token's key and value go to shared memory,
-// and from the first of the token's tiles to their page as well.
+// and the block with the token's first query rows also writes them to their page.
 template <typename Shape>
 __device__ __forceinline__ void prepare_token(const FlashArguments& args, const FlashTask& task,
                                               int kv_head, bool stores) {
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 3)
     commit_copies();
   };
 
-  // All the look-ups start before any is needed, and the token is prepared while the keys travel.
+  // Start every page look-up before any is needed, and prepare the token while the keys load.
   const Position first_step = (task.key_begin / kKeys + warp_index()) * kKeys;
   std::int64_t offsets[Shape::kStages];
 #pragma unroll
@@ -174,14 +174,14 @@ __global__ void __launch_bounds__(Shape::kThreads, 3)
     }
     warp.weigh(factor);
     warp.accumulate(ring.values(stage));
-    __syncwarp();  // The stage is done with.
+    __syncwarp();  // Every lane has read the stage, so it can be refilled.
     fetch(stage, later_step, later_offset);
     stage = (stage + 1) % Shape::kStages;
   }
 
   static_assert(sizeof(float) * 2 * Warp::kHalfFloats <= Shape::kRingBytes);
   if (warp_index() > 0) warp.save(reinterpret_cast<float*>(ring.data));
-  __syncthreads();  // Every warp is saved, and the queries are done with.
+  __syncthreads();  // Every warp has saved its state, and the query tile can be reused.
   if (warp_index() > 0) return;
 #pragma unroll 1
   for (int other = 1; other < Shape::kWarps; ++other) {

@@ -12,14 +12,14 @@
 namespace oriel::cuda {
 
 inline constexpr int kLargestHeadSize = 512;
-inline constexpr int kTilePiece = 16;  // What cp.async moves, and a row of an 8 x 8 matrix.
+inline constexpr int kTilePiece = 16;  // Bytes in one cp.async, and in a row of an 8 x 8 matrix.
 
-// A warp has registers for this many columns of output. In the prefill kernel two warps share the
-// rows of a wider head, and the decode kernel takes none.
+// A warp has registers for this many columns of output. For a wider head, two warps of the prefill
+// kernel split the columns of the same rows, and the decode kernel is not used.
 inline constexpr int kWidestWarp = 256;
 
-// With an FP8 cache, queries and weights enter the products as this whatever the activation type.
-// It loses little beside e4m3, and halves the kernels to compile.
+// With an FP8 cache, queries and softmax weights enter mma as this type, whatever the activation
+// type. That loses little beside e4m3's own rounding, and halves the FP8 kernels to compile.
 inline constexpr DType kTypeBesideFp8 = DType::kBF16;
 
 // In the prefill kernel a block's warps share keys and each has its own rows. In the decode kernel
@@ -31,25 +31,27 @@ constexpr int tile_rows(Phase phase, int head_size) {
   return head_size <= 128 ? 128 : head_size <= kWidestWarp ? 64 : 32;
 }
 
-// Tiles of keys start at multiples of their size, which divides this. So must a split.
+// Every key tile's size divides this, and tiles start at multiples of their size. Splits of the
+// keys must fall on multiples of it too.
 inline constexpr int kKeyAlignment = 64;
 
 inline constexpr int kNotSplit = -1;
 
-// A task of no rows does nothing, and one of no keys writes zeros.
+// A task is a tile of query rows and a range of keys. With no rows it does nothing, and with no
+// keys it writes zeros.
 struct alignas(16) FlashTask {
-  int first_token;  // The chunk's first row of the batch,
-  Position begin;   // and that token's position.
+  int first_token;  // The chunk's first row in the batch.
+  Position begin;   // The position of the chunk's first token.
   int page_base;
-  int first_row;  // Among the chunk's query rows.
+  int first_row;  // The tile's first row among the chunk's query rows.
   std::int16_t rows;
-  std::int16_t stores;  // Decode only: whether the last key is the token's own, and is not stored.
+  std::int16_t stores;  // Decode only: whether the last key is the token's own, not yet stored.
   Position key_begin;   // Some row sees each of these keys. No other slot is read.
   Position key_end;
-  int first_partial;  // Where the rows go if this is one of several splits, or kNotSplit.
+  int first_partial;  // The first partial row to write if this is a split, or else kNotSplit.
 };
 
-// Rows whose keys were split. Split s has the partial rows from first_partial + s * rows.
+// Merges rows whose keys were split. Split s has the partial rows from first_partial + s * rows.
 struct alignas(16) MergeTask {
   int first_token;
   int first_row;
@@ -64,7 +66,7 @@ inline constexpr Position kNotWritten = -1;
 struct alignas(16) TokenPlace {
   int token;
   int page_base;
-  Position position;  // Or kNotWritten.
+  Position position;  // kNotWritten if the token's key and value must not be stored.
 };
 
 struct HeadNorm {
@@ -95,19 +97,19 @@ struct FlashArguments {
   }
 };
 
-// Norms and rotates q in place, and k on its way to its page. v is only normed.
+// Applies head norms and RoPE to q in place, and to k as it is stored. v is normed and stored.
 void rotate_and_store(const Stream& stream, const FlashArguments& arguments,
                       DeviceSpan<const TokenPlace> places);
 
-// Follows rotate_and_store.
+// rotate_and_store must run first.
 void attend_prefill(const Stream& stream, const FlashArguments& arguments,
                     DeviceSpan<const FlashTask> tasks);
 
-// Does rotate_and_store's work too, but leaves `qkv` as it is.
+// This does rotate_and_store's work too, but leaves `qkv` unchanged.
 void attend_decode(const Stream& stream, const FlashArguments& arguments,
                    DeviceSpan<const FlashTask> tasks);
 
-// No task has more than `most_rows`.
+// `most_rows` is an upper bound on the rows of any task.
 void merge_splits(const Stream& stream, const FlashArguments& arguments,
                   DeviceSpan<const MergeTask> tasks, int most_rows);
 

@@ -1,4 +1,4 @@
-// How a warp's finished rows leave flash attention.
+// The epilogue of flash attention, which normalises a warp's finished rows and writes them out.
 #pragma once
 
 #include "attention/cuda/flash_warp.cuh"
@@ -6,7 +6,7 @@
 
 namespace oriel::cuda {
 
-// What a row's sink adds to a denominator whose terms were divided by 2^shift.
+// Returns what a row's attention sink adds to a softmax denominator that was divided by 2^shift.
 __device__ __forceinline__ float sink_weight(const FlashArguments& args, int row, int kv_head,
                                              float shift) {
   if (args.sinks == nullptr) return 0;
@@ -14,8 +14,8 @@ __device__ __forceinline__ float sink_weight(const FlashArguments& args, int row
   return exp2_approx(fmaf(args.sinks[kv_head * group + row % group], kLog2E, -shift));
 }
 
-// Normalises a warp's rows. A split's go to its partial rows. Others pass through the warp's part
-// of the tile of queries, which must be done with, so that each lane writes whole pieces.
+// Normalises and writes a warp's rows. A split writes partial rows. Otherwise the rows overwrite
+// the warp's part of the query tile, which must be free, so that each lane stores 16-byte pieces.
 template <typename Shape>
 __device__ __forceinline__ void write_attended(FlashWarp<Shape>& warp, const FlashArguments& args,
                                                const FlashTask& task, int kv_head, int warp_row,

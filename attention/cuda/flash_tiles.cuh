@@ -8,8 +8,8 @@
 
 namespace oriel::cuda {
 
-// Each row's pieces are shuffled, so that the eight rows which ldmatrix reads at once fall in
-// different banks.
+// Each row's 16-byte pieces are XOR-swizzled, so that the eight rows which ldmatrix reads at once
+// fall in different banks.
 template <int kBytes>
 struct SharedTile {
   static constexpr int kRowBytes = kBytes;
@@ -24,8 +24,8 @@ struct SharedTile {
     return data + row * kRowBytes + (byte ^ swizzle(row));
   }
 
-  // Starts to copy one piece of a row of `bytes`, which is at `offset` from `base`, or is zeros if
-  // that is negative.
+  // Starts to copy one piece of a row that is `bytes` long and lies at `base` + `offset`. A
+  // negative offset, or a piece past the row's end, gives zeros.
   __device__ __forceinline__ void fetch(int row, int piece, const std::byte* base,
                                         std::int64_t offset, int bytes) const {
     const int start = piece * kTilePiece;
@@ -41,14 +41,14 @@ struct SharedTile {
     const int lane = lane_index();
     const int lower = kDownFirst ? lane >> 3 & 1 : lane >> 4;
     const int right = kDownFirst ? lane >> 4 : lane >> 3 & 1;
-    // Arranged so that, once unrolled, four registers and constants give every address.
+    // The sum is arranged so that, once unrolled, four registers and constants give every address.
     const int mine = (8 * lower + (lane & 7)) * kRowBytes + (right * kTilePiece ^ swizzle(lane));
     return data + (mine ^ span % 4 * 32) + (first_row * kRowBytes + span / 4 * 128);
   }
 };
 
-// Bytes 1 and 3 of a word, from e4m3 to a pair of bf16. Moved into bf16's fields, a number is 2^120
-// times too small, even if it is subnormal. The code for NaN gives 480.
+// Converts bytes 1 and 3 of a word from e4m3 to a pair of bf16. Moved into bf16's fields, a number
+// is 2^120 times too small, even if subnormal, so it is scaled back. The code for NaN gives 480.
 __device__ __forceinline__ std::uint32_t widen_odd_bytes(std::uint32_t word) {
   constexpr std::uint32_t kPowers = 0x7b807b80;
   return multiply_pairs<kTypeBesideFp8>((word & 0x80008000) | (word & 0x7f007f00) >> 4, kPowers);
@@ -64,8 +64,8 @@ struct HeadTypes {
   using QueryTile = SharedTile<2 * kWidth>;
   using CacheTile = SharedTile<element_bytes(kFormat) * kWidth>;
 
-  // mma's right operands for one of a span's squares, given what ldmatrix loaded. Keys give the two
-  // for each 8 keys, and values the two for each 8 dimensions.
+  // Makes mma's B operands for one of a span's squares from what ldmatrix loaded. Keys give two
+  // registers for each 8 keys, and values give two for each 8 dimensions.
   template <bool kAreKeys>
   static __device__ __forceinline__ void operands(std::uint32_t (&to)[4],
                                                   const std::uint32_t (&loaded)[4], int square) {

@@ -11,7 +11,7 @@ namespace oriel::cuda {
 
 inline constexpr float kLog2E = 1.44269504F;
 
-// What to subtract from scores whose largest is `largest`: a row that has seen no key has none.
+// Returns what the softmax subtracts from scores: their maximum, or 0 if the row has seen no key.
 __device__ __forceinline__ float softmax_shift(float largest) {
   return largest == -INFINITY ? 0 : largest;
 }
@@ -28,8 +28,8 @@ struct FlashWarp {
 
   float scores[kBands][kKeyColumns][4];
   float output[kBands][kOutputColumns][4];
-  float largest[kBands][2];  // Of the row's scores so far.
-  float sum[kBands][2];      // Of this lane's weights alone, until finish_sums.
+  float largest[kBands][2];  // The running maximum of the row's scores.
+  float sum[kBands][2];      // The sum of this lane's weights alone, until finish_sums.
 
   [[nodiscard]] static __device__ __forceinline__ int row_of(int band, int half) {
     return 16 * band + 8 * half + lane_index() / kLanesInRow;
@@ -38,7 +38,7 @@ struct FlashWarp {
     return 2 * (lane_index() % kLanesInRow);
   }
 
-  // Of the output's columns that are this warp's.
+  // Returns the first of the output columns that this warp computes.
   [[nodiscard]] static __device__ __forceinline__ int warp_col() {
     return warp_index() % (Shape::kWidth / Shape::kWarpWidth) * Shape::kWarpWidth;
   }
@@ -71,7 +71,7 @@ struct FlashWarp {
     });
   }
 
-  // Called even for a tile that the warp skips, or the old scores would hold on to registers.
+  // Call this even for a tile that the warp skips, or the old scores would stay live in registers.
   __device__ __forceinline__ void clear_scores() {
     for_each_row(
         [&](int band, int half) { for_each_in(scores[band], half, [](float& s, int) { s = 0; }); });
@@ -106,7 +106,7 @@ struct FlashWarp {
     }
   }
 
-  // scores = tanh(scale * scores). The hardware's own tanh has too few bits for a cap of 50.
+  // Soft-capping: scores = tanh(scale * scores). The hardware's tanh is too coarse for a cap of 50.
   __device__ __forceinline__ void squash(float scale) {
     for_each_row([&](int band, int half) {
       for_each_in(scores[band], half, [&](float& s, int) {
@@ -115,8 +115,8 @@ struct FlashWarp {
     });
   }
 
-  // Hides from a row the keys after its position, and those `window` or more before it. It selects,
-  // so that a hidden score may be anything.
+  // Hides from a row the keys after its position, and those `window` or more before it. It
+  // overwrites scores instead of adding -infinity, so a hidden score may be anything, even NaN.
   __device__ __forceinline__ void mask(int band, int half, Position position, Position first_key,
                                        Position window) {
     const int first_age = position - first_key - first_col();
@@ -126,7 +126,8 @@ struct FlashWarp {
     });
   }
 
-  // Turns scores into the weights 2^(factor * (score - largest)), and rescales what came before.
+  // This is the online softmax update. It turns scores into the weights 2^(factor * (score -
+  // largest)), and rescales the earlier output and sum.
   __device__ __forceinline__ void weigh(float factor) {
     for_each_row([&](int band, int half) {
       float top = largest[band][half];
@@ -145,7 +146,7 @@ struct FlashWarp {
     });
   }
 
-  // output += weights * values. Two columns of mma's result are laid out as its left operand.
+  // output += weights * values. Two 8-column score fragments are laid out as one A operand of mma.
   __device__ __forceinline__ void accumulate(CacheTile all_values) {
     const CacheTile values{all_values.data + element_bytes(Shape::kFormat) * warp_col()};
 #pragma unroll
@@ -178,8 +179,8 @@ struct FlashWarp {
     }
   }
 
-  // Warps that share rows pass their state to the first, lane to lane, through shared memory. The
-  // state of half h is [largest, sum, output...][lane], at `to` + h * kHalfFloats.
+  // Warps that share rows pass their softmax state to the first warp, lane to lane, through shared
+  // memory. The state of half h is [largest, sum, output...][lane], at `to` + h * kHalfFloats.
   static constexpr int kHalfFloats = (2 + 2 * kOutputColumns) * kWarpSize;
 
   [[nodiscard]] static __device__ __forceinline__ int saved_index(int col) {

@@ -1,4 +1,4 @@
-// A head on its way into attention: normed, rotated and stored.
+// Prepares a head for attention: applies its RMS norm and RoPE, and stores it in a given format.
 #pragma once
 
 #include "attention/cuda/flash_kernel.h"
@@ -8,7 +8,7 @@
 
 namespace oriel::cuda {
 
-// Where one of a chunk's query rows starts, in a tensor that has a row a token.
+// Returns where one of a chunk's query rows starts, in a tensor with one row for each token.
 __device__ __forceinline__ std::byte* head_in(const Tensor& tensor, const LayerPages& pages,
                                               int first_token, int row, int kv_head) {
   const int group = pages.group_heads();
@@ -16,9 +16,9 @@ __device__ __forceinline__ std::byte* head_in(const Tensor& tensor, const LayerP
                     (kv_head * group + row % group) * pages.head_size);
 }
 
-// By a whole warp, which calls emit(dimension, value) for each of a head's elements. `head` counts
-// through a token's queries, keys and values. A lane reads both elements of a pair before it emits
-// either, so a head can be rotated in place.
+// A whole warp calls this, and it calls emit(dimension, value) for each of a head's elements.
+// `head` counts through a token's queries, keys and values. A lane reads both elements of a RoPE
+// pair before it emits either, so a head can be rotated in place.
 template <typename Emit>
 __device__ __forceinline__ void prepare_head(const FlashArguments& args, int token, int head,
                                              Emit emit) {

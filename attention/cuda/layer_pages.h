@@ -9,13 +9,14 @@
 
 namespace oriel::cuda {
 
-// Where a head keeps a dimension in FP8. Each 16 are stored as 0, 8, 1, 9..., so that of the bytes
-// which ldmatrix gives a lane, the even ones make one operand of mma and the odd ones the next.
+// Returns a dimension's byte in an FP8 head. Each 16 dimensions are stored as 0, 8, 1, 9..., so
+// that of the bytes which ldmatrix gives a lane, the even ones make one mma operand and the odd
+// ones the next.
 constexpr int fp8_index(int dimension) {
   return (dimension & ~15) | (dimension & 7) << 1 | (dimension >> 3 & 1);
 }
 
-// One KV head of one sequence: its page i is `index` heads into the block at entry
+// Locates one KV head of one sequence. In page i, it is head `index` of the block at list entry
 // first_entry + i * blocks_per_page.
 struct HeadPages {
   int first_entry;
@@ -37,7 +38,7 @@ struct LayerPages {
   [[nodiscard]] constexpr int group_heads() const { return heads / kv_heads; }
   [[nodiscard]] constexpr int head_bytes() const { return head_size * element_bytes(format); }
 
-  // From a key to its value.
+  // Returns the distance in bytes from a key to its value.
   [[nodiscard]] constexpr std::int64_t value_distance() const {
     return std::int64_t{page_size} * head_bytes();
   }
@@ -47,7 +48,7 @@ struct LayerPages {
     return {page_base + place.block, place.index};
   }
 
-  // From `pool` to a key.
+  // Returns a key's offset in bytes from `pool`.
   [[nodiscard]] constexpr std::int64_t key_offset(HeadPages of, Position position) const {
     return raw(blocks[of.first_entry + position / page_size * blocks_per_page]) * block_bytes +
            (std::int64_t{2} * of.index * page_size + position % page_size) * head_bytes();

@@ -1,5 +1,5 @@
-// A row's splits become their mean, weighted by their denominators. They are folded in one at a
-// time, in the order of their keys, so that a split of which the row saw nothing changes no bit.
+// Merges a row's splits as in flash-decoding: the result is their mean, weighted by their softmax
+// denominators. They are folded in key order, so a split that the row does not see changes no bit.
 #include "attention/cuda/flash_kernel.h"
 #include "attention/cuda/flash_output.cuh"
 
@@ -9,7 +9,7 @@ namespace {
 constexpr int kMergeThreads = 128;
 constexpr int kSplitsInFlight = 16;
 
-// A thread to four columns of a row.
+// Each thread merges four columns of one row.
 __global__ void __launch_bounds__(kMergeThreads, 4)
     merge_kernel(const FlashArguments args, const MergeTask* tasks, int task_blocks) {
   let_next_kernel_start();
@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kMergeThreads, 4)
   const LayerPages& pages = args.pages;
   const MergeTask task = tasks[block_index() / task_blocks];
   const int element = (block_index() % task_blocks * kMergeThreads + thread_index()) * kQuad;
-  const int head_row = element / pages.head_size;  // Among a split's [kv_heads][rows].
+  const int head_row = element / pages.head_size;  // This indexes a split's [kv_heads][rows].
   const int col = element % pages.head_size;
   const int split_rows = pages.kv_heads * task.rows;
   if (head_row >= split_rows) return;

@@ -1,5 +1,5 @@
-// Stands where the CUDA back end would be in a build without the toolkit, so that a machine with a
-// GPU is told why it goes unused.
+// Replaces the CUDA back end in a build without the toolkit, so that a user who has a GPU is told
+// why it goes unused.
 #include <dlfcn.h>
 
 #include "attention/backend.h"

@@ -9,7 +9,7 @@ constexpr int kRotationWarps = 4;
 constexpr int kHeadsInWarp = 4;
 constexpr int kSlabCopyThreads = 256;
 
-// A warp to a few of a token's heads, one after another.
+// Each warp prepares kHeadsInWarp of a token's heads, one after another.
 __global__ void rotate_and_store_kernel(const FlashArguments args, const TokenPlace* places,
                                         int token_blocks) {
   let_next_kernel_start();
@@ -21,7 +21,7 @@ __global__ void rotate_and_store_kernel(const FlashArguments args, const TokenPl
   const int end = min(first + kHeadsInWarp, pages.heads + (stores ? 2 * pages.kv_heads : 0));
   const DType type = pages.format == KvFormat::kFp8 ? kTypeBesideFp8 : args.qkv.type;
   for (int head = first; head < end; ++head) {
-    const int cached = head - pages.heads;  // Among the keys and then the values.
+    const int cached = head - pages.heads;  // This counts through the keys and then the values.
     std::byte* to = address_of(args.qkv, place.token, head * pages.head_size);
     if (cached >= 0) {
       to = pages.pool + cached / pages.kv_heads * pages.value_distance() +
@@ -34,7 +34,7 @@ __global__ void rotate_and_store_kernel(const FlashArguments args, const TokenPl
   }
 }
 
-// A block to a slab, and a warp to a run.
+// Each block takes one SlabCopy, and each warp one run at a time.
 __global__ void copy_slabs_kernel(std::byte* pool, const SlabCopy* copies) {
   constexpr int kPiece = sizeof(uint4);
   const SlabCopy copy = copies[block_index()];

@@ -1,4 +1,4 @@
-// Copies between pages.
+// Copies the keys and values of a page's first tokens to another page.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,8 @@
 
 namespace oriel::cuda {
 
-// The first `bytes` of each of a slab's runs in one block. Offsets are from the start of the pool.
+// Describes the part of a slab that lies in one cache block. A run is one head's keys or values,
+// and the first `bytes` of each run are copied. Offsets are from the start of the pool.
 struct SlabCopy {
   std::int64_t from;
   std::int64_t to;

@@ -1,4 +1,5 @@
-// A block has four warps, each with its own rows, and they share each tile of keys.
+// The flash attention kernel for prefill. A block has four warps, which split the query rows and
+// share each tile of keys.
 //
 //   head size    rows x keys    shared memory, with a 16-bit cache
 //   up to 64     128 x 64       34 KB
@@ -6,7 +7,7 @@
 //   up to 256     64 x 32       65 KB
 //   up to 512     32 x 32       97 KB
 //
-// Registers bound the tiles, and all fit the 99 KB of the smallest GPUs. A row's arithmetic
+// Registers limit the tile sizes, and all fit the 99 KB of the smallest GPUs. A row's arithmetic
 // depends only on the keys that it sees in its task, so it is the same wherever in a tile it lies.
 #include "attention/cuda/flash_kernel.h"
 #include "attention/cuda/flash_output.cuh"
@@ -21,14 +22,14 @@ template <typename Types>
 struct PrefillShape : Types {
   static constexpr int kRows = tile_rows(Phase::kPrefill, Types::kWidth);
   static constexpr int kWarpKeys = Types::kWidth == 64 ? 64 : 32;
-  static constexpr int kWarpsAcross =
-      divide_up(Types::kWidth, kWidestWarp);  // Each scores all keys.
+  // Warps that split a wide head's output columns each compute all the scores.
+  static constexpr int kWarpsAcross = divide_up(Types::kWidth, kWidestWarp);
   static constexpr int kWarpWidth = Types::kWidth / kWarpsAcross;
   static constexpr int kWarpRows = kRows * kWarpsAcross / kPrefillWarps;
   static_assert(kKeyAlignment % kWarpKeys == 0);
 
-  // Shared memory: queries, keys, values, where this tile's and the next tile's keys lie, and each
-  // row's position.
+  // Shared memory holds the queries, keys and values, the pool offsets of this tile's and the next
+  // tile's keys, and each row's position.
   static constexpr int kKeysAt = kRows * Types::QueryTile::kRowBytes;
   static constexpr int kValuesAt = kKeysAt + kWarpKeys * Types::CacheTile::kRowBytes;
   static constexpr int kOffsetsAt = kValuesAt + kWarpKeys * Types::CacheTile::kRowBytes;
@@ -36,7 +37,7 @@ struct PrefillShape : Types {
   static constexpr std::size_t kSharedBytes = kPositionsAt + sizeof(Position) * kRows;
 };
 
-// The block starts to fill kRows rows. source(row) is as SharedTile::fetch's offset.
+// The block starts to copy kRows rows into `tile`. source(row) gives SharedTile::fetch's offset.
 template <int kRows, int kUnroll, typename Tile, typename Source>
 __device__ __forceinline__ void fill_tile(Tile tile, const std::byte* base, int bytes,
                                           Source source) {
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(kPrefillThreads, 2)
   for (Position tile = first_tile; tile < task.key_end; tile += kKeys) {
     if (thread_index() < kKeys) offsets_of(tile + kKeys)[thread_index()] = locate(tile + kKeys);
     wait_for_copies();
-    __syncthreads();  // The keys are here, and the last values are done with.
+    __syncthreads();  // The keys have arrived, and the previous values have been read.
     fetch(values, pages.pool + pages.value_distance(), tile);
     const Position earliest = positions[warp_row];
     const Position latest = positions[warp_row + Shape::kWarpRows - 1];
@@ -119,7 +120,7 @@ __global__ void __launch_bounds__(kPrefillThreads, 2)
     if (sees_any) warp.score(queries, warp_row, keys);
 
     wait_for_copies();
-    __syncthreads();  // The values are here, and the keys are done with.
+    __syncthreads();  // The values have arrived, and the keys have been read.
     if (tile + kKeys < task.key_end) fetch(keys, pages.pool, tile + kKeys);
     if (!sees_any) continue;
     if (capped) warp.squash(__fdividef(args.scale, args.soft_cap));

@@ -1,7 +1,7 @@
-// A head's matrix is stored as [value][key]. Its columns never mix, so the scan gives a block
-// kStateColumns of them, which stay in registers for a whole chunk. Eight lanes share a column,
-// each with four quads of its keys, and a thread works on two columns. Queries, keys and values
-// pass through shared memory, kScannedTokens at a time, one tile arriving while another is used.
+// A head's state matrix is stored as [value][key]. Its value columns are independent, so the scan
+// gives each block kStateColumns of them, which stay in registers for a whole chunk. Eight lanes
+// share a column, each with four quads of its keys, and a thread works on two columns. Queries,
+// keys and values are double-buffered through shared memory, in tiles of kScannedTokens.
 #include "attention/cuda/state_kernels.h"
 
 #include "compute/cuda/elements.cuh"
@@ -24,7 +24,7 @@ constexpr int kScannedTokens = 8;
 constexpr int kGateThreads = 256;
 constexpr int kStateCopyThreads = 256;
 
-// One token in shared memory. What a narrower head lacks is zeros.
+// One token's inputs to the scan, in shared memory. A narrower head is padded with zeros.
 struct alignas(16) ScannedToken {
   float query[kLargestKeySize];
   float key[kLargestKeySize];
@@ -52,7 +52,7 @@ __device__ __forceinline__ Quad load_weights(DeviceSpan<const float> weights, in
 
 __device__ __forceinline__ float logistic(float x) { return __fdividef(1, 1 + expf(-x)); }
 
-// A warp's channels are one query or key head, or some values. The last unit is the gates.
+// A unit is one warp's work: a query head, a key head, up to 128 values or, last of all, the gates.
 __host__ __device__ constexpr int convolution_units(const RecurrentShape& shape) {
   return 2 * shape.key_heads + divide_up(shape.output_cols(), kWarpChannels) + 1;
 }
@@ -72,7 +72,7 @@ __device__ __forceinline__ void write_gates(const RecurrenceArguments& args, int
   }
 }
 
-// A warp to each unit of each task, and a lane to four channels.
+// Runs the causal convolution and SiLU. A warp takes one unit of a task, and a lane four channels.
 __global__ void convolve_kernel(const RecurrenceArguments args) {
   const RecurrentShape& shape = args.shape;
   const int units = convolution_units(shape);
@@ -131,7 +131,7 @@ __global__ void convolve_kernel(const RecurrenceArguments args) {
     if (present) store_quad(args.scratch, chunk.first_row + token, channel, x);
   }
 
-  // The live page is saved last and oldest first, so nothing is overwritten before it is read.
+  // The live page is saved last, oldest input first, so nothing is overwritten before it is read.
   if (task.first_token > 0 || !present) return;
   for (int s = chunk.first_save; s < chunk.end_save; ++s) {
     const StateSave save = args.saves[s];
@@ -179,7 +179,7 @@ struct StateColumns {
     return (sums.at[0] + sums.at[1]) + (sums.at[2] + sums.at[3]);
   }
 
-  // Returns the columns' outputs.
+  // Advances the state by one token, by the gated delta rule or Mamba-2's, and returns two outputs.
   __device__ __forceinline__ float2 advance(const ScannedToken& token, bool is_delta, float skip) {
     Quad key[kLaneQuads];
     Quad query[kLaneQuads];
@@ -262,7 +262,7 @@ __global__ void __launch_bounds__(kScanThreads, 3) scan_kernel(const RecurrenceA
     for (; token < save.tokens; ++token) {
       if (token % kScannedTokens == 0) {
         wait_for_copies();
-        __syncthreads();  // This tile is here, and the one before is done with.
+        __syncthreads();  // This tile has arrived, and the previous one has been read.
         fetch(token + kScannedTokens);
       }
       const float2 out = held.advance(*staged(token), shape.is_delta(), skip);
@@ -278,7 +278,7 @@ __global__ void __launch_bounds__(kScanThreads, 3) scan_kernel(const RecurrenceA
   }
 }
 
-// A block to each run of columns that is normed together.
+// Applies the SiLU gate and the RMS norm. Each block takes one run of columns normed together.
 __global__ void gate_kernel(const RecurrenceArguments args) {
   const RecurrentShape& shape = args.shape;
   const int size = shape.normed_cols();

@@ -1,5 +1,5 @@
-// The kernels of recurrent layers. A layer takes three: the convolution writes fp32 rows of scratch
-// memory, the scan replaces their values with its results, and the last gates and norms those.
+// The kernels of recurrent layers. A layer runs three: the convolution writes fp32 scratch rows,
+// the scan overwrites their values with its outputs, and the last kernel gates and norms those.
 #pragma once
 
 #include "attention/recurrence.h"
@@ -17,11 +17,11 @@ inline constexpr int kWidestConvolution = kConvolvedTokens + 1;
 
 struct ConvolutionTask {
   int chunk;
-  int first_token;  // Of up to kConvolvedTokens.
+  int first_token;  // The task covers up to kConvolvedTokens tokens from this one.
 };
 
-// A row of scratch memory is the channels, and then for each head its decay, the strength of what
-// it writes, and padding.
+// A scratch row holds the convolved channels, and then four floats for each head: its decay, its
+// write strength (the delta rule's beta, or Mamba-2's dt), and padding.
 constexpr int scratch_cols(const RecurrentShape& shape) {
   return shape.conv_channels() + kStateSizeUnit * shape.heads;
 }
@@ -34,7 +34,7 @@ struct RecurrenceArguments {
   DeviceSpan<const StateChunk> chunks;
   const StateSave* saves;
   DeviceSpan<const ConvolutionTask> tasks;
-  bool is_padded;  // Row i is then chunk i, and gets zeros if that has no tokens.
+  bool is_padded;  // If set, row i is chunk i, and gets zeros if that chunk has no tokens.
   Tensor in;
   Tensor scratch;
   Tensor out;

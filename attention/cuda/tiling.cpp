@@ -10,28 +10,28 @@
 namespace oriel::cuda {
 namespace {
 
-constexpr int kMostSplits = 128;  // One thread merges them, one after another.
+constexpr int kMostSplits = 128;  // One thread merges all of a row's splits serially.
 constexpr int kShortestPrefillSplit = 512;
-constexpr int kWidestUnsplitWindow = 1024;  // When deterministic.
+constexpr int kWidestUnsplitWindow = 1024;  // This applies only when deterministic.
 
-// How many times over a deterministic wave fills the GPU.
+// A deterministic wave has partial rows for enough tasks to fill the GPU this many times.
 constexpr int kWaveDepth = 4;
 
 std::int64_t ceiling(std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit; }
 
-// As many as fit on one of an H100's.
+// Returns how many blocks fit on one multiprocessor of an H100.
 int blocks_per_multiprocessor(Phase phase) { return phase == Phase::kDecode ? 3 : 2; }
 
-// A split's rows are written and read again in fp32. In decode that must stay under a 24th of the
-// bytes of its keys and values.
+// A split's partial rows are written and read again in fp32. In decode, that traffic must stay
+// under a 24th of the bytes of the split's keys and values.
 int shortest_split(const AttentionShape& shape, Phase phase) {
   if (phase == Phase::kPrefill) return kShortestPrefillSplit;
   const int rows = std::min(shape.heads / shape.kv_heads, tile_rows(phase, shape.head_size));
   return std::max(2 * kKeyAlignment, 24 * 4 * rows / element_bytes(shape.format));
 }
 
-// The end of the deterministic split that holds a key. Past the first eight, four splits make up
-// each doubling of the context, so that a long one has few.
+// Returns the end of the deterministic split that holds `key`. After the first eight splits, each
+// doubling of the context adds four, so that a long context has few.
 Position fixed_split_end(Position key) {
   const auto length =
       std::max<std::int64_t>(kShortestPrefillSplit, std::bit_floor(static_cast<unsigned>(key)) / 4);
@@ -47,7 +47,7 @@ int most_splits(const AttentionShape& shape, Phase phase, const TilingOptions& o
   if (shape.window > 0 && shape.window <= kWidestUnsplitWindow) return 1;
   int splits = 0;
   for (Position key = 0; key < context; key = fixed_split_end(key)) ++splits;
-  return std::max(splits, 2);  // The limits must not decide whether a row is merged.
+  return std::max(splits, 2);  // Rounding must not depend on whether the limits allow a split.
 }
 
 Position aligned_begin(const FlashTask& tile) {
@@ -75,7 +75,7 @@ Tiling::Tiling(const AttentionShape& shape, Phase phase, const TilingOptions& op
       phase == Phase::kDecode ? limits.max_chunks : std::max(limits.max_tokens, limits.max_chunks);
   max_tiles_ = limits.max_chunks + tokens * group_heads() / tile_rows_;
   if (most_splits_ > 1 && deterministic_) {
-    // Enough for any one tile, and for the largest padded step as one wave.
+    // The partial rows must hold any one tile's splits, and the largest padded step as one wave.
     max_partial_rows_ =
         std::max<std::size_t>(std::max(kWaveDepth * shares_, most_splits_) * tile_rows_,
                               std::size_t{1} * limits.max_chunks * group_heads() * most_splits_);
@@ -90,7 +90,7 @@ Tiling::Tiling(const AttentionShape& shape, Phase phase, const TilingOptions& op
   waves_.reserve(deterministic_ ? max_tiles_ : 1);
 }
 
-// Unless deterministic, a tile has at most one split for each whole share that it holds.
+// Unless deterministic, a tile has at most one split for each whole share of keys (see `shares_`).
 std::size_t Tiling::most_tasks(std::size_t tiles) const {
   return deterministic_ ? tiles * most_splits_ : std::min(tiles * most_splits_, tiles + shares_);
 }
@@ -115,7 +115,7 @@ void Tiling::cut(std::span<const Chunk> chunks, std::span<const int> page_bases,
     token += chunks[i].size();
   }
   for (; takes_one_token_ && token < padded_rows; ++token) add_padding(token);
-  // Blocks start roughly in order, so the short ones fill the gaps at the end.
+  // Blocks start roughly in order, so with the longest first, short ones fill the gaps at the end.
   std::ranges::sort(tiles_, std::greater(), key_span);
   split_tiles();
   if (takes_one_token_ && padded_rows > 0) pad_wave(padded_rows);

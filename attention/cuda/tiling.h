@@ -1,9 +1,9 @@
-// Cuts a step's attention into tasks for the flash kernels. Keys that no row of a tile sees are in
-// none of its tasks.
+// Cuts a step's attention into tasks for the flash kernels. A tile's tasks cover only keys that at
+// least one of its rows sees.
 //
-// A tile's keys are split only while the GPU would otherwise stand idle. When deterministic, they
-// are always split, at fixed positions, and every token goes to the prefill kernel. So a row's
-// arithmetic depends on nothing but its position.
+// A tile's keys are split, as in flash-decoding, only while the GPU would otherwise be idle. When
+// deterministic, keys are split at fixed positions whatever the load, and every token goes to the
+// prefill kernel. So a row's arithmetic depends on nothing but its position.
 #pragma once
 
 #include <span>
@@ -20,7 +20,7 @@ struct TilingOptions {
   bool deterministic = false;
 };
 
-// Tasks that are launched together and then merged. The next wave reuses their partial rows.
+// A wave's tasks are launched together and then merged. The next wave reuses their partial rows.
 struct TaskWave {
   int first_task = 0;
   int tasks = 0;
@@ -34,8 +34,8 @@ class Tiling {
  public:
   Tiling(const AttentionShape& shape, Phase phase, const TilingOptions& options);
 
-  // `page_bases` has an entry for each chunk. If there are `padded_rows`, they alone decide the
-  // waves and the length of each list.
+  // `page_bases` has an entry for each chunk. If `padded_rows` is not 0, it alone decides the waves
+  // and the length of each list, so that a graph can replay the launches.
   void cut(std::span<const Chunk> chunks, std::span<const int> page_bases, int padded_rows);
 
   [[nodiscard]] Phase phase() const { return phase_; }
@@ -44,7 +44,7 @@ class Tiling {
   [[nodiscard]] std::span<const MergeTask> merges() const { return merges_; }
   [[nodiscard]] std::span<const TaskWave> waves() const { return waves_; }
 
-  // Bounds over every step within the limits.
+  // These two are upper bounds over every step within the limits.
   [[nodiscard]] std::size_t max_list_bytes() const;
   [[nodiscard]] std::size_t max_partial_rows() const { return max_partial_rows_; }
 
@@ -66,13 +66,13 @@ class Tiling {
   int tile_rows_;
   int shares_;  // How many equal tasks would fill the GPU.
   int shortest_split_;
-  int most_splits_;  // Of one tile. 1 if none is ever split.
+  int most_splits_;  // The most splits of one tile, or 1 if none is ever split.
   std::size_t max_tiles_;
   std::size_t max_partial_rows_ = 0;
 
   std::vector<FlashTask> tiles_;
-  std::vector<Position> split_ends_;  // Of the tile in hand.
-  std::size_t partial_rows_ = 0;      // Taken by the last wave.
+  std::vector<Position> split_ends_;  // Where each split of the current tile ends.
+  std::size_t partial_rows_ = 0;      // The partial rows that the last wave has taken.
   std::vector<TokenPlace> places_;
   std::vector<FlashTask> tasks_;
   std::vector<MergeTask> merges_;

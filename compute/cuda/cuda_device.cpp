@@ -14,13 +14,13 @@
 namespace oriel::cuda {
 namespace {
 
-// A runtime starts on any driver of its major version, and it is the driver that builds graphs.
+// Graphs are built by the driver, which may be older than the runtime within a major version.
 bool driver_captures_early_starts() {
   constexpr int kFirstDriver = 12030;
   return driver_version() >= kFirstDriver;
 }
 
-// An fp32 checkpoint runs in bf16, which has its range: some models overflow f16.
+// An fp32 checkpoint runs in bf16, which has fp32's range, because some models overflow f16.
 DeviceTraits gpu_traits(const Gpu& gpu, DType weight_type) {
   const bool half = weight_type == DType::kF16;
   return {.is_gpu = true,

@@ -1,6 +1,5 @@
-// The Device of an NVIDIA GPU. All of its work goes on one stream, which is its queue. The
-// sampler's results come back through that queue, so this class is the Sampling and the WorkQueue
-// too.
+// The Device of an NVIDIA GPU. All of its work goes on one stream. Sampled tokens come back through
+// that stream, so this class also implements Sampling and WorkQueue.
 #pragma once
 
 #include <optional>
@@ -16,7 +15,7 @@ namespace oriel::cuda {
 
 class CudaDevice final : public Device, private Sampling, private WorkQueue {
  public:
-  // The GPU is open on this thread.
+  // The calling thread must already have opened the GPU with open_gpu().
   CudaDevice(Gpu gpu, DType weight_type, const GpuOptions& options = {});
   ~CudaDevice() override { make_current(); }
 
@@ -43,7 +42,7 @@ class CudaDevice final : public Device, private Sampling, private WorkQueue {
   void collect_step() override { sampler().collect_step(); }
   void take_awaited(DeviceSpan<std::int32_t> tokens) override { sampler().take_awaited(tokens); }
 
-  // Two steps' uploads, each with a mask for 256 rows of 262,144 tokens and its page tables.
+  // This holds two steps' uploads, each with page tables and masks for 256 rows of 262,144 tokens.
   static constexpr std::size_t kStagingBytes = 32 << 20;
 
   Sampler& sampler();

@@ -1,5 +1,5 @@
-// Reads and writes tensors of any type as fp32. The type is tested at run time: these kernels wait
-// on memory, and one copy of each keeps the build short.
+// Reads and writes tensors of any type as fp32. The type is tested at run time, since the kernels
+// that use this are memory-bound and one instantiation of each keeps the build short.
 #pragma once
 
 #include "compute/cuda/ptx.cuh"
@@ -32,8 +32,8 @@ __device__ __forceinline__ void store_element(const Tensor& tensor, int row, int
   store_vector(to, static_cast<std::uint16_t>(pack(tensor.type, value, 0)));
 }
 
-// Four neighbours in a row, which move in one access where they are aligned. Past the row's end,
-// zeros are read and nothing is written.
+// A quad is four neighbouring elements of a row, which move in one access if they are aligned. Past
+// the row's end, loads give zeros and stores write nothing.
 inline constexpr int kQuad = 4;
 struct Quad {
   float at[kQuad];

@@ -1,4 +1,4 @@
-// The one way in which a kernel starts, and where a thread finds itself in it.
+// Every kernel starts through launch(). This header also gives a thread its indices in the grid.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -26,12 +26,12 @@ constexpr int threads_for(int items, int limit) {
   return items >= limit ? limit : divide_up(items, kWarpSize) * kWarpSize;
 }
 
-// Grids and blocks have one dimension, since only a grid's first reaches past 65,535.
+// Grids and blocks are one-dimensional, since only a grid's x dimension can exceed 65,535.
 struct Grid {
   std::int64_t blocks = 0;
   int threads = 0;
   std::size_t shared_bytes = 0;
-  bool starts_early = false;  // See await_earlier_kernels().
+  bool starts_early = false;  // Programmatic dependent launch: see await_earlier_kernels().
 };
 
 __device__ __forceinline__ int block_index() { return static_cast<int>(blockIdx.x); }

@@ -1,5 +1,5 @@
-// All that the kernels use beyond plain CUDA C++. The emulator has a twin of this header, so what
-// is added here must be added there. Everything runs on sm_80.
+// Wraps all that the kernels use beyond plain CUDA C++. Everything here runs on sm_80. The emulator
+// has a twin of this header, so what is added here must be added there.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -17,7 +17,7 @@ __device__ __forceinline__ std::byte* shared_memory() {
   return dynamic_shared_memory;
 }
 
-// One access to global memory, which must be aligned to its size.
+// Loads from global memory in one access. The address must be aligned to the vector's size.
 template <typename Vector>
 __device__ __forceinline__ Vector load_vector(const void* from) {
   return *static_cast<const Vector*>(from);
@@ -51,8 +51,8 @@ __device__ __forceinline__ float widen(std::uint16_t bits) {
   }
 }
 
-// Multiplies two pairs of 16-bit numbers and adds a third, and keeps subnormals. Adding the
-// default, minus zero, changes nothing: sm_80 has no plain product of bf16.
+// Returns a * b + plus for packed pairs of 16-bit floats, and keeps subnormals. sm_80 has no plain
+// bf16 multiply, so `plus` defaults to minus zero, which changes nothing.
 template <DType T>
 __device__ __forceinline__ std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b,
                                                         std::uint32_t plus = 0x80008000) {
@@ -83,30 +83,29 @@ __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts to copy 16 aligned bytes from global to shared memory, or to write zeros if not `present`.
-// Then `from` is not read.
+// Starts a copy of 16 aligned bytes from global to shared memory. If `present` is false, it writes
+// zeros and does not read `from`.
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0)
                : "memory");
 }
 
-// The same, from memory that no kernel of a step writes. So it need not await_earlier_kernels().
+// This is copy_async for memory that no step writes, so it may precede await_earlier_kernels().
 __device__ __forceinline__ void copy_weights_async(void* to, const void* from, bool present) {
   copy_async(to, from, present);
 }
 
-// From sm_90 on, a kernel whose Grid `starts_early` may run beside the one before it, once all of
-// that one's blocks have called this.
+// From sm_90 on, a kernel whose Grid `starts_early` may overlap the previous kernel, once all of
+// that kernel's blocks have called this (programmatic dependent launch).
 __device__ __forceinline__ void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// Each thread of a kernel that starts early calls this before it touches global memory or ends.
-// Such a kernel must not use __restrict__ or __ldg: the compiler may move those loads above the
-// wait.
+// Each thread of a kernel that starts early must call this before it touches global memory or ends.
+// Such a kernel must not use __restrict__ or __ldg, or the compiler may hoist loads above the wait.
 __device__ __forceinline__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -21,7 +21,7 @@ struct Largest {
   }
 };
 
-// Over each aligned run of kLanes lanes.
+// Runs a butterfly reduction over each aligned run of kLanes lanes.
 template <int kLanes = kWarpSize, typename Value, typename Combine>
 __device__ __forceinline__ Value reduce_lanes(Value value, Combine combine) {
 #pragma unroll

@@ -8,7 +8,7 @@
 namespace oriel::cuda {
 namespace {
 
-// The others are mostly microseconds behind, which is less than it takes to be woken.
+// The other ranks are usually microseconds behind, which is less than a sleep and a wake-up take.
 constexpr int kYieldsBeforeSleep = 100;
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A barrier for the ranks' host threads, with a vote. Closing it frees those that wait.
+// A barrier for the ranks' host threads that also takes a vote. Closing it releases every waiter.
 #pragma once
 
 #include <atomic>
@@ -12,7 +12,7 @@ class Barrier {
  public:
   explicit Barrier(int size) : size_(size) {}
 
-  // Waits for all, and returns whether all voted yes. Throws Error once it is closed.
+  // Waits for every rank, and returns whether all voted true. Throws Error once closed.
   bool arrive_and_wait(bool vote = true);
   void close();
 

@@ -66,8 +66,8 @@ class NcclRank final : public Collectives {
     }
   }
 
-  // A sum's kernel spins until all ranks have launched theirs. Meanwhile a call that waits for
-  // every GPU, as an allocation or the loading of a kernel may, would never return.
+  // An all-reduce kernel spins until every rank has launched its own. Meanwhile, a call that waits
+  // for every GPU, as an allocation or a kernel's loading may, would deadlock.
   void launch_together(const std::function<void()>& launch) override {
     barrier_->arrive_and_wait();
     launch();
@@ -84,8 +84,8 @@ class NcclRank final : public Collectives {
     check_nccl(nccl_, link, "reach the other GPUs");
   }
 
-  // NCCL stops its kernels at once, but may not return until the other ranks have aborted too and
-  // the graphs are gone. So it gets a thread.
+  // ncclCommAbort stops the kernels at once, but may not return until the other ranks have aborted
+  // too and the graphs are destroyed. So it runs on its own thread.
   void abort() override {
     barrier_->close();
     std::call_once(aborted_, [this] { aborting_ = std::thread([this] { end(nccl_.abort); }); });
@@ -104,8 +104,8 @@ class NcclRank final : public Collectives {
     });
   }
 
-  // NCCL's order of summing depends on the size, and on a value's place in it. Here each rank gets
-  // every rank's terms, and adds them in rank order in fp32.
+  // NCCL's order of summation depends on the buffer's size and on a value's place in it. To be
+  // deterministic, each rank all-gathers the terms and adds them in rank order in fp32.
   void sum_in_order(Tensor values, std::size_t count, NcclType type) {
     for (std::size_t done = 0; done < count; done += kGatheredValues) {
       const int size = static_cast<int>(std::min<std::size_t>(kGatheredValues, count - done));

@@ -1,4 +1,4 @@
-// Sums across the GPUs of one process, over NCCL.
+// All-reduce across the GPUs of one process, over NCCL.
 #pragma once
 
 #include <memory>
@@ -10,8 +10,8 @@
 
 namespace oriel::cuda {
 
-// One for each device, which must outlive it. It must outlive the graphs that hold its sums, since
-// NCCL waits for them to be destroyed. Throws Error.
+// Returns a Collectives for each device, or throws Error. Each must be destroyed before its device,
+// and after the graphs that captured its sums, since NCCL waits for those graphs to go.
 std::vector<std::unique_ptr<Collectives>> connect_gpus(std::span<CudaDevice* const> devices);
 
 }  // namespace oriel::cuda

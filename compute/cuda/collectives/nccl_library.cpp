@@ -15,7 +15,7 @@
 namespace oriel::cuda {
 namespace {
 
-// Where NCCL's header is installed, our declarations are held to it.
+// Where NCCL's header is installed, static assertions check our declarations against it.
 #ifdef NCCL_VERSION_CODE
 template <typename Ours>
 struct InNccl : std::type_identity<Ours> {};

@@ -1,4 +1,4 @@
-// A row's experts and their weights, from its router logits.
+// Top-k routing: finds a row's experts and their softmax weights from its router logits.
 #pragma once
 
 #include "compute/cuda/elements.cuh"
@@ -12,15 +12,15 @@ struct Choice {
   float weight = 0;
 };
 
-// Larger for a larger logit, and then for a lower index. NaN has a place in this order too, so a
-// row always gets distinct experts that exist.
+// Returns a sort key that is larger for a larger logit, and on a tie for a lower index. NaN has a
+// place in this order too, so a row always gets distinct experts that exist.
 __device__ __forceinline__ std::uint64_t preference(float logit, int expert) {
   const std::uint32_t bits = logit == 0 ? 0 : __float_as_uint(logit);
   const std::uint32_t ordered = (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
   return std::uint64_t{ordered} << 32 | ~static_cast<std::uint32_t>(expert);
 }
 
-// By a whole warp. Lane j is left with the j-th best expert.
+// A whole warp calls this. Lane j receives the j-th best expert.
 __device__ __forceinline__ Choice choose_experts(const Router& router, int row) {
   const auto* const logits = reinterpret_cast<const float*>(address_of(router.logits, row, 0));
   const auto logit_of = [&](int expert) { return load_vector<float>(logits + expert); };
@@ -46,7 +46,7 @@ __device__ __forceinline__ Choice choose_experts(const Router& router, int row) 
 
   const float largest = __shfl_sync(kAllLanes, logit_of(mine), 0);
   const float share = lane < router.per_token ? expf(logit_of(mine) - largest) : 0;
-  // Explicit steps, so that every kernel that inlines this rounds alike.
+  // The _rn intrinsics prevent FMA contraction, so every kernel that inlines this rounds alike.
   float total = share;
   if (!router.normalize) {
     total = 0;

@@ -37,7 +37,7 @@ struct ExpertScratch {
     bytes = offsets.end();
   }
 
-  int inner_cols;  // Those past the inner size stay zero.
+  int inner_cols;  // The width of `inner`. Columns past shape.inner are padding, and stay zero.
   std::size_t choices, weights, sorted, counts, groups, inner, results;
   std::size_t bytes;
 };
@@ -48,7 +48,7 @@ void pack_expert_matrix(WeightPacker& packer, const ExpertsSource& layer, const 
   packer.pack({{from.parts, from.transposed, bias, layer.consumed}, interleaved}, layout, expert);
 }
 
-// Each expert's order of inputs, one after another. Empty if none has an order of its own.
+// Concatenates the experts' input permutations. The result is empty if no expert has one.
 std::vector<std::int32_t> input_orders(const ExpertsSource& source) {
   const std::size_t hidden = source.shape.hidden;
   std::vector<std::int32_t> orders;
@@ -95,7 +95,7 @@ class CudaExperts final : public Experts {
  private:
   struct Layer {
     Buffer experts;  // Empty with offload.
-    Buffer orders;   // Of the experts' inputs, if they have any.
+    Buffer orders;   // The experts' input permutations, if they have any.
     Gating gating;
     bool normalize = true;
     Buffer scales;
@@ -181,7 +181,7 @@ void CudaExperts::apply(int layer, Tensor in, Tensor router_logits, Tensor out) 
   const Matmul gate_up{experts, layout_.gate_up, weights.gating, in,
                        inner,   layout_.bytes,   shape.per_token};
   const Matmul down{experts, layout_.down, {}, inner, out, layout_.bytes};
-  // The plan depends on nothing that offload changes.
+  // Offload does not affect the plan, so it does not affect rounding.
   const ExpertsPlan plan = planner_.experts(shape, layout_.gate_up, layout_.down, in.rows);
   if (!plan.unsorted || offload_ || weights.orders.data() != nullptr) {
     return apply_sorted(layer, router, plan, gate_up, down);
@@ -203,7 +203,8 @@ void CudaExperts::apply_sorted(int layer, const Router& router, const ExpertsPla
   const int rows = router.logits.rows;
   const Tensor out = std::exchange(down.out, by_pair(places_.results, rows, options_.shape.hidden));
   if (const auto orders = layers_[layer].orders.as<const std::int32_t>(); !orders.empty()) {
-    // A pair's reordered row is needed only until its result takes that place.
+    // Permuted inputs borrow the results' buffer: a pair's input is dead once its result is
+    // written.
     gather_columns(stream_, gate_up.in,
                    {orders.data, gate_up.in.cols, routing.choices, router.per_token}, down.out);
     gate_up.in = down.out;

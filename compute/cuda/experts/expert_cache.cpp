@@ -11,9 +11,9 @@
 namespace oriel::cuda {
 namespace {
 
-// A use counts half as much after 44 turns: one prefill, which uses every expert, changes little.
+// A use counts half after 44 turns, so one prefill, which uses every expert, changes little.
 constexpr float kUseDecay = 1 - 1.0F / 64;
-// Enough experts to fill the GPU, and few enough that little is left to do after the last copy.
+// A wave this large fills the GPU, yet leaves little to compute after the last copy.
 constexpr int kLargestWave = 8;
 
 }  // namespace
@@ -72,7 +72,7 @@ void ExpertCache::count_turn(int layer, std::span<const int> needed) {
   for (const int expert : needed) entries[expert].uses += 1;
 }
 
-// In turns of any layer, counted from the end of this one's.
+// Estimates how many layers will run, after `layer`, until the slot's expert is needed again.
 float ExpertCache::turns_until_use(const Slot& slot, int layer) const {
   if (slot.entry == kNone) return std::numeric_limits<float>::infinity();
   const int layers = static_cast<int>(turns_.size());
@@ -83,7 +83,7 @@ float ExpertCache::turns_until_use(const Slot& slot, int layer) const {
 }
 
 std::vector<int> ExpertCache::choose_slots(int layer, int wave, int count) const {
-  // The best so far, best first. One pass is cheap beside the copies that follow it.
+  // `best` holds the top victims so far, best first. A full scan is cheap beside the copies.
   std::vector<std::pair<float, int>> best;
   for (int i = static_cast<int>(slots_.size()) - 1; i >= 0; --i) {
     const bool being_computed = wave > 0 && slots_[i].wave == wave - 1;

@@ -1,5 +1,5 @@
-// How one expert lies in memory, on the GPU and in pinned memory alike: its two matrices, each
-// with a bias. All the gates come before the ups.
+// The layout of one expert, which is the same on the GPU and in pinned memory: two matrices, each
+// with a bias. In `gate_up`, all the gate outputs come before the up outputs.
 #pragma once
 
 #include <cstddef>

@@ -37,7 +37,7 @@ ExpertOffload::ExpertOffload(Stream& compute, const ExpertsOptions& options,
       expert_bytes_(expert_bytes),
       slots_(allocate_on_gpu(count_slots(options) * expert_bytes)),
       cache_(options.layers, experts_, count_slots(options)) {
-  // No wave is empty.
+  // No wave is empty, so a layer has at most as many waves as experts.
   computed_.resize(experts_);
 }
 
@@ -45,7 +45,7 @@ void ExpertOffload::load_layer(const std::function<void(int, std::byte*)>& pack)
   expect(!has_run_, "the cache is empty while experts are loaded through it");
   const std::size_t bytes = experts_ * expert_bytes_;
   const Buffer& layer = pinned_.emplace_back(pin_for_experts(bytes, pinned_.size() * bytes));
-  compute_.fill(slots_.data(), expert_bytes_, std::byte{0});  // The gaps are copied too.
+  compute_.fill(slots_.data(), expert_bytes_, std::byte{0});  // The padding is downloaded too.
   for (int expert = 0; expert < experts_; ++expert) {
     pack(expert, slots_.data());
     check(cudaMemcpyAsync(layer.data() + expert * expert_bytes_, slots_.data(), expert_bytes_,
@@ -57,7 +57,7 @@ void ExpertOffload::load_layer(const std::function<void(int, std::byte*)>& pack)
 void ExpertOffload::run(int layer, const Routing& routing,
                         const std::function<void(const PairGroup*, int)>& compute) {
   has_run_ = true;
-  // This also waits for every earlier layer, so only this one's waves can be reading a slot.
+  // The download waits for all earlier layers too, so only this layer's waves can be using a slot.
   std::vector<std::int32_t> counts(experts_);
   compute_.download(routing.counts, std::as_writable_bytes(std::span(counts)));
   std::vector<int> needed;
@@ -66,7 +66,7 @@ void ExpertOffload::run(int layer, const Routing& routing,
   }
   const std::vector<ExpertWave> waves = cache_.plan(layer, needed);
 
-  // All at once, since a later upload could queue behind the experts in the copy engine.
+  // Upload every wave's groups now, or they could queue behind experts in the copy engine.
   const std::vector<int> starts = upload_groups(routing, counts, waves);
   for (std::size_t i = 0; i < waves.size(); ++i) {
     if (waves[i].missing) copy_wave(layer, waves[i]);
@@ -103,7 +103,7 @@ void ExpertOffload::copy_wave(int layer, const ExpertWave& wave) {
                           cudaMemcpyHostToDevice, copies_.handle()),
           "fetch an expert");
   }
-  // A wait is for the record that came before it, so one event serves every wave.
+  // A stream waits for an event as it was last recorded, so one event serves every wave.
   copied_.record(copies_.handle());
   copied_.hold_back(compute_.handle());
 }

@@ -20,11 +20,11 @@ class ExpertOffload {
 
   [[nodiscard]] const std::byte* slots() const { return slots_.data(); }
 
-  // `pack` queues the writing of an expert to a place on the GPU. Comes before any run.
+  // `pack` queues the writing of one expert to GPU memory. All layers must load before any run().
   void load_layer(const std::function<void(int expert, std::byte* to)>& pack);
 
-  // Waits for `routing` and replaces its groups with ones that name slots. Then has `compute` queue
-  // the work on each wave's groups.
+  // Waits for `routing`, and replaces its groups with ones that index slots instead of experts. It
+  // then calls `compute` to queue the work on each wave's groups.
   void run(int layer, const Routing& routing,
            const std::function<void(const PairGroup* groups, int count)>& compute);
 
@@ -43,7 +43,7 @@ class ExpertOffload {
   std::vector<Buffer> pinned_;   // By layer.
   std::vector<Event> computed_;  // By wave.
   Event copied_;
-  Stream copies_;  // Last, so that it drains before the memory goes.
+  Stream copies_;  // This is declared last, so that it drains before the buffers are freed.
 };
 
 }  // namespace oriel::cuda

@@ -9,7 +9,7 @@ constexpr int kChoosingWarps = 4;
 constexpr int kSortThreads = 1024;
 constexpr int kPairSumThreads = 256;
 
-// By a whole warp.
+// A whole warp calls this for one row.
 __device__ void write_choices(const Routing& routing, int row) {
   const Choice choice = choose_experts(routing.router, row);
   if (lane_index() >= routing.router.per_token) return;
@@ -25,7 +25,7 @@ __global__ void choose_experts_kernel(Routing routing) {
   if (row < routing.router.logits.rows) write_choices(routing, row);
 }
 
-// The sum of `value` over the lanes before this one, plus `total`, which grows by all the lanes'.
+// Returns `total` plus the warp's exclusive prefix sum of `value`, then adds the whole sum to it.
 __device__ int running_total(int value, int& total) {
   int through_mine = value;
 #pragma unroll
@@ -38,7 +38,7 @@ __device__ int running_total(int value, int& total) {
   return start;
 }
 
-// By one warp. Turns each expert's count into the position of its first pair.
+// One warp writes the groups, and turns each expert's count into the position of its first pair.
 __device__ void write_groups(const Routing& routing, int* counters) {
   const int experts = routing.router.logits.cols;
   const int size = routing.group_size;
@@ -66,8 +66,8 @@ __device__ void write_groups(const Routing& routing, int* counters) {
   }
 }
 
-// A counting sort, by one block. The atomics decide only which column of a product a pair gets,
-// and that changes none of its bits. With `choose`, there is a warp for each row.
+// One block sorts the pairs by counting sort. The atomics decide only a pair's place within its
+// expert's matmul, which changes no bit of its result. With `choose`, a warp first routes each row.
 __global__ void __launch_bounds__(kSortThreads) sort_pairs_kernel(Routing routing, bool choose) {
   let_next_kernel_start();
   await_earlier_kernels();
@@ -96,7 +96,7 @@ __global__ void sum_pairs_kernel(Tensor by_pair, int per_token, Tensor out) {
   const int row = block_index() / blocks;
   const int col = (block_index() % blocks * block_threads() + thread_index()) * kQuad;
   if (col >= out.cols) return;
-  // -0 is the one start that changes no first term.
+  // The sum starts at -0, the only value whose addition leaves every first term unchanged.
   Quad sum{{-0.0F, -0.0F, -0.0F, -0.0F}};
 #pragma unroll 4
   for (int j = 0; j < per_token; ++j) {

@@ -1,5 +1,5 @@
-// Chooses each row's experts, sorts the choices by expert, and in the end sums a row's results.
-// A pair is a row with one of its experts: pair row * per_token + j has the row's j-th best.
+// Chooses each row's experts, sorts the choices by expert, and finally sums each row's results. A
+// *pair* is a routed token: pair row * per_token + j is that row with its j-th best expert.
 #pragma once
 
 #include <cstdint>
@@ -9,9 +9,9 @@
 
 namespace oriel::cuda {
 
-// A run of the sorted pairs that have one expert. One block of a product works on one group.
+// A group is a run of sorted pairs that share an expert. A matmul block works on one group.
 struct alignas(16) PairGroup {
-  int place = 0;  // Of the expert's weights, in an array of experts.
+  int place = 0;  // The index of the expert's weights: its number, or its slot with offload.
   int first = 0;
   int count = 0;
 };
@@ -27,15 +27,15 @@ struct Routing {
   Router router;
   int group_size = 0;
 
-  // The results.
+  // route() fills the arrays below.
   std::int32_t* choices = nullptr;  // By pair.
   float* weights = nullptr;         // By pair.
-  std::int32_t* sorted = nullptr;   // Pairs by expert, and in no fixed order within one.
+  std::int32_t* sorted = nullptr;   // The pairs, sorted by expert. The sort is not stable.
   std::int32_t* counts = nullptr;   // By expert.
-  PairGroup* groups = nullptr;      // most_groups() of them, the spare ones empty.
+  PairGroup* groups = nullptr;      // most_groups() entries, of which the unused are empty.
 };
 
-// Whatever the logits are.
+// Returns an upper bound on the number of groups, whatever the logits are.
 constexpr int most_groups(int pairs, int experts, int group_size) {
   const int used = pairs < experts ? pairs : experts;
   return used + (pairs - used) / group_size;

@@ -30,10 +30,10 @@ Blas::Blas(const Gpu& gpu, const Stream& stream)
                  std::fprintf(stderr, "cuBLAS failed to stop: %s\n", cublas_.status_string(status));
                }
              }};
-  // In this order: setting the stream resets the workspace.
+  // The stream must be set first, since setting it resets the workspace.
   check(cublas_.set_stream(handle, stream.handle()), "take a stream");
   check(cublas_.set_workspace(handle, workspace_.data(), workspace_.bytes()), "take a workspace");
-  // Otherwise a product that is split along its inputs may add the parts in 16 bits.
+  // Without this mode, a split-K matmul may add its partial sums in 16 bits.
   check(cublas_.set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
         "set its precision");
 }
@@ -53,7 +53,7 @@ void Blas::check(cublasStatus_t status, const char* action) const {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   std::string message =
       std::string("cuBLAS failed to ") + action + ": " + cublas_.status_string(status);
-  // cublasCreate reports a full GPU in either way.
+  // cublasCreate may report a lack of GPU memory with either status.
   if (status == CUBLAS_STATUS_ALLOC_FAILED || status == CUBLAS_STATUS_NOT_INITIALIZED) {
     message += std::string("; if the GPU is out of memory, ") + kToSaveMemory;
   }

@@ -1,4 +1,4 @@
-// Row-major matrix products through cuBLAS, summed in fp32.
+// Row-major matmuls through cuBLAS, which accumulate in fp32.
 #pragma once
 
 #include <functional>

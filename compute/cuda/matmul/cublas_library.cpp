@@ -11,7 +11,7 @@
 namespace oriel::cuda {
 namespace {
 
-// Compiles only if the header has this overload.
+// This compiles only if cuBLAS's header declares an overload of type CublasGemm.
 static_assert(std::is_pointer_v<decltype(static_cast<CublasGemm>(&cublasGemmEx))>);
 
 template <typename Function>

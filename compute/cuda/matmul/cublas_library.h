@@ -9,7 +9,7 @@
 
 namespace oriel::cuda {
 
-// Spelled out, because C++ sees a second overload of cublasGemmEx.
+// The type is spelled out because cublasGemmEx is overloaded in C++, so decltype cannot name it.
 using CublasGemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int,
                                       int, int, const void*, const void*, cudaDataType, int,
                                       const void*, cudaDataType, int, const void*, void*,

@@ -1,4 +1,5 @@
-// What the matmul's kernels share: where a group's rows come from, and what becomes of a sum.
+// The parts that both matmul kernels share: loading a group's rows, and the epilogue that applies
+// scale, bias, gating and the router's weight to each sum.
 #pragma once
 
 #include "compute/cuda/activation.cuh"
@@ -24,9 +25,9 @@ __device__ __forceinline__ const std::byte* memory_of(const Matmul& matmul,
   return matmul.memory + group.place * matmul.expert_bytes;
 }
 
-// A thread's part in copying a group's rows to shared memory, as PanelCopier does weights: one
-// chunk of a tile, in kCount rows that are kApart. An absent row is left as it is, since it reaches
-// only its own sums.
+// One thread's part in copying a group's rows to shared memory. For each tile it copies the same
+// 16-byte chunk of kCount rows, kApart rows apart. A row that the group lacks is left unwritten,
+// since its garbage reaches only that row's sums, which are never stored.
 template <int kCount, int kApart>
 class RowCopier {
  public:
@@ -61,7 +62,7 @@ class RowCopier {
   int inputs_left_;
 };
 
-// What turns an output's sum into its value.
+// The scale and the bias that turn an output's sum into its value.
 struct OutputTerms {
   float scale = 1;
   float bias = 0;
@@ -69,7 +70,7 @@ struct OutputTerms {
   __device__ float applied_to(float sum) const { return fmaf(sum, scale, bias); }
 };
 
-// Past the matrix's edge, those of its last output.
+// An output past the matrix's edge gets the terms of the last output.
 __device__ __forceinline__ OutputTerms terms_of(const Matmul& matmul, const std::byte* memory,
                                                 int output) {
   const WeightLayout& matrix = matmul.matrix;
@@ -96,7 +97,7 @@ __device__ __forceinline__ float weight_of(const Matmul& matmul, int pair) {
   return matmul.pair_weights != nullptr ? load_vector<float>(matmul.pair_weights + pair) : 1;
 }
 
-// The columns of `tensor` that one side of the panels fills.
+// Returns the columns of `tensor` that one side of the panels fills: its first or second half.
 __device__ __forceinline__ Tensor side_of(Tensor tensor, const WeightLayout& matrix, int side) {
   tensor.data = address_of(tensor, 0, side * matrix.half());
   tensor.cols = side == 0 ? matrix.half() : matrix.outputs - matrix.half();

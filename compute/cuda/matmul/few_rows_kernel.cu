@@ -1,7 +1,8 @@
-// For up to 8 rows, where only the weights' bandwidth counts. A block takes one panel and one
-// group, and its warps share out the tiles. Each warp keeps six or seven tiles in flight through a
-// ring of its own, so that the main loop has no barrier and a few hundred warps fill the memory's
-// queues. A dense layer asks for its first tiles while the kernel before it still runs.
+// The matmul kernel for groups of up to 8 rows, which is bound by the weights' bandwidth. A block
+// takes one panel (16 outputs) and one group, and its warps share out the tiles of 64 inputs
+// (split-K). Each warp keeps six or seven tiles in flight through its own ring buffer, so the main
+// loop has no block barrier and a few hundred warps saturate memory. A dense layer prefetches its
+// first tiles while the previous kernel still runs.
 #include "compute/cuda/experts/choose_experts.cuh"
 #include "compute/cuda/matmul/epilogue.cuh"
 
@@ -11,19 +12,19 @@ namespace {
 struct FewRowsWork {
   int groups = 0;
   int split = 1;
-  int rows = 0;   // The most in a group.
-  Router router;  // With no logits, unless the rows are unsorted.
+  int rows = 0;   // The most rows that a group has.
+  Router router;  // The router has logits only for multiply_unsorted.
 };
 
-// As mma leaves them: at[i] is row 2 * (lane % 4) + i % 2 of output lane / 4 on side i / 2.
+// mma's accumulators: at[i] is row 2 * (lane % 4) + i % 2 of output lane / 4 on side i / 2.
 struct PanelSums {
   float at[4];
 };
 
-// A warp's run of a panel's tiles, and the shared memory that they pass through. A place in the
-// ring has a tile and then its rows. Tiles of 4 bits are so small that a turn of the loop takes
-// two, or its overhead would leave too few instructions for unpacking. If their count is odd, the
-// first turn has an empty place.
+// A warp's run of a panel's tiles, and the ring buffer that they pass through. A place in the ring
+// holds a weight tile and then the rows' matching inputs. A turn of the loop takes two 4-bit tiles,
+// since with one the loop's overhead would leave too few instructions for unpacking. If their count
+// is odd, the first turn has an empty place.
 template <TileFormat F>
 struct TileRing {
   static constexpr int kTurn = F == TileFormat::kMxfp4 || F == TileFormat::kInt4 ? 2 : 1;
@@ -58,8 +59,8 @@ __device__ __forceinline__ void multiply_place(PanelSums& sums, const std::byte*
   }
 }
 
-// Comes after start_first_weights. Every turn commits a group of copies, if only an empty one, so
-// that the wait can count them.
+// start_first_weights must have been called. Every turn commits a cp.async group, even an empty
+// one, so that the wait can count groups.
 template <DType T, TileFormat F>
 __device__ __forceinline__ PanelSums sum_tiles(const Matmul& matmul, const PairGroup& group,
                                                TileRing<F>& ring) {
@@ -72,7 +73,7 @@ __device__ __forceinline__ PanelSums sum_tiles(const Matmul& matmul, const PairG
     if (i % kTurn == kTurn - 1) commit_copies();
   }
 
-  // The last row stands in for the absent ones.
+  // Lanes whose row the group lacks read its last row instead.
   const int my_row = min(lane_index() % kFewRows, group.count - 1);
   std::byte* const last = ring.memory + kAhead * ring.place_bytes;
   std::byte* turn = last;
@@ -80,7 +81,7 @@ __device__ __forceinline__ PanelSums sum_tiles(const Matmul& matmul, const PairG
 #pragma unroll 1
   for (int left = ring.places(); left > 0; left -= kTurn) {
     wait_for_older_copies<kAhead / kTurn - 1>();
-    __syncwarp();  // This turn's places are whole, and the last turn's have been read.
+    __syncwarp();  // This turn's places have arrived, and the last turn's have been read.
     if (left > kAhead) {
 #pragma unroll
       for (int i = 0; i < kTurn; ++i) {
@@ -96,12 +97,12 @@ __device__ __forceinline__ PanelSums sum_tiles(const Matmul& matmul, const PairG
         multiply_place<T, F>(sums, turn + i * ring.place_bytes, my_row);
     }
   }
-  __syncwarp();  // The ring gives way to the sums.
+  __syncwarp();  // The sums will reuse the ring's memory.
   return sums;
 }
 
-// Each warp leaves `mine` at `place` in its own memory. Those that `gather` return the sum over
-// `count` warps, `apart` bytes from each other, from their own on.
+// Each warp stores `mine` at `place` in its own shared memory. A warp with `gather` set returns the
+// sum over `count` warps, starting with itself, whose places are `apart` bytes apart.
 __device__ __forceinline__ PanelSums add_warps(PanelSums mine, std::byte* place, bool gather,
                                                int count, int apart) {
   place += lane_index() * sizeof(float4);
@@ -136,8 +137,8 @@ __device__ __forceinline__ void write_rows(const Matmul& matmul, const PairGroup
   }
 }
 
-// Blocks go panel by panel, so that groups which share an expert meet it in the cache. Integers
-// keep a second set of sums, and are left the registers for it.
+// Blocks are ordered by panel, so that groups which share an expert find it in the L2 cache.
+// Integer formats keep a second set of sums, so their launch bounds allow more registers.
 template <DType T, TileFormat F>
 __global__ void __launch_bounds__(kMostFewRowsWarps* kWarpSize,
                                   F == TileFormat::kInt8 || F == TileFormat::kInt4 ? 1 : 2)
@@ -147,7 +148,7 @@ __global__ void __launch_bounds__(kMostFewRowsWarps* kWarpSize,
   const int part = warp_index() % work.split;
   const int per_token = work.router.per_token;
   const bool unsorted = work.router.logits.data != nullptr;
-  // Then a block has a whole row, with `split` warps for each of its experts.
+  // In the unsorted down matmul a block has a whole row, with `split` warps for each expert.
   const bool sums_experts = unsorted && !matmul.gating.gated;
 
   const bool dense = matmul.expert_bytes == 0;
@@ -175,7 +176,7 @@ __global__ void __launch_bounds__(kMostFewRowsWarps* kWarpSize,
   if (dense) await_earlier_kernels();
   let_next_kernel_start();
 
-  // Asked for now, so that the end does not wait for them.
+  // Load the scales and biases now, so that the epilogue does not wait for them.
   const int col = panel * kPanelSide + lane_index() / 4;
   const OutputTerms terms[2] = {
       terms_of(matmul, memory_of(matmul, group), col),

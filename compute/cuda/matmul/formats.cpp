@@ -10,7 +10,7 @@ namespace {
 
 struct FormatRow {
   const WeightFormat* format;
-  int bits;  // Of its integers, or 0.
+  int bits;  // The width of the format's integers, or 0 if it has none.
   TileFormat tiles;
 };
 

@@ -7,13 +7,13 @@
 
 namespace oriel::cuda {
 
-// The formats that have kernels of their own.
+// Returns the formats that have kernels of their own.
 std::vector<const WeightFormat*> packed_formats();
 
-// Any other format is decoded as it loads, and gets kPlain.
+// A format with no kernel of its own is decoded as it loads, and gets kPlain.
 TileFormat tile_format_of(const WeightType& type);
 
-// Takes the offsets of a matrix's weights, bias and scales.
+// Lays out a matrix, taking room from `offsets` for its weights, bias and scales.
 WeightLayout place_matrix(Offsets& offsets, const WeightType& type, int outputs, int inputs,
                           bool has_bias);
 

@@ -118,7 +118,7 @@ void DenseMatmul::multiply(Tensor in, const GpuMatrix& matrix, Tensor out) {
       multiply_section(in, matrix, section, {}, columns);
       continue;
     }
-    // With the bias in place first, the sum is rounded only once.
+    // cuBLAS accumulates onto the bias, so that the matmul is not rounded before the bias is added.
     const Tensor bias{matrix.memory() + layout.bias_at, DType::kF32, in.rows, layout.outputs, 0};
     if (layout.has_bias) convert(stream_, bias, columns);
     stream_.note_launch("cuBLAS");

@@ -1,4 +1,4 @@
-// A dense layer's weights on the GPU, and its products.
+// A dense layer's weights on the GPU, and the matmuls and embedding look-ups that read them.
 #pragma once
 
 #include <optional>
@@ -13,14 +13,14 @@ namespace oriel::cuda {
 
 class GpuMatrix final : public Matrix {
  public:
-  // A run of outputs in one format, with one order of inputs. There are several only where the
-  // stacked tensors are not quantised alike.
+  // A section is a run of outputs with one format and one order of inputs. A matrix has several
+  // only if its stacked tensors are not quantised alike.
   struct Section {
     int first_output = 0;
     WeightLayout layout;
     std::optional<std::size_t> order_at;  // See StoredIntegers::order.
 
-    // Whether rows must be copied first: to be reordered, or to become whole chunks.
+    // Whether input rows must first be copied, to permute them or to pad them to 16-byte chunks.
     [[nodiscard]] bool is_staged() const { return order_at || layout.stride() != layout.inputs; }
   };
 
@@ -29,7 +29,7 @@ class GpuMatrix final : public Matrix {
   [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
   [[nodiscard]] std::byte* memory() const { return memory_.data(); }
 
-  // Of a plain section.
+  // Returns a section's weights as a tensor. The section's format must be kPlain.
   [[nodiscard]] Tensor weights(const Section& section) const;
 
  private:
@@ -45,11 +45,11 @@ class DenseMatmul {
   [[nodiscard]] MatrixMemory memory(const MatrixSource& source) const;
   [[nodiscard]] std::unique_ptr<Matrix> load(const MatrixSource& source);
 
-  // As Operations::embed.
+  // This implements Operations::embed.
   void embed(const GpuMatrix& table, const std::int32_t* ids, float scale, bool accumulate,
              Tensor out);
   void multiply(Tensor in, const GpuMatrix& matrix, Tensor out);
-  // As Operations::activated_matmul.
+  // This implements Operations::activated_matmul.
   void multiply(Activation f, Tensor in, const GpuMatrix& matrix, Tensor product, Tensor out);
 
  private:

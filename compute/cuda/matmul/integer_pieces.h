@@ -1,4 +1,4 @@
-// Reads or makes a tensor's integers on several host threads, a piece of whole rows at a time.
+// Reads or quantises a tensor's integer codes on several host threads, in pieces of whole rows.
 #pragma once
 
 #include <functional>

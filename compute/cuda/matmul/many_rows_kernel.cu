@@ -1,7 +1,7 @@
-// The tensor-core GEMM. A block takes 64 rows by 128 outputs, or 128 rows by 256. Each warp has two
-// panels and all the rows, so that a weight is unpacked once and every warp is busy however few
-// rows the group has. Shared memory is a ring of stages, each holding one tile's inputs: of every
-// row, and then of every panel.
+// The tensor-core GEMM. A block computes 64 rows by 128 outputs, or 128 rows by 256. Each warp has
+// two panels and all the rows, so that a weight is unpacked once and every warp is busy however few
+// rows the group has. Shared memory is a cp.async pipeline of two to four stages. A stage holds 64
+// inputs of every row, and then the matching tile of every panel.
 #include <algorithm>
 
 #include "compute/cuda/matmul/epilogue.cuh"
@@ -10,13 +10,14 @@ namespace oriel::cuda {
 namespace {
 
 constexpr int kWarpPanels = 2;
-constexpr int kBands = 4;  // A group's rows are copied, multiplied or skipped by the quarter.
+// A band is a quarter of a group's rows. Rows are copied, multiplied or skipped a band at a time.
+constexpr int kBands = 4;
 constexpr int kMostStages = 4;
-// Blocks that run together cover this many groups, so that they share both weights and rows.
+// Consecutive blocks cover this many groups, so that they share both weights and rows in L2.
 constexpr int kBundleGroups = 8;
 
-// Sums leave their fragments through shared memory, as [row][side][16 outputs]. The padding spreads
-// a warp's stores over all the banks.
+// Sums go from mma's fragments to the output through shared memory, as [row][side][16 outputs]. The
+// padding spreads a warp's stores over all the banks.
 constexpr int kSideSums = kWarpPanels * kPanelSide;
 constexpr int kSumsStride = 2 * kSideSums + 4;
 constexpr int kFinishThreads = 128;
@@ -32,7 +33,7 @@ constexpr int stage_bytes(TileFormat format, int rows) {
   return rows * kTileRowBytes + panels_in_block(rows) * tile_bytes(format);
 }
 
-// For eight rows, laid out as PanelSums in few_rows_kernel.cu.
+// A warp's sums for a set of eight rows. Each panel's are laid out as few_rows_kernel's PanelSums.
 struct WarpSums {
   float at[kWarpPanels][4];
 };
@@ -55,7 +56,7 @@ __device__ __forceinline__ void multiply_stage(WarpSums (&sums)[kBands][kSets],
       for (int set = 0; set < kSets; ++set) {
         load_matrices(b[set], mine + (band * kSets + set) * 8 * kTileRowBytes);
       }
-      // As multiply_half, but with no instruction waiting for the one just before it.
+      // This is multiply_half, interleaved so that no mma depends on the one just before it.
       WarpSums unscaled[kSets] = {};
       WarpSums(&to)[kSets] = is_integer(F) ? unscaled : sums[band];
 #pragma unroll
@@ -77,7 +78,7 @@ __device__ __forceinline__ void multiply_stage(WarpSums (&sums)[kBands][kSets],
   }
 }
 
-// A thread's four neighbouring outputs on each side.
+// Applies the epilogue to a thread's four neighbouring outputs on each side, and stores them.
 class QuadWriter {
  public:
   __device__ QuadWriter(const Matmul& matmul, const std::byte* memory, int col) : col_(col) {
@@ -113,7 +114,7 @@ class QuadWriter {
   int col_;
 };
 
-// By a warp, whose own shared memory `shared` is.
+// A whole warp calls this. `shared` is that warp's own part of shared memory.
 template <int kSets>
 __device__ __forceinline__ void write_sums(const Matmul& matmul, const ManyRowsWork& work,
                                            const PairGroup& group, int panel, int part,
@@ -124,7 +125,7 @@ __device__ __forceinline__ void write_sums(const Matmul& matmul, const ManyRowsW
   const Tensor out = whole ? matmul.out : work.partial_sums;
 #pragma unroll 1
   for (int first = 0; first < group.count; first += kSets * 8) {
-    // Registers cannot be indexed at run time.
+    // The loop is unrolled to find the band, since registers cannot be indexed at run time.
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
       if (band * kSets * 8 != first) continue;
@@ -136,7 +137,7 @@ __device__ __forceinline__ void write_sums(const Matmul& matmul, const ManyRowsW
       }
     }
     __syncwarp();
-    // Eight lanes read two rows that lie in different banks.
+    // Each eight lanes read two rows that lie in different banks, which avoids bank conflicts.
 #pragma unroll 1
     for (int row = lane / 4 % 2 * 4 + lane / 8; row < min(kSets * 8, group.count - first);
          row += 8) {
@@ -156,7 +157,7 @@ __device__ __forceinline__ void write_sums(const Matmul& matmul, const ManyRowsW
   }
 }
 
-// The count must be a constant of the instruction.
+// cp.async.wait_group takes its count as an immediate, so each depth needs its own call.
 __device__ __forceinline__ void wait_for_stage(int stages) {
   static_assert(kMostStages == 4);
   if (stages == 4) return wait_for_older_copies<2>();
@@ -190,7 +191,7 @@ __global__ void __launch_bounds__(2 * kRows, kRows == kSomeRows ? 3 : 1)
   RowCopier<kBands, kRows / kBands> rows(matmul, group, thread_index(), begin);
   const int my_tiles = kRows * kTileRowBytes + warp_index() * kWarpPanels * tile_bytes(F);
 
-  // Every turn commits a group of copies, if only an empty one, so that the wait can count them.
+  // Every turn commits a cp.async group, even an empty one, so that the wait can count groups.
   const int ahead = work.stages - 1;
   WarpSums sums[kBands][kSets] = {};
   std::byte* const last = shared_memory() + ahead * kStageBytes;
@@ -198,7 +199,7 @@ __global__ void __launch_bounds__(2 * kRows, kRows == kSomeRows ? 3 : 1)
 #pragma unroll 1
   for (int tile = begin - ahead; tile < end; ++tile) {
     wait_for_stage(work.stages);
-    __syncthreads();  // This turn's stage is whole, and the last turn's has been read.
+    __syncthreads();  // This turn's stage has arrived, and the last turn's has been read.
     if (tile + ahead < end) {
       rows.start_next(stage);
       if (has_panels) {
@@ -211,13 +212,13 @@ __global__ void __launch_bounds__(2 * kRows, kRows == kSomeRows ? 3 : 1)
     if (tile >= begin && has_panels)
       multiply_stage<T, F>(sums, stage, stage + my_tiles, group.count);
   }
-  __syncthreads();  // The stages give way to the sums.
+  __syncthreads();  // The sums will reuse the stages' memory.
   if (!has_panels) return;
   write_sums(matmul, work, group, panel, part, sums,
              reinterpret_cast<float*>(shared_memory()) + warp_index() * kSets * 8 * kSumsStride);
 }
 
-// Adds the parts in order.
+// Adds the split-K partial sums in a fixed order, and applies the epilogue.
 __global__ void finish_sums_kernel(Matmul matmul, ManyRowsWork work) {
   const WeightLayout& matrix = matmul.matrix;
   const int blocks = divide_up(matrix.half(), kFinishThreads * kQuad);
@@ -250,7 +251,7 @@ void multiply_many_rows(const Stream& stream, const Gpu& gpu, const Matmul& matm
          "a group's size has a kernel");
   expect(plan.split == 1 || (plan.partial_sums != nullptr && matmul.groups == nullptr),
          "only a dense product is split among blocks");
-  // The smaller blocks leave room for a second, which works while the first starts or ends.
+  // Two of the smaller blocks share a multiprocessor, so one works while the other starts or ends.
   const int bytes = stage_bytes(matrix.format, plan.group_rows);
   const int stages = std::clamp(gpu.shared_bytes / (many ? 1 : 2) / bytes, 2, kMostStages);
   const ManyRowsWork work{plan.groups,
@@ -263,7 +264,7 @@ void multiply_many_rows(const Stream& stream, const Gpu& gpu, const Matmul& matm
                   2 * plan.group_rows, static_cast<std::size_t>(stages * bytes),
                   /*starts_early=*/true};
   for_kind_of(matmul, [&]<DType T, TileFormat F>() {
-    // Models in f16 are few, and do without the larger blocks.
+    // Few models use f16, so the 128-row kernel is compiled only for bf16.
     constexpr int kLarger = T == DType::kBF16 ? kManyRows : kSomeRows;
     launch("multiply many rows",
            many ? many_rows_kernel<T, F, kLarger> : many_rows_kernel<T, F, kSomeRows>, grid, stream,

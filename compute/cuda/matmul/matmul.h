@@ -1,5 +1,5 @@
-// The matmul of rows with a weight matrix, and what follows it: the bias, and then the gated
-// activation or the router's weight. Dense layers and experts share its two kernels.
+// Multiplies rows by a weight matrix, then applies the bias, and then the gated activation or the
+// router's weight. Dense layers and experts share two kernels: one for few rows, and one for many.
 //
 // Both kernels add a row's inputs with the same instruction, 16 at a time, in order. So with a
 // split of 1 an output has the same bits from either, whatever the other rows are.
@@ -11,32 +11,32 @@
 
 namespace oriel::cuda {
 
-// The sizes of group that there is a kernel for.
+// Rows are multiplied in groups, and there is a kernel for each of these group sizes.
 inline constexpr int kFewRows = 8;
 inline constexpr int kSomeRows = 64;
 inline constexpr int kManyRows = 128;
 
-// Halves the outputs: f(the first half) * the second.
+// A gated matmul (a GLU) writes half as many outputs: f(the first half) * the second half.
 struct Gating {
   bool gated = false;
   Activation activation = Activation::kSilu;
-  bool clamped = false;  // As ExpertsSource::swiglu_limit says.
+  bool clamped = false;  // Whether this is gpt-oss's SwiGLU. See ExpertsSource::swiglu_limit.
   float limit = 0;
 };
 
 struct Matmul {
-  const std::byte* memory = nullptr;  // What the layout's offsets count from.
+  const std::byte* memory = nullptr;  // The layout's offsets count from here.
   WeightLayout matrix;
   Gating gating;
-  Tensor in;  // 16-bit. Its rows are whole chunks, aligned, and finite past the matrix's inputs.
+  Tensor in;  // Rows are 16-bit, in whole aligned chunks, and finite past the matrix's inputs.
   Tensor out;
 
-  // The rest is for experts, which lie side by side. `out` has a row for each pair.
+  // The rest is for experts, which lie `expert_bytes` apart. `out` then has a row for each pair.
   std::size_t expert_bytes = 0;
-  int pairs_per_row = 1;  // Of `in`.
+  int pairs_per_row = 1;  // How many pairs read each row of `in`.
   const PairGroup* groups = nullptr;
   const std::int32_t* sorted = nullptr;
-  const float* pair_weights = nullptr;  // Multiplies the results, if set.
+  const float* pair_weights = nullptr;  // If set, these multiply the results.
 };
 
 inline bool is_in_chunks(const Tensor& rows) {
@@ -47,9 +47,9 @@ inline bool is_in_chunks(const Tensor& rows) {
 struct MatmulPlan {
   int group_rows = kFewRows;
   int groups = 0;
-  int most_rows = kFewRows;  // That a group of kFewRows can have in this step.
-  // Into how many parts each sum is cut: among a block's warps for kFewRows, and else among blocks,
-  // which leave their parts in `partial_sums`.
+  int most_rows = kFewRows;  // The most rows that a few-row group can have in this step.
+  // Split-K cuts each sum into this many parts. The few-row kernel gives them to a block's warps,
+  // and the many-row kernel to separate blocks, which write them to `partial_sums`.
   int split = 1;
   float* partial_sums = nullptr;
 };
@@ -64,9 +64,9 @@ inline void multiply(const Stream& stream, const Gpu& gpu, const Matmul& matmul,
   multiply_many_rows(stream, gpu, matmul, plan);
 }
 
-// For so few rows that sorting them would cost more than it saves: each block finds its expert from
-// the logits. A gated matmul goes from rows to pairs. The other goes from pairs back to rows,
-// which it weights and sums, with the bits that sum_pairs gives.
+// Multiplies by experts when rows are too few to be worth sorting: each block finds its expert from
+// the logits. The gated matmul writes a row for each pair. The down matmul reads those, and weights
+// and sums each row's pairs, giving the same bits as sum_pairs.
 void multiply_unsorted(const Stream& stream, const Matmul& matmul, const Router& router, int split);
 
 // The few-row kernel's shared memory is a ring of this many tiles for each warp.

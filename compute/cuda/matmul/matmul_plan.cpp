@@ -5,11 +5,11 @@
 namespace oriel::cuda {
 namespace {
 
-// A warp gets through about a tile in 250 cycles, and a multiprocessor of an H100 is fed 13 bytes
-// in each. This many bytes of tiles in the hands of its warps is twice what keeps up with that.
+// A warp takes about 250 cycles for a tile, and an H100's multiprocessor receives 13 bytes a cycle.
+// Warps that work on this many bytes of tiles at once can consume twice that rate.
 constexpr int kTileBytesPerMultiprocessor = 8 << 10;
 constexpr int kFewestTilesInPart = 4;
-// Splitting among blocks aims at this many on each multiprocessor.
+// Split-K across blocks aims for this many blocks on each multiprocessor.
 constexpr int kSplitBlocks = 2;
 
 int count_parts(int count, int unit) { return (count + unit - 1) / unit; }
@@ -43,8 +43,8 @@ int MatmulPlanner::few_rows_split(const WeightLayout& matrix, int groups, int ro
 }
 
 MatmulPlan MatmulPlanner::dense(const WeightLayout& matrix, int rows) const {
-  // The groups of a panel run side by side, so the later ones find it in the cache. That is better
-  // than a few wide blocks, where sums may not be split.
+  // A panel's few-row groups run side by side, so the later ones find the panel in L2. Where sums
+  // may not be split, that beats a many-row launch with too few blocks to fill the GPU.
   const bool fills_gpu = count_blocks(matrix, rows, kSomeRows) >= multiprocessors_ / 2;
   if (rows <= (deterministic_ && !fills_gpu ? 4 : 2) * kFewRows) {
     const int groups = count_parts(rows, kFewRows);
@@ -71,7 +71,7 @@ std::size_t MatmulPlanner::partial_sums_bytes(const WeightLayout& matrix) const 
 ExpertsPlan MatmulPlanner::experts(const ExpertsShape& shape, const WeightLayout& gate_up,
                                    const WeightLayout& down, int rows) const {
   const int pairs = rows * shape.per_token;
-  // Small groups read an expert again for every 8 rows, so they serve while few experts have more.
+  // Few-row groups reread an expert for every 8 rows, so they suit only while few experts get more.
   if (rows > kFewRows && pairs > shape.experts * kFewRows / 2) {
     const bool many = has_many_rows_kernel_ && pairs > shape.experts * kSomeRows * 3 / 4;
     return {many ? kManyRows : kSomeRows};
@@ -79,7 +79,7 @@ ExpertsPlan MatmulPlanner::experts(const ExpertsShape& shape, const WeightLayout
   const int groups = std::min(pairs, shape.experts);
   ExpertsPlan plan{kFewRows, few_rows_split(gate_up, groups, rows),
                    few_rows_split(down, groups, rows)};
-  // Unsorted, an expert is read for each row that chose it, though mostly from the cache.
+  // Without sorting, an expert is read once for each row that chose it, though mostly from L2.
   const int most_split = most_warps(down.format, 1) / shape.per_token;
   plan.unsorted = most_split > 0 && rows <= kFewRows && (rows == 1 || 2 * pairs <= shape.experts);
   if (plan.unsorted) plan.down_split = std::min(plan.down_split, most_split);

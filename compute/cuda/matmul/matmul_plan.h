@@ -10,17 +10,17 @@ struct ExpertsPlan {
   int group_rows = kFewRows;
   int gate_up_split = 1;
   int down_split = 1;
-  bool unsorted = false;  // Whether multiply_unsorted should serve. It changes no bit.
+  bool unsorted = false;  // Whether to use multiply_unsorted, which gives the same bits.
 };
 
 class MatmulPlanner {
  public:
   MatmulPlanner(const Gpu& gpu, DType type, bool deterministic);
 
-  // cuBLAS is faster for many rows, but sums in an order that depends on how many.
+  // cuBLAS is faster for many rows, but its order of summation depends on the number of rows.
   [[nodiscard]] bool wants_cublas(const WeightLayout& matrix, int rows) const;
   [[nodiscard]] MatmulPlan dense(const WeightLayout& matrix, int rows) const;
-  // Enough for any plan of this matrix.
+  // Returns a size of `partial_sums` that is enough for any plan of this matrix.
   [[nodiscard]] std::size_t partial_sums_bytes(const WeightLayout& matrix) const;
 
   [[nodiscard]] ExpertsPlan experts(const ExpertsShape& shape, const WeightLayout& gate_up,

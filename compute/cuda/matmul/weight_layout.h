@@ -1,12 +1,12 @@
-// How a weight matrix lies on the GPU, in a dense layer or in an expert.
+// The layout of a weight matrix on the GPU, in a dense layer or in an expert.
 //
-// Kernels take it a panel at a time. Panel s has 16 outputs: the 8 from 8 * s, and the 8 that are
-// half() further on. So where gates come before ups, a lane gets a gate and its up. A tile is 64
-// inputs of a panel. Padding is zero.
+// Kernels take the matrix a panel at a time. A panel has two *sides* of 8 outputs: for panel p,
+// those from 8 * p, and those half() further on. So where gates come before ups, a lane gets a gate
+// and its up. A tile is 64 inputs of a panel. Padding is zero.
 //
-//   kPlain:  row-major in the activation type, which cuBLAS and embedding can read too.
-//   Floats:  [panel][tile], each tile being codes and then scales. weight_tiles.cuh has the
-//   details. Integers: [panel][tile] of codes, and then [panel][group] of scales and zeros.
+//   kPlain:        row-major in the activation type, which cuBLAS and embedding can read too.
+//   kFp8, kMxfp4:  [panel][tile], each tile being codes and then scales (see weight_tiles.cuh).
+//   kInt8, kInt4:  [panel][tile] of codes, and then [panel][group] of scales and zero points.
 #pragma once
 
 #include <bit>
@@ -27,15 +27,16 @@ constexpr bool is_integer(TileFormat format) {
 
 inline constexpr int kPanelSide = 8;
 inline constexpr int kTileInputs = kScaleRun;
-// Memory moves in chunks.
+// Here a chunk is the 16 bytes that one cp.async moves.
 inline constexpr int kChunkBytes = 16;
-inline constexpr int kChunkInputs = 8;  // In a 16-bit type.
+inline constexpr int kChunkInputs = 8;  // A chunk holds this many 16-bit inputs.
 inline constexpr int kTileRowBytes = 2 * kTileInputs;
 inline constexpr int kHalfInputs = kTileInputs / 2;
-// An f16 scale for each of a panel's outputs, and then a byte for each one's zero.
+// A quantisation group has an f16 scale for each of a panel's outputs, then a byte for each zero.
 inline constexpr int kGroupBytes = 2 * kPanelSide * 3;
 
-// A group on the GPU is 2^this halves of a tile. Any other size is kept as several such groups.
+// On the GPU a quantisation group spans 2^shift half-tiles of 32 inputs. A checkpoint's group of
+// any other size is stored as several such groups.
 constexpr int group_shift_for(IntegerFormat integers) {
   constexpr int kWholeRow = 24;
   if (integers.group == 0) return kWholeRow;
@@ -48,7 +49,7 @@ constexpr int code_bytes(TileFormat format) {
   return 2 * kPanelSide * kTileInputs * bits / 8;
 }
 
-// In shared memory, where each half of an integer tile has a copy of its group.
+// Returns a tile's size in shared memory, where each half of an integer tile has its group's copy.
 constexpr int tile_bytes(TileFormat format) {
   if (is_integer(format)) return code_bytes(format) + 2 * kGroupBytes;
   return code_bytes(format) + (format == TileFormat::kPlain ? 0 : 2 * kChunkBytes);
@@ -79,21 +80,21 @@ struct WeightLayout {
   int inputs = 0;
   bool has_bias = false;
   int group_shift = 0;
-  // Bytes from the start of the matrix's, or its expert's, memory.
+  // These offsets are in bytes, from the start of the matrix's or its expert's memory.
   std::size_t weights_at = 0;
   std::size_t bias_at = 0;    // fp32, by output.
-  std::size_t scales_at = 0;  // The same, if has_scales(): a factor on the output's sum.
+  std::size_t scales_at = 0;  // fp32, by output, if has_scales(). Each multiplies a finished sum.
 
   [[nodiscard]] constexpr int half() const { return (outputs + 1) / 2; }
   [[nodiscard]] constexpr int panels() const { return (half() + kPanelSide - 1) / kPanelSide; }
   [[nodiscard]] constexpr int tiles() const { return (inputs + kTileInputs - 1) / kTileInputs; }
-  // Of kPlain's rows, in elements.
+  // Returns the row stride of a kPlain matrix, in elements.
   [[nodiscard]] constexpr int stride() const { return whole_chunks(inputs); }
   [[nodiscard]] constexpr bool has_scales() const {
     return format == TileFormat::kFp8 || is_integer(format);
   }
 
-  // Of packed formats. Offsets count from `weights_at`.
+  // The next three apply to packed formats. Their offsets count from `weights_at`.
   [[nodiscard]] constexpr int groups() const { return ((2 * tiles() - 1) >> group_shift) + 1; }
   [[nodiscard]] constexpr std::int64_t tile_offset(int panel, int tile) const {
     return (std::int64_t{panel} * tiles() + tile) *

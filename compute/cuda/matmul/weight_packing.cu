@@ -30,7 +30,7 @@ constexpr int place_of_output(const WeightLayout& matrix, bool interleaved, int 
   return interleaved ? output / 2 + output % 2 * matrix.half() : output;
 }
 
-// A block to each of the piece's rows, here and below.
+// In this kernel and those below, each block packs one row of the piece.
 __global__ void pack_plain_kernel(WeightPiece piece, WeightLayout matrix, Tensor to) {
   const int row = block_index();
   for (int col = thread_index(); col < piece.values.cols; col += block_threads()) {
@@ -41,7 +41,7 @@ __global__ void pack_plain_kernel(WeightPiece piece, WeightLayout matrix, Tensor
   }
 }
 
-// Where one output's words and scales go.
+// Locates one output's words and scales in the packed layout.
 template <TileFormat F>
 struct PackedOutput {
   __device__ PackedOutput(const WeightPiece& piece, const WeightLayout& matrix, std::byte* memory)
@@ -128,17 +128,17 @@ __global__ void pack_mxfp4_kernel(WeightPiece piece, WeightLayout matrix, DType 
   }
 }
 
-// The rest of IntegerRows, on the GPU.
+// The scales and zero points of IntegerRows, on the GPU.
 struct PieceGroups {
   const float* scales = nullptr;
   const std::byte* zeros = nullptr;
-  int count = 0;  // In a row.
+  int count = 0;  // The number of groups in a row.
   int size = 0;
 };
 
-// A group's scale is kept in f16, over a factor for the whole output that brings the largest to the
-// top of f16's range. The factor is a power of two unless the largest has more bits than f16 does.
-// So 16-bit scales stay exact, and so does an output's only one.
+// A group's scale is stored in f16, divided by a factor for the whole output that puts the largest
+// scale at the top of f16's range. The factor is a power of two unless that scale has more bits
+// than f16 does. So 16-bit scales stay exact, and so does the scale of an output that has only one.
 template <TileFormat F>
 __global__ void pack_integers_kernel(WeightPiece piece, PieceGroups groups, WeightLayout matrix,
                                      DType type, std::byte* memory) {
@@ -303,7 +303,7 @@ void WeightPacker::pack_integers(const WeightSource& source, const HostTensor& p
   });
 }
 
-// The result lasts until the next call.
+// Returns strided rows as contiguous bytes, which are valid until the next call.
 std::span<const std::byte> WeightPacker::without_gaps(std::span<const std::byte> rows,
                                                       std::size_t row_bytes, std::size_t stride) {
   if (stride == row_bytes) return rows;
@@ -316,7 +316,7 @@ std::span<const std::byte> WeightPacker::without_gaps(std::span<const std::byte>
 
 std::byte* WeightPacker::send(std::span<const std::byte> bytes, Buffer& scratch) {
   if (scratch.bytes() < bytes.size()) {
-    stream_.wait();  // Before the smaller one is freed.
+    stream_.wait();  // A kernel may still be reading the buffer that is about to be freed.
     scratch = allocate_on_gpu(bytes.size());
   }
   stream_.upload(bytes, scratch.data());

@@ -1,5 +1,6 @@
-// Brings a matrix from a checkpoint into the GPU's layout. It travels in pieces of whole rows and
-// the GPU does the rearranging, so neither side holds a second copy of it.
+// Repacks a checkpoint's matrix into the GPU's layout. The matrix is uploaded in pieces of whole
+// rows and rearranged on the GPU, so neither side holds a second copy of it. MXFP4 is the
+// exception: each of its tensors is uploaded whole.
 #pragma once
 
 #include <span>
@@ -24,7 +25,7 @@ class WeightPacker {
   // gets zeros if the source has none.
   void pack(const WeightSource& source, const WeightLayout& layout, std::byte* memory);
 
-  // Waits for the GPU. Comes before the weights are used and before the packer ends.
+  // Waits for the GPU. Call it before using the weights, and before destroying the packer.
   void finish() { stream_.wait(); }
 
  private:

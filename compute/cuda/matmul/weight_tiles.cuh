@@ -1,13 +1,13 @@
-// A tile of weights on its way from global memory, through shared memory, to mma's operands.
+// Moves a tile of weights from global memory to shared memory, and unpacks it into mma's operands.
 //
 // Weights are mma's A and rows of activations are its B, so that eight rows fill an instruction. A
 // tile is used in two halves of 32 inputs, and a half is two instructions. Of a half, lane l needs
 // four pairs of weights from each side of the panel: pair p is inputs 8 * p + 2 * (l % 4) + {0, 1}
 // of output l / 4.
 //
-// A packed format is a Codec: how a lane's pairs lie in words, and how a word and a scale become
-// pairs of the activation type. Its tile is [half][lane][side][word], and then scales for each
-// l / 4. To add one, write its Codec and its case in weight_packing.cu.
+// Each packed format has a Codec, which says how a lane's pairs lie in 32-bit words, and how a word
+// and a scale become pairs of the activation type. A packed tile is [half][lane][side][word], then
+// scales for each l / 4. To add a format, write its Codec and its case in weight_packing.cu.
 #pragma once
 
 #include "compute/cuda/launch.cuh"
@@ -20,7 +20,7 @@ inline constexpr int kHalfPairs = 4;
 inline constexpr int kRowChunks = kTileInputs / kChunkInputs;
 inline constexpr std::uint32_t kSignBits = 0x80008000;
 
-// Where a 16-bit row's chunk lies in shared memory, so that ldmatrix meets no bank twice.
+// Returns a chunk's offset in a 16-bit tile. The XOR swizzle avoids bank conflicts in ldmatrix.
 __device__ __forceinline__ int swizzled_chunk(int row, int chunk) {
   return row * kTileRowBytes + (chunk ^ (row & (kRowChunks - 1))) * kChunkBytes;
 }
@@ -29,14 +29,14 @@ __device__ __forceinline__ std::uint32_t shifted_left(std::uint32_t bits, int by
   return by >= 0 ? bits << by : bits >> -by;
 }
 
-// The codecs rest on this: a small float's bits, moved to their places in a wider float, read as
-// its value times a tiny power of two, subnormal codes and all. The scale undoes that.
+// The float codecs move a small float's bits to their places in a wider float. The result is its
+// value times a tiny power of two, even for subnormal codes, and the scale undoes that factor.
 template <TileFormat F>
 struct Codec;
 
-// A word has two pairs, one in its odd bytes and one in its even bytes. An output's scale in a tile
-// is its block's, as a share of the output's largest; that one multiplies the sum, in fp32. So
-// scales by tensor or by channel cost no rounding.
+// A word has two pairs, one in its odd bytes and one in its even bytes. A tile stores an output's
+// block scale divided by that output's largest scale, and the largest multiplies the sum in fp32.
+// So scales by tensor or by channel cost no rounding.
 template <>
 struct Codec<TileFormat::kFp8> {
   static constexpr int kWords = 2;
@@ -61,8 +61,8 @@ struct Codec<TileFormat::kFp8> {
 };
 
 // A word has four pairs, whose bits are spread so that eleven instructions put them all in place.
-// Scales are a byte for each half and side. In bf16 the byte is the exponent of a factor that
-// undoes all but 2^-64, which leaves room for large scales; the sum is multiplied by the rest.
+// There is a scale byte for each half and side. In bf16 that byte is the exponent of a factor that
+// leaves weights 2^64 too small, so that large scales fit; sum_factor() restores the rest.
 template <>
 struct Codec<TileFormat::kMxfp4> {
   static constexpr int kWords = 1;
@@ -97,14 +97,14 @@ struct Codec<TileFormat::kMxfp4> {
     const std::uint32_t tiny =
         (shifted_left(word, size_shift(pair) + kMore) & 0x01c001c0U << kMore) |
         (word << sign_shift(pair) & kSignBits);
-    // f16 has no room for 2^14 and a scale in one factor.
+    // f16 cannot hold 2^14 times the scale in one factor, so it multiplies twice.
     return multiply_pairs<T>(T == DType::kBF16 ? tiny : multiply_pairs<T>(tiny, 0x74007400), scale);
   }
 };
 
-// Up to 255, an integer's bits read as it times the least number of either 16-bit type. So one
-// multiply-add gives code - zero, exactly, times a power of two. A group's scale multiplies the sum
-// of each half in fp32, and so no weight is ever rounded.
+// An integer up to 255, read as bf16 or f16 bits, equals itself times the smallest subnormal. So
+// one FMA gives code - zero exactly, times a power of two. A group's scale multiplies the sum of
+// each half in fp32, so no weight is ever rounded.
 template <int kBits>
 struct IntegerCodec {
   static constexpr int kWords = kBits / 4;
@@ -114,7 +114,7 @@ struct IntegerCodec {
     return (first | second << 16) << shift(pair);
   }
 
-  // A pair of the type's largest power of two, over 2^`less`.
+  // Returns two copies of the type's largest power of two, divided by 2^`less`.
   template <DType T>
   __device__ static constexpr std::uint32_t lift(int less) {
     return (T == DType::kBF16 ? 0x7f00U - (less << 7) : 0x7800U - (less << 10)) * 0x00010001U;
@@ -124,7 +124,7 @@ struct IntegerCodec {
     return multiply_pairs<T>(__byte_perm(zeros, 0, side == 0 ? 0x4040 : 0x4141),
                              lift<T>(0) | kSignBits);
   }
-  // An upper nibble stays where it is, and is lifted less.
+  // An upper nibble is not shifted down, but multiplied by a lift that is 16 times smaller.
   template <DType T>
   __device__ static std::uint32_t decode(std::uint32_t word, int pair, std::uint32_t minus_zero) {
     const int place = shift(pair) % 8;
@@ -140,12 +140,12 @@ struct Codec<TileFormat::kInt8> : IntegerCodec<8> {};
 template <>
 struct Codec<TileFormat::kInt4> : IntegerCodec<4> {};
 
-// Undoes that power of two. It is part of the factor on an output's sum.
+// This undoes the power of two that IntegerCodec leaves. It is folded into each output's scale.
 __device__ constexpr float integer_sum_factor(DType type) {
   return type == DType::kBF16 ? 0x1p6F : 0x1p9F;
 }
 
-// Where in a group an output's scale and zero lie.
+// These locate an output's scale and zero point in a group. `line` is its index within its side.
 __device__ constexpr int scale_offset(int line, int side) { return 2 * (2 * line + side); }
 __device__ constexpr int zero_offset(int line, int side) {
   return 4 * kPanelSide + 2 * line + side;
@@ -156,13 +156,13 @@ __device__ __forceinline__ int words_offset(int half, int lane, int side) {
   return ((half * kWarpSize + lane) * 2 + side) * Codec<F>::kWords * 4;
 }
 
-// mma's A, for each of a half's two instructions.
+// The A operands of a half's two mma instructions.
 struct HalfTile {
   std::uint32_t at[2][4];
-  float scales[2];  // Of integers, for each side.
+  float scales[2];  // Integer formats have a group scale for each side.
 };
 
-// By a whole warp, from a tile in shared memory.
+// A whole warp calls this, to unpack half of a tile that is in shared memory.
 template <DType T, TileFormat F>
 __device__ __forceinline__ HalfTile unpack_half(const std::byte* tile, int half) {
   const int lane = lane_index();
@@ -208,7 +208,7 @@ __device__ __forceinline__ void add_scaled(float (&sums)[4], const HalfTile& wei
   for (int i = 0; i < 4; ++i) sums[i] = fmaf(unscaled[i], weights.scales[i / 2], sums[i]);
 }
 
-// Adds a half's product with eight rows, which `rows` holds as mma's B.
+// Multiplies a half by eight rows, which `rows` holds as mma's B, and adds the result to `sums`.
 template <DType T, TileFormat F>
 __device__ __forceinline__ void multiply_half(float (&sums)[4], const HalfTile& weights,
                                               const std::uint32_t (&rows)[4]) {
@@ -219,7 +219,7 @@ __device__ __forceinline__ void multiply_half(float (&sums)[4], const HalfTile& 
   if constexpr (is_integer(F)) add_scaled(sums, weights, unscaled);
 }
 
-// One weight of an integer matrix, whose layout's offsets count from `memory`.
+// Dequantises one weight of an integer matrix, whose layout's offsets count from `memory`.
 template <TileFormat F>
 __device__ float integer_weight(const std::byte* memory, const WeightLayout& matrix, DType type,
                                 int output, int input) {
@@ -243,8 +243,8 @@ __device__ float integer_weight(const std::byte* memory, const WeightLayout& mat
          static_cast<float>(code - load_vector<std::uint8_t>(group + zero_offset(line, side)));
 }
 
-// A lane's part in copying one panel's tiles to shared memory, one after another from `first_tile`.
-// A warp asks for whole lines of memory.
+// One lane's part in copying a panel's tiles to shared memory, one after another from `first_tile`.
+// The warp's reads coalesce into whole cache lines.
 template <TileFormat F>
 class PanelCopier {
  public:
@@ -305,7 +305,7 @@ class PanelCopier {
   const std::byte* from_;
   int inputs_left_ = 0;
   const std::byte* groups_ = nullptr;
-  int half_ = 0;  // Whose group this lane copies next, counted along the panel.
+  int half_ = 0;  // The half-tile whose group this lane copies next, counted along the panel.
 };
 
 }  // namespace oriel::cuda

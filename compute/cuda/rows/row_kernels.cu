@@ -81,8 +81,8 @@ __global__ void convert_kernel(Tensor in, Tensor out) {
   if (col < out.cols) store_quad(out, row, col, load_quad(in, row, col));
 }
 
-// A block to a row. A thread keeps to the same columns in every pass, so `out` may be `in` or
-// `delta`. Its first quad stays in registers, so a row of up to 4,096 waits for memory only once.
+// Each block normalises one row. A thread keeps to the same columns in every pass, so `out` may be
+// `in` or `delta`. Its first quad stays in registers, so a row of up to 4,096 is loaded only once.
 __global__ void __launch_bounds__(kNormThreads)
     norm_kernel(Tensor in, Tensor delta, NormKind kind, float epsilon, Tensor weight, Tensor bias,
                 Tensor out) {
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kNormThreads)
 
   float mean = 0;
   if (kind == NormKind::kLayer) {
-    // A second pass, since E[x^2] - E[x]^2 cancels when the mean is large.
+    // The variance takes a second pass, since E[x^2] - E[x]^2 cancels when the mean is large.
     mean = reduce_block(sum, Sum()) / count;
     squares = 0;
 #pragma unroll 1
@@ -186,7 +186,7 @@ __global__ void rotary_kernel(const std::int32_t* positions, const float* freque
   if (col >= pairs) return;
   float sine = 0;
   float cosine = 0;
-  // sincosf would reduce a large angle in local memory.
+  // Reduce the angle here, since sincosf's range reduction of large angles uses local memory.
   constexpr double kTurnsInRadian = 0.15915494309189535;
   const double turns = kTurnsInRadian * (static_cast<float>(positions[row]) * frequencies[col]);
   sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
@@ -213,7 +213,7 @@ Grid quad_grid(const Tensor& out) { return elementwise_grid(out.rows, out.cols, 
 }  // namespace
 
 bool kernels_can_start_early() {
-  constexpr int kFirstToCapture = 12030;  // Earlier runtimes cannot put such a start in a graph.
+  constexpr int kFirstToCapture = 12030;  // Earlier runtimes cannot capture an early start.
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, norm_kernel), "describe a kernel");
   return CUDART_VERSION >= kFirstToCapture && attributes.ptxVersion >= 90;

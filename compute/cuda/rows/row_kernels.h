@@ -1,4 +1,4 @@
-// The kernels that work on each row alone. Device says what most of them compute.
+// The kernels that work on each row alone. compute/operations.h says what most of them compute.
 #pragma once
 
 #include <string>
@@ -9,27 +9,27 @@
 
 namespace oriel::cuda {
 
-// Whether the code that this GPU runs was compiled with await_earlier_kernels(). On a new GPU it
-// may be PTX for an old one.
+// Whether the code that this GPU runs was compiled for sm_90 or later, as await_earlier_kernels()
+// needs. A new GPU may be running PTX that was compiled for an old one.
 bool kernels_can_start_early();
 
-// For people: "nvcc 13.3.33".
+// Names the kernels' compiler for display, as in "nvcc 13.3.33".
 std::string kernel_compiler();
 
 // out[i] = scale * in[rows[i]], added to what is there if `accumulate`.
 void embed_rows(const Stream& stream, Tensor in, const std::int32_t* rows, float scale,
                 bool accumulate, Tensor out);
 
-// The same from a table of integers, which was packed for activations of `type`.
+// This is embed_rows for a table of integers, which was packed for activations of `type`.
 void embed_integer_rows(const Stream& stream, const std::byte* memory, const WeightLayout& table,
                         DType type, const std::int32_t* rows, float scale, bool accumulate,
                         Tensor out);
 
-// Which of a row's inputs each of a product's columns takes.
+// Permutations that say which element of an input row goes to each of a matmul's input columns.
 struct InputOrders {
-  const std::int32_t* orders = nullptr;  // Each has `size` values. With none, nothing moves.
+  const std::int32_t* orders = nullptr;  // Each has `size` values. Null means the identity.
   int size = 0;
-  // For experts: `out` then has a row for each pair, and an order for each expert.
+  // With experts, `out` has a row for each pair, and `choices` says whose order each pair uses.
   const std::int32_t* choices = nullptr;
   int per_token = 1;
 };

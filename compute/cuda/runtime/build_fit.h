@@ -1,5 +1,5 @@
-// Whether this program was built for a GPU. If it was not, the driver would compile its PTX and
-// cuBLAS's without a word, and run code that was written for an older GPU.
+// Checks that this program was built for the GPU in use. Otherwise the driver would silently
+// JIT-compile our PTX and cuBLAS's, and run code that was written for an older GPU.
 #pragma once
 
 #include <array>
@@ -11,18 +11,18 @@
 namespace oriel::cuda {
 
 struct CudaBuild {
-  std::string nvcc;                 // Its version.
-  std::string compiled_gpus;        // Those with machine code, as in "sm_80 sm_90a".
-  std::string known_gpus;           // Those that this nvcc and its cuBLAS know, as in "80 86 90".
-  std::array<int, 2> own_cublas{};  // The major and minor version of the toolkit's cuBLAS,
-  std::array<int, 2> loaded_cublas{};  // and of the one in use.
+  std::string nvcc;                    // The compiler's version.
+  std::string compiled_gpus;           // GPUs with machine code, as in "sm_80 sm_90a".
+  std::string known_gpus;              // GPUs that nvcc and its cuBLAS know, as in "80 86 90".
+  std::array<int, 2> own_cublas{};     // The toolkit's cuBLAS version: major and minor.
+  std::array<int, 2> loaded_cublas{};  // The version of the cuBLAS in use.
   std::string cublas_path;
 };
 
-// Loads cuBLAS, which needs no driver, and throws Error if it cannot. Empty on the emulator.
+// Describes this build, except on the emulator. It loads cuBLAS (no driver needed) or throws Error.
 std::optional<CudaBuild> this_build();
 
-// What is wrong and what to do about it, or nothing if the build suits the GPU.
+// Returns what is wrong and what to do about it, or nothing if the build suits the GPU.
 std::optional<std::string> misfit(const CudaBuild& build, const Gpu& gpu);
 
 // Throws this build's misfit as an Error, unless ORIEL_CUDA_ALLOW_PTX is 1.

@@ -6,17 +6,17 @@
 namespace oriel::cuda {
 namespace {
 
-// A few blocks fill the bus, and leave the rest of the GPU to the steps.
+// A few blocks saturate the bus, and leave the rest of the GPU to the steps.
 constexpr int kCopyBlocks = 16;
 constexpr int kCopyThreads = 256;
 
-// It travels as the kernel's argument, of which there may be 4 KiB, so nothing is uploaded first.
+// The list is passed as a kernel argument, which may be up to 4 KiB, so it needs no upload.
 struct CopyList {
   static constexpr int kLongest = 160;
   ByteCopy copies[kLongest];
 };
 
-// A block to each copy, and 16 bytes to each thread.
+// Each block takes one copy at a time, and each thread moves 16 bytes at a time.
 __global__ void copy_list_kernel(CopyList list, int count, int blocks) {
   for (int c = block_index(); c < count; c += blocks) {
     uint4* const __restrict__ to = reinterpret_cast<uint4*>(list.copies[c].to);

@@ -1,4 +1,4 @@
-// Many small copies in one launch. Either end of a copy may be pinned host memory.
+// Makes many small copies in one kernel launch. Either end of a copy may be pinned host memory.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace oriel::cuda {
 
-// Whether its ends and its length are multiples of 16 bytes.
+// Whether the copy's two addresses and its length are all multiples of 16 bytes.
 bool suits_copy_kernel(const ByteCopy& copy);
 
 void copy_by_kernel(const Stream& stream, std::span<const ByteCopy> copies);

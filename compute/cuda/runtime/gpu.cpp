@@ -91,7 +91,7 @@ std::vector<Gpu> find_gpus(int count) {
   std::vector<Gpu> gpus;
   for (int index = 0; index < count; ++index) {
     const Gpu& gpu = gpus.emplace_back(describe_gpu(index));
-    // Ranks must get the same bits from the same inputs, and kernels cut up sums by the GPU.
+    // Ranks must get the same bits from the same inputs, and how sums are split depends on the GPU.
     if (gpu.name == gpus[0].name && gpu.multiprocessors == gpus[0].multiprocessors) continue;
     const auto named = [](const Gpu& one) {
       return "GPU " + std::to_string(one.index) + " is " + one.name + " with " +
@@ -109,7 +109,7 @@ void open_gpu(const Gpu& gpu) {
 }
 
 void allow_shared_memory(const char* action, const void* kernel, std::size_t bytes) {
-  // Loading a kernel may wait for the GPU, which may be waiting for another. So each has a lock.
+  // Loading a kernel may wait for its GPU, which may be waiting for another. So locks are per GPU.
   struct Allowances {
     std::mutex mutex;
     std::map<const void*, std::size_t> by_kernel;

@@ -1,4 +1,4 @@
-// The GPUs to run on, which are the first that CUDA_VISIBLE_DEVICES leaves, and their memory.
+// Finds the GPUs to run on, the first that CUDA_VISIBLE_DEVICES leaves, and allocates their memory.
 #pragma once
 
 #include <cstddef>
@@ -19,16 +19,16 @@ struct Gpu {
   int shared_bytes = 0;  // The most shared memory that a block can ask for.
 };
 
-// The newest CUDA that the driver supports, as CUDART_VERSION counts. 0 if there is no driver.
+// Returns the newest CUDA that the driver supports, encoded as CUDART_VERSION, or 0 with no driver.
 int driver_version();
-// For people: "13.0".
+// Formats such a version for display, as in "13.0".
 std::string version_name(int version);
 
-// Empty if there is no driver or no GPU. Throws Error if there is a GPU that cannot be used.
+// Opens the first GPU, or returns nothing with no driver or GPU. Throws Error if it is unusable.
 std::optional<Gpu> find_gpu();
-// The same for `count` GPUs of one kind. It opens none.
+// Finds `count` GPUs of one kind in the same way, but opens none of them.
 std::vector<Gpu> find_gpus(int count);
-// Makes it the calling thread's GPU, to which all below applies.
+// Makes `gpu` the calling thread's current GPU, to which all the functions below apply.
 void open_gpu(const Gpu& gpu);
 
 // Lets the kernel start with this much shared memory, on any of the GPU's streams. An allowance is
@@ -40,9 +40,9 @@ std::size_t free_gpu_memory();
 // Throws Error, with both sizes, if the GPU has too little left.
 Buffer allocate_on_gpu(std::size_t bytes);
 
-// Host memory that the GPU copies to and from while the host goes on.
+// Allocates page-locked host memory, which the GPU can copy to and from asynchronously.
 Buffer allocate_pinned(std::size_t bytes);
-// Empty where that would throw for want of memory, for a caller with better advice to give.
+// Returns nothing instead of throwing if memory is short, for a caller with better advice to give.
 std::optional<Buffer> try_allocate_pinned(std::size_t bytes);
 
 }  // namespace oriel::cuda

@@ -40,10 +40,10 @@ void copy_on_gpu(const Stream& stream, const std::byte* from, std::byte* to, std
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream.handle()), "copy memory");
 }
 
-// Constant numbers draw less power than a model's do, so a GPU would run faster on them.
+// Constant inputs draw less power than a model's weights do, so they would overstate the speed.
 void fill_with_noise(Stream& stream, const Buffer& buffer) {
   std::vector<std::uint16_t> noise(std::min<std::size_t>(buffer.bytes() / 2, 1 << 16));
-  // Either sign and any fraction, with an exponent that is small in bf16 and in f16.
+  // Each value has a random sign and mantissa, and an exponent that is small in bf16 and in f16.
   for (std::size_t i = 0; i < noise.size(); ++i) noise[i] = (mix_bits(i) & 0x83ff) | 0x2c00;
   stream.upload(std::as_bytes(std::span(noise)), buffer.data());
   for (std::size_t done = 2 * noise.size(); done < buffer.bytes(); done *= 2) {

@@ -13,13 +13,13 @@
 namespace oriel::cuda {
 namespace {
 
-// Below this, a call to the copy engine takes longer than the copy, so a kernel makes many at once.
+// Below this size a cudaMemcpyAsync call takes longer than its copy, so a kernel batches them.
 constexpr std::size_t kSmallestEngineCopy = 256 << 10;
 
-// A batch that takes this long is waited for, since only a wait shows that the GPU is silent.
+// After this long the host blocks on a batch, since the watchdog sees a hung GPU only in a wait.
 constexpr std::chrono::seconds kOverdueCopy{5};
 
-constexpr std::size_t kNoUploads = 4096;  // As little staging as a stream can have.
+constexpr std::size_t kNoUploads = 4096;  // A copy stream needs little staging.
 
 cudaMemcpyKind kind_of(CopyDirection direction) {
   if (direction == CopyDirection::kToHost) return cudaMemcpyDeviceToHost;
@@ -33,7 +33,7 @@ class StreamCopies final : public CopyQueue {
 
   void start(std::span<const ByteCopy> batch) override {
     const DeviceCall call;  // A full queue blocks, and so may the loading of the kernel.
-    // A wait is for the record that came before it, so one event serves every batch.
+    // A stream waits for an event as it was last recorded, so one event serves every batch.
     computed_.record(compute_.handle());
     computed_.hold_back(copies_.handle());
     small_.clear();
@@ -45,7 +45,7 @@ class StreamCopies final : public CopyQueue {
               "copy a block");
       }
     }
-    if (!small_.empty()) compute_.note_launch("copy blocks");  // Only that stream is recorded.
+    if (!small_.empty()) compute_.note_launch("copy blocks");  // Only `compute_` records launches.
     copy_by_kernel(copies_, small_);
     if (running_.empty()) last_progress_ = std::chrono::steady_clock::now();
     running_.emplace_back().record(copies_.handle());
@@ -75,7 +75,7 @@ class StreamCopies final : public CopyQueue {
   Stream& compute_;
   cudaMemcpyKind kind_;
   Event computed_;
-  std::deque<Event> running_;  // For the batches after finished_.
+  std::deque<Event> running_;  // An event for each batch after the first `finished_`.
   std::uint64_t finished_ = 0;
   std::chrono::steady_clock::time_point last_progress_;
   std::vector<ByteCopy> small_;

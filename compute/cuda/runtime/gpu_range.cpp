@@ -17,7 +17,7 @@ namespace {
 // Memory can be unmapped only in the pieces in which it was mapped. Each costs a few driver calls.
 constexpr std::size_t kPieceBytes = std::size_t{32} << 20;
 
-// Null if the driver lacks it. The runtime finds it, so that the program links to no libcuda.
+// Looks up a driver function through the runtime, to avoid linking libcuda. It may return null.
 template <typename Function>
 Function* driver_function(const char* name) {
   void* address = nullptr;
@@ -76,7 +76,7 @@ class GpuRange final : public AddressRange {
       unmap_from(0);
       check_driver(driver_.unreserve(start_, reserved_), "free addresses");
     } catch (const Error& error) {
-      // After a fault it has nothing to add.
+      // After a GPU fault, which was reported above, this error would only repeat it.
       if (finished == cudaSuccess) std::fprintf(stderr, "%s\n", error.what());
     }
   }
@@ -93,7 +93,7 @@ class GpuRange final : public AddressRange {
     CUdeviceptr start = 0;
     if (driver_.reserve(&start, reserved_, unit, 0, 0) != CUDA_SUCCESS) return false;
     start_ = start;
-    // Only mapping shows for certain that the GPU can.
+    // Only a successful mapping proves that the GPU supports virtual memory.
     return map_piece() == CUDA_SUCCESS;
   }
 
@@ -105,7 +105,7 @@ class GpuRange final : public AddressRange {
     const std::size_t wanted = in_whole_pieces(bytes);
     const std::size_t before = mapped_;
     expect(wanted <= reserved_, "a range stays within its addresses");
-    // Unlike cudaFree, unmapping waits for nothing.
+    // Unlike cudaFree, cuMemUnmap does not wait for kernels that still use the memory.
     if (wanted < mapped_) compute_.wait();
     unmap_from(wanted);
     while (mapped_ < wanted) {
@@ -131,7 +131,7 @@ class GpuRange final : public AddressRange {
     CUresult status = driver_.create(&memory, piece_, &properties_, 0);
     if (status != CUDA_SUCCESS) return status;
     status = driver_.map(start_ + mapped_, piece_, 0, memory, 0);
-    const CUresult released = driver_.release(memory);  // The mapping holds it from here on.
+    const CUresult released = driver_.release(memory);  // The mapping keeps the memory alive.
     if (status != CUDA_SUCCESS) return status;
     const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     status = driver_.set_access(start_ + mapped_, piece_, &access, 1);

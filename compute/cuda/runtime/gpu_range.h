@@ -9,7 +9,7 @@
 
 namespace oriel::cuda {
 
-// Null if the GPU or its driver has no virtual-memory management, as some virtual GPUs do not.
+// Returns null if the GPU or its driver lacks virtual-memory management, as some virtual GPUs do.
 std::unique_ptr<AddressRange> reserve_on_gpu(Stream& compute, std::size_t bytes);
 
 }  // namespace oriel::cuda

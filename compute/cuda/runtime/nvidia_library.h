@@ -8,12 +8,12 @@
 namespace oriel::cuda {
 
 struct NvidiaLibrary {
-  void* handle = nullptr;  // For dlsym. It stays open.
+  void* handle = nullptr;  // The handle for dlsym. It is never closed.
   std::string path;
   std::string failure;  // The loader's reason, if there is no handle.
 };
 
-// `name` is a file's, such as libnccl.so.2.
+// `name` is a file name, such as libnccl.so.2.
 NvidiaLibrary open_nvidia_library(const std::string& name);
 
 }  // namespace oriel::cuda

@@ -12,7 +12,7 @@ inline constexpr const char* kToSaveMemory =
 // fault surfaces at a later call, usually the one that waits for it.
 void check(cudaError_t status, const char* action);
 
-// For destructors. Prints the first failure only: after a fault, every call repeats it.
+// Destructors use this. It prints only the first failure, since later calls repeat a fault.
 void check_quietly(cudaError_t status, const char* action) noexcept;
 
 }  // namespace oriel::cuda

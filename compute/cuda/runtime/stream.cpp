@@ -20,7 +20,7 @@ class GpuGraph final : public Graph {
   GpuGraph(const Stream& stream, cudaGraphExec_t graph) : stream_(stream), graph_(graph) {}
   GpuGraph(const GpuGraph&) = delete;
   GpuGraph& operator=(const GpuGraph&) = delete;
-  // A launch that is under way is allowed to finish.
+  // CUDA lets a launch that is under way finish before it frees the graph.
   ~GpuGraph() override { check_quietly(cudaGraphExecDestroy(graph_), "destroy a graph"); }
 
   void launch() override { check(cudaGraphLaunch(graph_, stream_.handle()), "launch a graph"); }
@@ -119,7 +119,7 @@ void Stream::upload_together(UploadBundle& bundle, const std::function<void()>& 
 }
 
 std::unique_ptr<Graph> Stream::capture(const std::function<void()>& work) {
-  // In this mode other threads, which drive other GPUs or streams, may go on waiting.
+  // Thread-local mode lets other threads, which drive other GPUs or streams, still synchronise.
   check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeThreadLocal), "begin a capture");
   cudaGraph_t recording = nullptr;
   const auto end = [&] {

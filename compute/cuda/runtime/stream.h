@@ -1,5 +1,4 @@
-// A queue of a GPU's work, and the pinned memory through which the host's bytes reach it without
-// waiting for earlier work.
+// A CUDA stream, with pinned staging buffers so that an upload need not wait for earlier work.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -24,7 +23,7 @@ class Stream {
   explicit Stream(std::size_t staging_bytes = 4 << 20);
   ~Stream();
 
-  // For queueing work, which will come after every upload so far.
+  // Returns the stream, after sending any bundled uploads so that new work comes after them.
   [[nodiscard]] cudaStream_t handle() const;
 
   // `from` may be reused as soon as this returns.
@@ -34,15 +33,15 @@ class Stream {
   void fill(void* to, std::size_t bytes, std::byte value);
   void wait();
 
-  // As in WorkQueue.
+  // These two implement the WorkQueue methods of the same names.
   void upload_together(UploadBundle& bundle, const std::function<void()>& work);
   [[nodiscard]] std::unique_ptr<Graph> capture(const std::function<void()>& work);
 
-  // Whether a kernel that asks to may start before the one before it has ended.
+  // Whether a kernel that asks to may start before the previous kernel has ended.
   [[nodiscard]] bool allows_early_starts() const { return allows_early_starts_; }
   void allow_early_starts(bool allowed) { allows_early_starts_ = allowed; }
 
-  // As in Diagnostics. Whatever launches a kernel on this stream calls note_launch.
+  // This implements Diagnostics::record_launches. Every launch on this stream calls note_launch.
   void record_launches(KernelNames* names) { launches_ = names; }
   void note_launch(const char* name) const {
     if (launches_ != nullptr) launches_->insert(name);

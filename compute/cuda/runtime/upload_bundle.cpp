@@ -32,7 +32,7 @@ bool UploadBundle::take(std::span<const std::byte> from, void* to) {
   const std::size_t pieces = (from.size() + kBundlePieceBytes - 1) / kBundlePieceBytes;
   const bool whole_words = (from.size() | reinterpret_cast<std::uintptr_t>(to)) % kUploadWord == 0;
   if (sending_ || pieces > kMostPieces || !whole_words) return false;
-  // A bundle's pieces land in no order.
+  // A bundle's pieces are written in no fixed order, so overlapping uploads need separate bundles.
   if (pieces_.size() + pieces > kMostPieces || overlaps(target, from.size())) send();
   for (std::size_t done = 0; done < from.size(); done += kBundlePieceBytes) {
     pieces_.push_back({target + done, static_cast<int>(bytes_.size() + done),

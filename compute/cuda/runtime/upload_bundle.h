@@ -1,5 +1,5 @@
-// Sends many small uploads as one copy, which a kernel then deals out. A copy between two kernels
-// costs the GPU a change of engines, whatever its size.
+// Sends many small uploads as one copy, which a kernel then scatters. Each copy between two kernels
+// makes the GPU switch between its compute and copy engines, whatever the copy's size.
 #pragma once
 
 #include <span>
@@ -13,7 +13,7 @@ class UploadBundle {
  public:
   explicit UploadBundle(Stream& stream);
 
-  // False if the upload must go alone.
+  // Adds an upload to the bundle, or returns false if the caller must send it separately.
   bool take(std::span<const std::byte> from, void* to);
   void send();
 

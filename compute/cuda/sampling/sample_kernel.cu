@@ -1,10 +1,10 @@
-// A block to each slice of 4,096 logits. In every kernel the last of a row's blocks to finish joins
-// their results. Nothing is sorted, and only integers are summed by atomics, so the same logits
+// Each block takes a slice of 4,096 logits. In every kernel, the last of a row's blocks to finish
+// combines their results. Nothing is sorted, and atomics sum only integers, so the same logits
 // always give the same answer.
 //
-//   survey   the best token, the log-softmax's total and the top logprobs: all a greedy row needs
-//   cut      one digit of a radix select for top_k's or top_p's edge; three launches for each
-//   draw     the best score + noise above the edge
+//   survey  finds the best token, the log-sum-exp and the top logprobs: all a greedy row needs.
+//   cut     finds one digit of the top_k or top_p threshold by radix select, in three launches.
+//   draw    picks the best score + noise at or above the threshold (the Gumbel-max trick).
 #include "compute/cuda/sampling/sample_kernel.h"
 
 #include <algorithm>
@@ -21,14 +21,14 @@ using Weight = unsigned long long;  // The type that atomicAdd takes.
 constexpr int kDigitBits = 10;
 constexpr int kBins = 2 << kDigitBits;
 constexpr int kTopShift = 2 * kDigitBits;
-// Probability is summed in fixed point. In shared memory it is two halves, since only 32-bit
-// atomics are native there, and a whole slice of either half fits.
+// Probability is summed in fixed point. Shared memory has only 32-bit native atomics, so there a
+// weight is split into two halves, each small enough that a whole slice's sum fits.
 constexpr int kHalfBits = 19;
 constexpr float kWholeWeight = 0x1p38F;
 static_assert(2 * kBins <= kSliceWords && Weight{kSliceWords} << kHalfBits <= UINT32_MAX);
 
 struct SliceResult {
-  Rank best_given;  // Before any adjustment.
+  Rank best_given;  // The best logit before penalties, bias and mask.
   Rank best;
   Rank winner;
   Rank top[kMaxTopLogprobs];
@@ -37,16 +37,16 @@ struct SliceResult {
 
 struct RowProgress {
   Rank favourite;
-  Weight wanted;         // What the cut has yet to pass, among the scores that start with `digits`.
-  std::uint32_t digits;  // Of the magnitude of the score at the cut.
+  Weight wanted;         // The mass or count still to find among scores that start with `digits`.
+  std::uint32_t digits;  // The leading digits of the threshold's magnitude, as found so far.
   float floor;           // The lowest score that is kept.
-  float largest;         // These two make a logit into a logprob.
+  float largest;         // A logprob is logit - largest - log_total.
   float log_total;
   int done;
 };
 
 struct RowScratch {
-  Weight bins[kBins];  // These two are zero between kernels.
+  Weight bins[kBins];  // `bins` and `arrived` are zero between kernels.
   int arrived;
   RowProgress progress;
 };
@@ -57,14 +57,15 @@ struct SampleGrid {
   RowScratch* rows;
   SliceResult* results;
   ScoredToken* out;
-  int slices;  // In a row.
+  int slices;  // The number of slices in a row.
 
   [[nodiscard]] __device__ int row() const { return block_index() / slices; }
   [[nodiscard]] __device__ Slice slice() const { return {logits, row(), block_index() % slices}; }
   [[nodiscard]] __device__ SliceResult& result() const { return results[block_index()]; }
 
-  // The last block sees all that the others have written. In PTX's memory model a fence releases
-  // only through an atomic of its own thread, so it must come between the barrier and the count.
+  // Returns true in the row's last block to arrive, which sees all that the others wrote. In PTX's
+  // memory model a fence releases only through an atomic of its own thread, so the fence must come
+  // between the barrier and the atomicAdd.
   [[nodiscard]] __device__ bool arrives_last() const {
     __syncthreads();
     if (slices == 1) return true;
@@ -94,7 +95,7 @@ struct SampleGrid {
   }
 };
 
-// Logits over the temperature, measured from the best so that none can overflow. All are <= 0.
+// A score is (logit - the best logit) / temperature, so it is at most 0 and exp cannot overflow.
 struct Scores {
   float largest;
   float temperature;
@@ -102,7 +103,8 @@ struct Scores {
   [[nodiscard]] __device__ float of(float logit) const { return (logit - largest) / temperature; }
 };
 
-// Calls take(i, rank) in one thread for each of the block's best. Only that thread looks again.
+// Calls take(i, rank) for each of the block's `count` best ranks, in the thread that holds it. Only
+// that thread then searches its values again.
 template <typename BestUpTo, typename Take>
 __device__ __forceinline__ void take_best(int count, BestUpTo best_up_to, Take take) {
   Rank mine = count > 0 ? best_up_to(~Rank{0}) : 0;
@@ -194,7 +196,7 @@ __global__ void __launch_bounds__(kSliceThreads, 2) survey_kernel(SampleGrid gri
   if (grid.arrives_last()) join_survey(grid, task);
 }
 
-// The digit at `shift` of the edge above which top_p's mass, or top_k's count, is reached.
+// One radix-select pass: the digit at `shift` of the threshold for top_p's mass or top_k's count.
 struct CutDigit {
   bool by_mass;
   int shift;
@@ -234,7 +236,7 @@ __device__ void add_to_bins(const SampleGrid& grid, const SampleTask& task,
   }
 }
 
-// The sum over the block's earlier threads.
+// Returns the exclusive prefix sum of `own` over the block's threads.
 __device__ Weight sum_before(Weight own) {
   Weight running = own;
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
@@ -279,7 +281,7 @@ __global__ void __launch_bounds__(kSliceThreads, 2) cut_kernel(SampleGrid grid, 
   const SampleTask& task = grid.tasks[grid.row()];
   const RowProgress progress = grid.rows[grid.row()].progress;
   if (progress.done != 0 || (cut.by_mass ? task.top_p >= 1 : task.top_k == 0)) return;
-  // As a rule, few slices have anything so high.
+  // Most slices have no score high enough to matter, and skip the histogram.
   const float best =
       Scores{value_of(progress.favourite), task.temperature}.of(value_of(grid.result().best));
   if (best >= progress.floor && cut.earlier_digits(best) <= progress.digits) {
@@ -288,8 +290,8 @@ __global__ void __launch_bounds__(kSliceThreads, 2) cut_kernel(SampleGrid grid, 
   if (grid.arrives_last()) choose_bin(grid.rows[grid.row()], task, progress, cut);
 }
 
-// The noise is at most -log(u) for the token's uniform draw u, so a token can win only if
-// u <= e^(score - best). All but a few fail that test, which needs no logarithm.
+// Gumbel noise is at most -log(u) for the token's uniform draw u, so a token can win only if u <=
+// e^(score - best). All but a few fail that test, which needs no logarithm.
 __global__ void __launch_bounds__(kSliceThreads, 2) draw_kernel(SampleGrid grid) {
   constexpr float kLargestNoise = 22.2F;  // -log(2^-32), rounded up.
   constexpr float kRoundingMargin = 1.001F;

@@ -9,8 +9,8 @@
 
 namespace oriel::cuda {
 
-// A counter has a word for each token of the vocabulary, padded to a multiple of 4. The word is
-// kInPrompt if the prompt has the token, plus kGenerated for each time that it was generated.
+// A counter is one sequence's token counts: a word for each token id, padded to a multiple of 4. A
+// word is kInPrompt if the prompt has the token, plus kGenerated for each time it was generated.
 inline constexpr std::uint32_t kInPrompt = 1;
 inline constexpr std::uint32_t kGenerated = 2;
 
@@ -26,14 +26,14 @@ struct SampleTask {
   float temperature;
   float top_p;
   int top_k;           // 0 if it keeps every token.
-  float lowest_score;  // From min_p.
+  float lowest_score;  // log(min_p): lower scores are dropped.
   std::uint64_t noise_key;
   DeviceSpan<const LogitAdjustment> adjustments;
   DeviceSpan<const std::uint32_t> allowed;
 
   std::uint32_t* counter;                 // Null if the row has no penalties.
-  DeviceSpan<const CountChange> changes;  // Each token at most once.
-  int clears_counts;                      // Before the changes.
+  DeviceSpan<const CountChange> changes;  // Each token appears at most once.
+  int clears_counts;                      // Whether to zero the counter before the changes.
   float repetition;
   float presence;
   float frequency;
@@ -47,7 +47,7 @@ struct SampleLaunch {
   std::span<const SampleTask> host_tasks;  // These say which kernels are needed.
   const SampleTask* tasks;
   std::byte* scratch;
-  int max_rows;  // Of the scratch memory.
+  int max_rows;  // The number of rows that `scratch` was sized for.
   ScoredToken* out;
 };
 

@@ -23,8 +23,8 @@ __device__ __forceinline__ Word* slice_words() {
   return reinterpret_cast<Word*>(shared_memory() + kReduceBytes);
 }
 
-// A value and its token in one integer: a larger value, and then a lower id, is larger. NaN is
-// above all others, and 0 is below them.
+// A Rank packs a value and its token into a sort key that is larger for a larger value, and on a
+// tie for a lower id. NaN ranks above every number, and the Rank 0 is below every real one.
 using Rank = std::uint64_t;
 
 __device__ __forceinline__ Rank rank_of(float value, int token) {
@@ -115,7 +115,7 @@ class Slice {
                                                    std::uint32_t counter, const SampleTask& task) {
     if (counter != 0) repetition *= task.repetition;
     const std::uint32_t generated = counter / kGenerated;
-    // Rounded before the sum, as on the host, which works out the penalties of a draft's rows.
+    // Round before adding, to match the host, which computes the penalties of a draft's rows.
     const float repeated = fmaf(task.frequency, static_cast<float>(generated), 0);
     if (generated > 0) add -= task.presence + repeated;
     const float penalised = logit > 0 ? logit / repetition : logit * repetition;
@@ -136,8 +136,8 @@ class Slice {
     }
   }
 
-  // A listed token is worked out afresh by whichever thread meets it, so the slice passes through
-  // shared memory.
+  // Any thread may take a listed token, and recomputes it from the raw logit. So the slice passes
+  // through shared memory.
   __device__ __forceinline__ void apply_list(const SampleTask& task) {
     auto* const shared = slice_words<float>();
     for_each([&](int token, float logit) { shared[token - first_] = logit; });

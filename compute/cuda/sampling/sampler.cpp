@@ -15,15 +15,15 @@ namespace {
 
 std::size_t mask_words(int vocabulary) { return (vocabulary + 31) / 32; }
 
-// What a row uploads beside its task, if it lists and counts this many tokens.
+// Returns the bytes that a row uploads beside its task, if it adjusts and counts this many tokens.
 std::size_t row_bytes(int vocabulary, std::size_t adjusted, std::size_t counted) {
   constexpr std::size_t kPadding = 3 * alignof(SampleTask);
   return mask_words(vocabulary) * sizeof(std::uint32_t) + adjusted * sizeof(LogitAdjustment) +
          counted * sizeof(CountChange) + kPadding;
 }
 
-// Room for a mask in every row, and twice for a row that lists and counts every token. Most rows
-// list a few, or none, and count one.
+// An upload has room for a mask in every row, and for two rows that adjust and count every token.
+// Most rows adjust few tokens or none, and count one.
 std::size_t upload_bytes(int rows, int vocabulary) {
   return rows * (sizeof(SampleTask) + row_bytes(vocabulary, 0, 1)) +
          2 * row_bytes(vocabulary, vocabulary, vocabulary);
@@ -43,7 +43,7 @@ Sampler::Sampler(Stream& stream, int max_results, int max_rows, int vocabulary)
   staged_.reserve(gpu_staged_.bytes());
   for (Step& step : steps_) step.pinned = allocate_pinned(gpu_results_.bytes());
   stream_.fill(scratch_.data(), scratch_.bytes(), std::byte{0});
-  // Unused top logprobs are downloaded too.
+  // Unused top logprobs are downloaded too, so they must be initialised.
   stream_.fill(gpu_results_.data(), gpu_results_.bytes(), std::byte{0});
 }
 
@@ -92,7 +92,7 @@ void Sampler::collect_step() {
   step.results = 0;
 }
 
-// Adds to the upload, and returns where the values will be.
+// Appends values to the upload, and returns where they will be on the GPU.
 template <typename T>
 DeviceSpan<const T> Sampler::stage(std::span<const T> values) {
   const std::size_t offset = (staged_.size() + alignof(T) - 1) / alignof(T) * alignof(T);

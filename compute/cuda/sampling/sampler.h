@@ -17,7 +17,7 @@ class Sampler {
   // A step has up to `max_results` rows, and a call up to `max_rows`.
   Sampler(Stream& stream, int max_results, int max_rows, int vocabulary);
 
-  // All four are as in Sampling and WorkQueue.
+  // These four implement the Sampling and WorkQueue methods of the same names.
   void take_awaited(DeviceSpan<std::int32_t> tokens);
   void sample(Tensor logits, std::span<const SampleRow> rows, std::span<ScoredToken> out);
   void end_step();

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kStepThreads = 128;
 
-// A block to a piece.
+// Each block copies one piece of the bundle to its destination.
 __global__ void deal_out_kernel(const std::byte* bundle, const UploadPiece* pieces) {
   const UploadPiece piece = pieces[block_index()];
   const std::byte* const from = bundle + piece.offset;

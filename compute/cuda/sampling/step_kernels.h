@@ -14,13 +14,13 @@ inline constexpr int kUploadVector = 16;
 
 struct UploadPiece {
   std::byte* to;  // This and `bytes` are multiples of kUploadWord.
-  int offset;     // In the bundle: a multiple of kUploadVector.
+  int offset;     // The offset in the bundle, which is a multiple of kUploadVector.
   int bytes;
 };
 
 void deal_out(const Stream& stream, const std::byte* bundle, DeviceSpan<const UploadPiece> pieces);
 
-// As WorkQueue::take_awaited.
+// This implements WorkQueue::take_awaited.
 void take_tokens(const Stream& stream, const ScoredToken* results, DeviceSpan<std::int32_t> tokens);
 
 }  // namespace oriel::cuda

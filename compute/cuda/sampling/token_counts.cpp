@@ -29,7 +29,7 @@ TokenCounts::Update TokenCounts::update(const Penalties& penalties) {
   const int index = counter_for(penalties.sequence);
   Counter& counter = counters_[index];
   const auto length = static_cast<Position>(penalties.tokens.size());
-  // A new sequence may have the name of one that has ended.
+  // A new sequence may reuse the address of one that has ended, so its first sample clears.
   const bool clears = counter.counted == 0 || length <= penalties.prompt_length;
   if (clears) counter.counted = penalties.repetition != 1 ? 0 : penalties.prompt_length;
   expect(counter.counted <= length, "a penalised sequence only grows");
@@ -37,7 +37,7 @@ TokenCounts::Update TokenCounts::update(const Penalties& penalties) {
   changes_.clear();
   for (Position p = counter.counted; p < length; ++p) {
     const Token token = penalties.tokens[p];
-    if (token == kNoToken) continue;  // An awaited token that failed.
+    if (token == kNoToken) continue;  // This was an awaited token whose sampling failed.
     expect(static_cast<std::size_t>(raw(token)) < change_of_token_.size(),
            "a penalised token is in the vocabulary");
     int& change = change_of_token_[raw(token)];

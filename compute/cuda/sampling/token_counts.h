@@ -1,5 +1,5 @@
-// Keeps on the GPU how often each penalised sequence has had each token, so that a step sends only
-// its new tokens. A sequence whose counter has gone to another is counted again from its start.
+// Keeps each penalised sequence's token counts on the GPU, so that a step uploads only new tokens.
+// Counters are evicted by LRU, and a sequence that lost its counter is recounted from its start.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace oriel::cuda {
 
 class TokenCounts {
  public:
-  // Any `count` updates in a row for different sequences get different counters.
+  // Any `count` consecutive updates for different sequences get different counters.
   TokenCounts(int count, int vocabulary);
 
   struct Update {
@@ -22,7 +22,7 @@ class TokenCounts {
     std::span<const CountChange> changes;  // Valid until the next call.
   };
 
-  // The caller must apply it.
+  // Returns the changes that bring the sequence's counter up to date. The caller must apply them.
   Update update(const Penalties& penalties);
 
  private:
@@ -40,7 +40,7 @@ class TokenCounts {
   std::unordered_map<const void*, int> by_sequence_;
   std::uint64_t clock_ = 0;
   std::vector<CountChange> changes_;
-  std::vector<int> change_of_token_;  // -1 between calls.
+  std::vector<int> change_of_token_;  // Indices into `changes_`, which are all -1 between calls.
 };
 
 }  // namespace oriel::cuda
