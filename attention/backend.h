@@ -29,7 +29,7 @@ struct Backend {
   // Prompt tokens in one step, unless the user says otherwise.
   int default_prefill_length = 0;
 
-  // As make_attention, for a layout with a state group.
+  // This works as make_attention does, for a layout with a state group.
   std::function<std::unique_ptr<Recurrence>(const PoolLayout& layout, std::byte* pool,
                                             const StepLimits& limits)>
       make_recurrence;
@@ -49,12 +49,12 @@ struct Backend {
 // With no count given, uses as many threads as the affinity mask and the cgroup's quota allow.
 Backend open_cpu_backend(std::optional<int> threads);
 
-// Empty if the machine has no NVIDIA GPU. Throws Error if it has one that cannot be used: a GPU box
-// never falls back to the CPU silently. `weight_type` is the checkpoint's, and decides the
-// activation type.
+// Returns nothing if the machine has no NVIDIA GPU. Throws Error if it has one that cannot be used:
+// a GPU box never falls back to the CPU silently. `weight_type` is the checkpoint's, and decides
+// the activation type.
 std::optional<Backend> open_cuda_backend(DType weight_type, const GpuOptions& options = {});
 
-// The same for the first `count` GPUs, which must be alike, with collectives between them.
+// Opens the first `count` GPUs, which must be alike, with collectives between them.
 std::vector<Backend> open_cuda_backends(int count, DType weight_type, const GpuOptions& options);
 
 }  // namespace oriel

@@ -7,7 +7,7 @@
 
 namespace oriel {
 
-// Rounds to the nearest, and ties to even. What is past 448, infinity and NaN included, gives 448.
+// Rounds to the nearest, and ties to even. Magnitudes past 448, infinity and NaN all give 448.
 constexpr std::uint8_t to_e4m3(float value) {
   constexpr std::uint32_t kLargest = 0x43e00000;         // 448
   constexpr std::uint32_t kSmallestNormal = 0x3c800000;  // 2^-6

@@ -76,8 +76,8 @@ double pack(PoolLayout& layout, std::size_t block_bytes) {
   return worst;
 }
 
-// Larger blocks make shorter pages, so search downwards, until the packing is tight and the next
-// size is no tighter. If none is tight, keep the tightest.
+// With larger blocks a page needs fewer of them. So this searches downwards, until the padding is
+// small and the next size has no less. If no size has small padding, it keeps the best.
 std::size_t choose_block_bytes(PoolLayout& layout) {
   if (layout.layers.empty()) return layout.state_floats() * sizeof(float);
   std::size_t unit = 0;

@@ -38,7 +38,7 @@ struct AttentionShape {
   }
 };
 
-// A KV head is `index` heads of its own size into block number `block` of each page of its group.
+// Locates a KV head in a page: it is in block number `block`, at `index` times the head's size.
 struct HeadPlace {
   int block = 0;
   int index = 0;
@@ -73,13 +73,13 @@ struct PoolLayout {
   std::vector<StatePlace> states;
   KvFormat kv_format = KvFormat::k16Bit;  // Every layer's. States are always fp32.
 
-  // It is the last group, and exists only if there are states.
+  // The state group is the last, and exists only if there are states.
   [[nodiscard]] int state_group() const { return static_cast<int>(cache.groups.size()) - 1; }
   [[nodiscard]] std::size_t state_floats() const {
     return states.empty() ? 0 : states.back().first_float + states.back().shape.state_floats();
   }
 
-  // With the null block.
+  // The size includes the null block.
   [[nodiscard]] std::size_t pool_bytes() const {
     return (static_cast<std::size_t>(cache.blocks) + 1) * block_bytes;
   }

@@ -6,7 +6,7 @@
 
 namespace oriel {
 
-// A head's matrix has room for a multiple of this many values.
+// A head's matrix is padded to a multiple of this many columns of values.
 inline constexpr int kStateColumns = 32;
 
 enum class RecurrenceKind { kGatedDelta, kMamba2 };

@@ -17,7 +17,7 @@ StateStep::StateStep(const PoolLayout& layout, const StepLimits& limits)
   if (blocks_per_page_ * layout.block_bytes / sizeof(float) > std::numeric_limits<int>::max()) {
     throw Error("one sequence's recurrent state is over 8 GiB, the most that is supported");
   }
-  // Page ids are reused, so none passes the number of pages that the pool can hold.
+  // Page ids are reused, so none exceeds the number of pages that the pool can hold.
   const std::size_t pages = pool_blocks_ / blocks_per_page_ + 1;
   table_.assign(pages * blocks_per_page_, kNullBlock);
   mapped_.reserve(max_saves());

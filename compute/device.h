@@ -53,19 +53,19 @@ class Graph {
   virtual void launch() = 0;
 };
 
-// On a device that has one of these, an operation joins the queue and returns at once.
+// The stream of an asynchronous device. Each operation joins the queue and returns at once.
 class WorkQueue {
  public:
   virtual ~WorkQueue() = default;
 
-  // Runs `work`, whose uploads travel as one where nothing else comes between them.
+  // Runs `work`, and merges its uploads into one transfer where no other operation is between them.
   virtual void upload_together(const std::function<void()>& work) = 0;
   // Captures the operations of `work` without running them. It may not upload, wait or allocate.
-  // Null if there is no memory for the graph.
+  // Returns null if there is no memory for the graph.
   [[nodiscard]] virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;
 
-  // A step's results are those of every `sample` since the last end_step, in order. At most two
-  // steps may be waiting to be collected.
+  // Ends a step, whose results are those of every `sample` since the last end_step, in order. At
+  // most two steps may be waiting to be collected.
   virtual void end_step() = 0;
   // Waits for the oldest step that has not been collected.
   virtual void collect_step() = 0;
@@ -88,8 +88,7 @@ class Device {
   // Null if each operation has finished when it returns.
   [[nodiscard]] virtual WorkQueue* queue() { return nullptr; }
 
-  // Where there are several devices, a thread calls this before it uses one, or what was made on
-  // it.
+  // With several devices, a thread must call this before it uses the device or anything made on it.
   virtual void make_current() const noexcept {}
 
  private:

@@ -1,5 +1,5 @@
-// Marks the time that a thread spends in calls that a silent GPU could block for ever. They cannot
-// be interrupted, so another thread watches their age and ends the process.
+// Marks a thread as being inside calls that a hung GPU could block for ever. They cannot be
+// interrupted, so a watchdog thread tracks their age and ends the process.
 #pragma once
 
 #include <algorithm>

@@ -32,7 +32,7 @@ class Buffer {
   std::size_t bytes_ = 0;
 };
 
-// Addresses that never change, of which only the first so many have memory behind them.
+// A fixed range of virtual addresses, of which only a prefix is backed by memory.
 class AddressRange {
  public:
   virtual ~AddressRange() = default;
@@ -56,7 +56,7 @@ class CopyQueue {
  public:
   virtual ~CopyQueue() = default;
 
-  // The batch runs after the device's work so far. Its own copies run in any order.
+  // The batch runs after the work already queued on the device. Its own copies run in any order.
   virtual void start(std::span<const ByteCopy> batch) = 0;
   // How many batches have finished. It does not wait.
   [[nodiscard]] virtual std::uint64_t finished() = 0;
@@ -73,9 +73,9 @@ class DeviceMemory {
   [[nodiscard]] virtual std::size_t free_bytes() const = 0;
   // The contents are undefined. Throws Error.
   [[nodiscard]] virtual Buffer allocate(std::size_t bytes) = 0;
-  // It starts with no memory. Null if the system cannot set so many addresses aside.
+  // Reserves addresses, with no memory behind them. Returns null if the system cannot.
   [[nodiscard]] virtual std::unique_ptr<AddressRange> reserve(std::size_t bytes) = 0;
-  // Host memory that a queue can reach. Throws Error.
+  // Allocates pinned host memory, which a CopyQueue can reach. Throws Error.
   [[nodiscard]] virtual Buffer pin(std::size_t bytes) = 0;
   [[nodiscard]] virtual std::unique_ptr<CopyQueue> make_queue(CopyDirection direction) = 0;
 };

@@ -28,8 +28,8 @@ class Diagnostics {
   // Until it is called with null, each kernel that is launched adds its name to `names`.
   virtual void record_launches(KernelNames* /*names*/) {}
 
-  // Whether a kernel may start before the one before it has ended. A device starts with this on if
-  // it can do so, and must not be asked to turn it on otherwise.
+  // Whether a kernel may start before the previous one has ended (CUDA's programmatic dependent
+  // launch). It is on at first if the device supports it, and must not be turned on otherwise.
   [[nodiscard]] virtual bool starts_early() const { return false; }
   virtual void set_early_starts(bool /*allowed*/) {}
 };

@@ -25,7 +25,7 @@ struct ExpertsShape {
 struct ExpertMatrix {
   std::vector<HostTensor> parts;  // These two are as in MatrixSource.
   bool transposed = false;
-  HostTensor bias;  // One value an output, or none.
+  HostTensor bias;  // It is empty, or has one value for each output.
 };
 
 struct ExpertWeights {
@@ -54,7 +54,7 @@ struct ExpertsSource {
 // What a back end's experts will take, known before any is loaded.
 struct ExpertsMemory {
   std::size_t expert_bytes = 0;   // For each expert of each layer.
-  std::size_t scratch_bytes = 0;  // Once, since layers share it.
+  std::size_t scratch_bytes = 0;  // This is needed only once, since layers share it.
 };
 
 struct ExpertsOptions {
@@ -66,7 +66,7 @@ struct ExpertsOptions {
   std::optional<int> cached_experts;
 };
 
-// One to compute with and one being copied.
+// The device computes with one expert while another is being copied.
 inline constexpr int kFewestCachedExperts = 2;
 
 class Experts {
@@ -76,12 +76,14 @@ class Experts {
   // Layers are numbered in the order in which they are loaded.
   virtual void load_layer(const ExpertsSource& source) = 0;
 
-  // `in` and `out` are T, and may be one tensor. `router_logits` is fp32, one column an expert. A
-  // row's experts are summed in a fixed order. A row with NaN in it spoils no other.
+  // `in` and `out` have the activation type, and may be one tensor. `router_logits` is fp32, with a
+  // column for each expert. A row's experts are summed in a fixed order. A row with NaN in it
+  // spoils no other.
   virtual void apply(int layer, Tensor in, Tensor router_logits, Tensor out) = 0;
 
-  // For the self-test: the activations that the last `apply`, of at most 2,048 rows on the CPU,
-  // made for a row in one of its experts. Choice 0 is the expert with the largest logit.
+  // Returns the activations that the last `apply` made for a row in one of its experts, for the
+  // self-test. Choice 0 is the expert with the largest logit. On the CPU, that `apply` must have
+  // had at most 2,048 rows.
   [[nodiscard]] virtual Tensor activations(int row, int choice) const = 0;
 };
 

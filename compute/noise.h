@@ -22,7 +22,7 @@ ORIEL_HOST_DEVICE constexpr std::uint64_t mix_bits(std::uint64_t x) {
 
 inline constexpr std::uint64_t kNoiseStride = 0x9e3779b97f4a7c15ULL;
 
-// What all the tokens of one row share.
+// Returns the key from which all the tokens of one row draw their noise.
 ORIEL_HOST_DEVICE constexpr std::uint64_t noise_key(std::uint64_t seed, std::uint32_t choice,
                                                     std::int32_t position) {
   const std::uint64_t counter = std::uint64_t{choice} << 32 | static_cast<std::uint32_t>(position);

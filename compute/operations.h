@@ -21,8 +21,8 @@ class Matrix {
 
   [[nodiscard]] int outputs() const { return outputs_; }
   [[nodiscard]] int inputs() const { return inputs_; }
-  // How large each output tends to be, in any unit, as a hint for quantising the next matrix. Empty
-  // if the matrix cannot tell.
+  // Returns the typical magnitude of each output, in any unit, as a hint for quantising the next
+  // matrix. The result is empty if the matrix cannot tell.
   [[nodiscard]] virtual std::vector<float> output_sizes() const { return {}; }
 
  private:
@@ -30,8 +30,8 @@ class Matrix {
   int inputs_;
 };
 
-// For MatrixSource::input_sizes: the sizes of the activations that are made of `up`'s gates and
-// ups. Empty if that matrix cannot tell.
+// Estimates the down projection's MatrixSource::input_sizes from the gate and up outputs of `up`.
+// The result is empty if that matrix cannot tell.
 inline std::vector<float> activation_sizes(const Matrix& up, bool interleaved = false) {
   const std::vector<float> outputs = up.output_sizes();
   std::vector<float> sizes(outputs.size() / 2);
@@ -45,7 +45,7 @@ inline std::vector<float> activation_sizes(const Matrix& up, bool interleaved = 
 // The device memory that a matrix will take, in bytes.
 struct MatrixMemory {
   std::size_t weights = 0;
-  std::size_t scratch = 0;  // For its products. All of a device's dense matrices share this.
+  std::size_t scratch = 0;  // Its matmuls need this. All of a device's dense matrices share it.
 };
 
 enum class NormKind { kRms, kLayer };
@@ -71,7 +71,7 @@ class Operations {
   virtual void download(const void* from, std::span<std::byte> to) = 0;
   virtual void fill(void* to, std::size_t bytes, std::byte value) = 0;
 
-  // What load_matrix would take, for products of up to `max_rows` rows. It reads no weight.
+  // Returns what load_matrix would take, for matmuls of up to `max_rows` rows. It reads no weight.
   [[nodiscard]] virtual MatrixMemory matrix_memory(const MatrixSource& source,
                                                    int max_rows) const = 0;
   [[nodiscard]] virtual std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) = 0;
@@ -92,7 +92,7 @@ class Operations {
   // With n = out.cols: out = f(in[:, :n]) * in[:, n:] if `in` has 2n columns, else out = f(in).
   virtual void activate(Activation f, Tensor in, Tensor out) = 0;
 
-  // matmul into `product`, then activate into `out`. A device that fuses them skips `product`.
+  // Runs matmul into `product`, then activate into `out`. A device that fuses them skips `product`.
   virtual void activated_matmul(Activation f, Tensor in, const Matrix& matrix, Tensor product,
                                 Tensor out) {
     matmul(in, matrix, product);

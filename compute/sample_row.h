@@ -21,10 +21,10 @@ struct LogitAdjustment {
   float add = 0;  // -infinity bans the token.
 };
 
-// For a device that queues its work, which counts tokens itself: it is told only of the new ones.
-// Other devices get penalties as adjustments.
+// A sequence's penalties, for a device with a queue. Such a device keeps the token counts itself,
+// and is sent only the new tokens. Other devices get penalties as adjustments.
 struct Penalties {
-  // Null if there are none. Otherwise it names the sequence, from its first generated token on.
+  // This identifies the sequence from its first generated token on. It is null without penalties.
   const void* sequence = nullptr;
   std::span<const Token> tokens;
   Position prompt_length = 0;

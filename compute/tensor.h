@@ -8,7 +8,7 @@
 
 namespace oriel {
 
-// Row-major activations in device memory, one row a token.
+// Row-major activations in device memory, with a row for each token.
 struct Tensor {
   void* data = nullptr;
   DType type = DType::kF32;

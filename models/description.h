@@ -11,7 +11,7 @@
 
 namespace oriel {
 
-// The longest sequence of any model: fp32 holds every position up to here.
+// No model's context may be longer than this, since fp32 holds every position up to it exactly.
 inline constexpr Position kMaxContextLength = 1 << 24;
 
 // residual = output_scale * (residual + term_scale * after(layer(before(residual))))
@@ -29,12 +29,12 @@ using Block = std::vector<Sublayer>;
 struct ModelDescription {
   std::string family;  // For people: "Gemma 3".
   Position context_length = 0;
-  bool learned_positions = false;           // If so, nothing fits past context_length.
+  bool learned_positions = false;           // If so, context_length is a hard limit.
   std::vector<std::string> stop_spellings;  // Stop tokens, whatever the checkpoint's files list.
 
   HostTensor embedding;  // [vocabulary, hidden]
   float embedding_scale = 1;
-  std::vector<Layer> input_layers;  // Each has the embedding as its input and as its output.
+  std::vector<Layer> input_layers;  // These run on the embedding, before the first block.
   std::vector<Block> blocks;
   NormWeights final_norm;
   std::optional<HostTensor> head;  // Empty if the embedding serves as the head.
@@ -42,15 +42,15 @@ struct ModelDescription {
 
   [[nodiscard]] int vocab_size() const { return static_cast<int>(embedding.rows); }
   [[nodiscard]] int hidden_size() const { return static_cast<int>(embedding.cols); }
-  // The type of its floats: those of the first mixer, or if that is quantised, the embedding's.
+  // Returns the float type of the first mixer's weights, or the embedding's if those are quantised.
   [[nodiscard]] DType weight_type() const;
 
-  // Of all layers, or of one block's. The embedding and the head are not among them.
+  // These list the needs of all layers, or of one block's, but not the embedding's or the head's.
   [[nodiscard]] LayerNeeds needs() const;
   [[nodiscard]] LayerNeeds needs_of_block(int block) const;
 
-  // Has --quantization give most matrices codes of `bits`, and more where errors cost the most.
-  // With 0 bits it does nothing. A model that is shared among GPUs is sharded first.
+  // Applies --quantization: most matrices get codes of `bits` bits, and the sensitive ones get
+  // more. With 0 bits it does nothing. A model that is split across GPUs is sharded first.
   void choose_precision(int bits, bool on_gpu);
 };
 

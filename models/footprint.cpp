@@ -72,7 +72,7 @@ TokenCost token_cost(const ModelDescription& model, Device& device, std::uint64_
       cost.decode_bytes += shape.per_token * expert_bytes;
       block_flops += std::uint64_t{6} * shape.per_token * shape.hidden * shape.inner;
     }
-    // Such a token goes no further than the last block's cache, which its first matrix feeds.
+    // A token that needs no logits stops at the last block's cache, which its first matmul feeds.
     const bool last = block + 1 == std::ssize(model.blocks);
     cost.prefill_flops += last ? flops(*needs.matrices.front()) : block_flops;
   }

@@ -16,7 +16,7 @@ struct DecodedBytes {
 };
 
 struct Footprint {
-  std::uint64_t stored = 0;   // What loading reads from the checkpoint, but for norms and the like.
+  std::uint64_t stored = 0;   // Bytes read from the checkpoint, apart from norms and the like.
   std::uint64_t weights = 0;  // On the device, without the experts.
   std::uint64_t activations = 0;
   std::map<std::string, DecodedBytes> decoded;  // By the format's name, with the experts.
@@ -25,11 +25,11 @@ struct Footprint {
 Footprint footprint_of(const ModelDescription& model, Device& device, int max_rows,
                        int sampled_rows = 0);
 
-// The least work that a token needs, by which a speed is judged. It leaves attention and recurrent
-// states out.
+// The least work that a token needs, against which a measured speed is compared. It leaves out
+// attention and recurrent states.
 struct TokenCost {
-  std::uint64_t decode_bytes = 0;   // Of the weights that a step of one row reads.
-  std::uint64_t prefill_flops = 0;  // Of the matmuls for a token whose logits are not wanted.
+  std::uint64_t decode_bytes = 0;   // The bytes of weights that a step of one row reads.
+  std::uint64_t prefill_flops = 0;  // The matmul FLOPs of a token that needs no logits.
 };
 
 TokenCost token_cost(const ModelDescription& model, Device& device, std::uint64_t expert_bytes);

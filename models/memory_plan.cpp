@@ -10,13 +10,14 @@
 namespace oriel {
 namespace {
 
-// Left free on a GPU, for the kernels' scratch memory and the allocator's rounding.
+// This much is left free on a GPU, for the kernels' scratch memory and the allocator's rounding.
 constexpr std::uint64_t gpu_reserve(std::uint64_t free) { return (512U << 20) + free / 50; }
 
-// Left free on the host beside offloaded experts, whose pinned memory cannot be reclaimed.
+// This much host memory is left free beside offloaded experts, which are pinned and unreclaimable.
 constexpr std::uint64_t kHostReserve = 1U << 30;
 
-// With offload, the cache's default share of what it and the hot experts divide.
+// With offload, the cache by default gets at least 1 / this of the memory that it shares with the
+// experts that are kept on the GPU.
 constexpr int kCacheShareDivisor = 4;
 
 constexpr std::uint64_t left_of(std::uint64_t have, std::uint64_t take) {
@@ -33,7 +34,7 @@ class Planner {
 
   [[nodiscard]] MemoryPlan on_cpu() const {
     require(needs_.all_experts(), needs_.least_cache);
-    // A host has other programs to leave room for.
+    // By default the cache takes only half of the room, since other programs need host memory too.
     const std::uint64_t room = room_beside(needs_.all_experts());
     const std::uint64_t share = std::max(room / 2, std::min(needs_.wanted_cache, room));
     const bool asked = options_.moe_backend == MoeBackend::kOffload;
@@ -47,7 +48,7 @@ class Planner {
     const std::uint64_t wanted = options_.kv_cache_size.value_or(needs_.wanted_cache);
     const std::uint64_t lacking = shortfall(needs_.all_experts(), wanted);
     if (lacking == 0) return fused("they fit the GPU");
-    // A short context is better than no server.
+    // If the host cannot hold the experts, they stay on the GPU with a smaller cache.
     if (host_shortfall() > 0 && shortfall(needs_.all_experts(), least_cache()) == 0) {
       return fused("the host has no room for them");
     }
@@ -93,7 +94,7 @@ class Planner {
           readable_bytes(kHostReserve), readable_bytes(free_.host), instead_of_offload()));
     }
     const std::uint64_t room = room_beside(0);
-    // A context that cannot be had anyway is not worth every hot expert.
+    // If the wanted cache cannot fit anyway, half of the room is left for experts on the GPU.
     const std::uint64_t wanted = needs_.wanted_cache < room ? needs_.wanted_cache : room / 2;
     const std::uint64_t cache = options_.kv_cache_size.value_or(std::min(
         std::max({room / kCacheShareDivisor, wanted, needs_.least_cache}), needs_.useful_cache));
@@ -140,7 +141,7 @@ class Planner {
         remedy(experts, cache)));
   }
 
-  // The least drastic change that would be enough.
+  // Returns the least drastic change that would make the model fit.
   [[nodiscard]] const char* remedy(std::uint64_t experts, std::uint64_t cache) const {
     if (shortfall(experts, needs_.least_cache) == 0) return "lower --kv-cache-size";
     const bool can_offload = free_.gpu && host_shortfall() == 0;

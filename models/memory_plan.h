@@ -17,7 +17,7 @@ struct MemoryNeeds {
   std::uint64_t expert_bytes = 0;
 
   std::uint64_t least_cache = 0;   // With less, no request can run.
-  std::uint64_t wanted_cache = 0;  // Worth offloading experts for.
+  std::uint64_t wanted_cache = 0;  // Experts are offloaded to make room for this much.
   std::uint64_t useful_cache = 0;  // More is of no use.
 
   [[nodiscard]] std::uint64_t all_experts() const { return experts * expert_bytes; }
@@ -41,7 +41,7 @@ struct MemoryPlan {
 MemoryPlan plan_memory(const MemoryNeeds& needs, const FreeMemory& free,
                        const ServeOptions& options);
 
-// "1.5 GiB"
+// Formats a size for people: "1.5 GiB".
 std::string readable_bytes(std::uint64_t bytes);
 
 }  // namespace oriel

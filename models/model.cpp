@@ -89,7 +89,7 @@ void Model::forward(const Batch& batch, PagedAttention* attention, Recurrence* r
     const int index = *next++;
     const std::vector<LoadedSublayer>& block = blocks_[index];
     Tensor in = block.front().layer->mix(pass, pass.scratch(kHidden, width));
-    // Once the cache is written, only the rows that want logits need go on.
+    // Once the cache is written, a batch that wants no logits is finished.
     if (index == last_writer_ && batch.outputs.empty()) return;
     const bool last = next == route_.blocks.end();
     if (last) {

@@ -20,12 +20,13 @@ struct PassRoute {
   Operations* ops = nullptr;
   Experts* experts = nullptr;          // Null if the model has none.
   Collectives* collectives = nullptr;  // Null on a lone device.
-  std::vector<int> blocks;  // Ascending, and with every block whose keys and values they read.
+  std::vector<int> blocks;  // They ascend, and include each block whose keys and values they read.
 };
 
 // The memory that a model's passes work in.
 struct ActivationShape {
-  // Up to 256 `sampled_rows` get their logits from one reading of the head, however large it is.
+  // It makes room for the logits of `sampled_rows` rows, up to 256, however large the vocabulary
+  // is, so that such a step reads the head only once.
   ActivationShape(const ModelDescription& model, int max_rows, int sampled_rows);
 
   [[nodiscard]] std::uint64_t bytes(DType activation_type) const;
@@ -38,17 +39,17 @@ struct ActivationShape {
 
 class Model {
  public:
-  // Copies the weights, so the description and its checkpoint may go afterwards. The back end may
-  // not.
+  // Copies the weights, so the description and its checkpoint may be destroyed afterwards. The back
+  // end must outlive the model.
   Model(const ModelDescription& description, const Backend& backend, const ModelOptions& options);
 
-  // Either of the two is null if the model has no layer of its kind.
+  // `attention` or `recurrence` is null if the model has no layer of that kind.
   void forward(const Batch& batch, PagedAttention* attention, Recurrence* recurrence);
 
   // Works out the logits of `count` of the last batch's outputs, at most max_logit_rows(). Each
   // call overwrites the one before.
   void make_logits(int first, int count);
-  // The first rows of those.
+  // Returns the first `count` rows of the logits that make_logits computed.
   [[nodiscard]] Tensor logits(int count) const;
 
   [[nodiscard]] const PassRoute& route() const { return route_; }

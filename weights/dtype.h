@@ -24,7 +24,7 @@ inline float read_float(const std::byte* from, DType type) {
     return value;
   }
   if (type == DType::kF8) {
-    // Without its scale. The code for NaN, which no weight has, reads as 480, as in the kernels.
+    // The scale is not applied. The NaN code, which no weight has, reads as 480, as in the kernels.
     const auto code = std::to_integer<std::uint32_t>(*from);
     return std::bit_cast<float>((code & 0x80U) << 24 | (code & 0x7FU) << 20) * 0x1p120F;
   }
@@ -32,7 +32,8 @@ inline float read_float(const std::byte* from, DType type) {
   std::memcpy(&bits, from, sizeof bits);
   if (type == DType::kBF16) return std::bit_cast<float>(std::uint32_t{bits} << 16);
 
-  // Moved into an fp32's fields, an f16 is too small by the difference of the exponent biases.
+  // An f16's fields, shifted into an fp32, give a value that is too small by 2^112, which is the
+  // difference between the two exponent biases.
   const std::uint32_t fields = (bits & 0x7FFFU) << 13;
   const float size = (bits & 0x7C00U) == 0x7C00U ? std::bit_cast<float>(fields | 0x7F800000U)
                                                  : std::bit_cast<float>(fields) * 0x1p112F;

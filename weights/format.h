@@ -18,7 +18,7 @@ namespace oriel {
 struct HostTensor;
 struct WeightType;
 
-// Is told of each range of a checkpoint's bytes that has been read for the last time.
+// The loader calls this with each range of the checkpoint's bytes that it has finished reading.
 using Consumed = std::function<void(std::span<const std::byte>)>;
 
 // A row is a sequence of blocks, each of which holds `inputs` weights in `bytes` bytes.
@@ -27,7 +27,7 @@ struct WeightBlock {
   int bytes = 0;
 };
 
-// The defaults of WeightFormat, which suit any format whose rows lie whole in HostTensor::data.
+// WeightFormat's defaults, which suit any format whose rows are contiguous in HostTensor::data.
 int inputs_in_block(const HostTensor& tensor);
 HostTensor slice_blocks(HostTensor tensor, int first, int count);
 void release_blocks(const HostTensor& tensor, int first, int count, const Consumed& consumed);
@@ -35,16 +35,16 @@ void release_blocks(const HostTensor& tensor, int first, int count, const Consum
 struct WeightFormat {
   std::string (*name)(const WeightType& type);  // For people: "bf16", "int4", "MXFP4".
   WeightBlock (*block)(const WeightType& type);
-  // Writes the weights of one row, with their scales applied. `out` has a place for each column.
+  // Writes the weights of one row, with their scales applied. `out` has a float for each column.
   void (*decode)(const HostTensor& tensor, std::int64_t row, std::span<float> out);
 
   bool scale_per_block = false;  // Whether HostTensor::scales has one scale for each block.
   bool exact_in_bf16 = false;    // Whether bf16 holds every weight that the format can express.
 
-  // The columns can be cut only at multiples of this.
+  // Returns the multiple at which the tensor's columns may be cut, for sharding.
   int (*column_unit)(const HostTensor& tensor) = inputs_in_block;
   HostTensor (*slice_cols)(HostTensor tensor, int first, int count) = slice_blocks;
-  // Reports the bytes of `count` rows from `first` on.
+  // Passes the checkpoint's bytes for rows [first, first + count) to `consumed`.
   void (*release)(const HostTensor& tensor, int first, int count,
                   const Consumed& consumed) = release_blocks;
 };
@@ -58,8 +58,8 @@ extern const WeightFormat kQuantizedWeights;  // Floats that become integers as 
 
 // An integer weight is scale * (code - zero), with a scale and a zero for each group of inputs.
 struct IntegerFormat {
-  int bits = 0;   // Of a code: 4 or 8, and on the CPU also 5 or 6. With 0 there are no integers.
-  int group = 0;  // A multiple of 32 inputs, or 0 for a whole row. The last group may be short.
+  int bits = 0;   // Bits per code: 4 or 8, and on the CPU also 5 or 6. 0 means no integers.
+  int group = 0;  // Inputs per group: a multiple of 32, or 0 for a row. The last may be short.
   bool symmetric = false;           // Whether every zero is 2^(bits - 1).
   DType scale_type = DType::kBF16;  // This type holds every scale exactly.
 
@@ -79,7 +79,7 @@ struct WeightType {
   [[nodiscard]] constexpr bool is(const WeightFormat& other) const { return format == &other; }
   [[nodiscard]] constexpr bool has_integers() const { return integers.bits != 0; }
   [[nodiscard]] std::string name() const { return format->name(*this); }
-  // What this many neighbouring weights take in a checkpoint, without their scales.
+  // Returns the bytes that this many consecutive weights take in a checkpoint, without scales.
   [[nodiscard]] std::size_t bytes(std::int64_t weights) const {
     const WeightBlock block = format->block(*this);
     return weights * block.bytes / block.inputs;

@@ -8,7 +8,7 @@
 namespace oriel {
 namespace {
 
-// Empty unless each block has a scale. Other scales are too few to be worth counting.
+// Returns the scales' bytes if each block has a scale. Other formats have too few scales to count.
 std::span<const std::byte> block_scales_of(const HostTensor& tensor) {
   if (!tensor.type.format->scale_per_block) return {};
   return {tensor.scales.of(0, 0), tensor.scales.of(tensor.rows - 1, tensor.cols)};

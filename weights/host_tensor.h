@@ -1,4 +1,4 @@
-// A view of a row-major matrix or vector in a checkpoint, and parts of it.
+// A view of a row-major matrix or vector in a checkpoint, and the functions that slice it.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@ namespace oriel {
 // A block of FP8 scales spans whole rows, or a multiple of this many columns.
 inline constexpr int kScaleRun = 64;
 
-// A row-major grid of scales, with one for each block of weights. A part of a matrix keeps the
-// whole grid, and `first_row` and `first_col` say where in the matrix the part begins.
+// A row-major grid of scales, with one for each block of weights. A slice of a matrix keeps the
+// whole grid, and `first_row` and `first_col` say where in the matrix the slice begins.
 struct BlockScales {
   const std::byte* data = nullptr;
   DType type = DType::kF32;
@@ -40,7 +40,7 @@ struct HostTensor {
   BlockScales scales = {};
   std::int64_t gap = 0;  // Weights between one row's end and the next row's start.
   float factor = 1;      // It multiplies every scale, in a format that has two levels of them.
-  // For kIntegerWeights, in place of `data`. The first row is number `scales.first_row` of these.
+  // kIntegerWeights uses this instead of `data`. Row 0 is its output number `scales.first_row`.
   std::shared_ptr<const StoredIntegers> stored = {};
 
   [[nodiscard]] bool empty() const { return rows == 0; }
@@ -50,23 +50,23 @@ struct HostTensor {
   }
 };
 
-// From the first weight to the last, with any gaps. It is not for kIntegerWeights.
+// Returns the bytes from the first weight to the last, with gaps. It is not for kIntegerWeights.
 inline std::span<const std::byte> bytes_of(const HostTensor& tensor) {
   return {tensor.data, tensor.type.bytes(tensor.rows * tensor.stride() - tensor.gap)};
 }
 
-// How many of the checkpoint's bytes loading the tensor reports as consumed.
+// Returns how many of the checkpoint's bytes the loader will report as consumed for this tensor.
 std::size_t stored_bytes(const HostTensor& tensor);
 
-// A part of an empty tensor is empty.
+// These return a range of rows or of columns. A slice of an empty tensor is empty.
 HostTensor rows_of(HostTensor tensor, int first, int count);
 HostTensor cols_of(HostTensor tensor, int first, int count);
-// Part `index` of `count` equal parts: some of a matrix's rows, or of a single row's values.
+// Returns part `index` of `count` equal parts. A matrix is split by rows, and a vector by values.
 HostTensor part_of(const HostTensor& tensor, int index, int count);
 
-// Every value, row by row.
+// Decodes every value to fp32, row by row.
 std::vector<float> floats_of(const HostTensor& tensor);
-// The values of each part in turn.
+// Decodes each part, and concatenates the values.
 std::vector<float> floats_of(std::span<const HostTensor> parts);
 
 // Takes part of a mapped tensor out of the process's resident memory. It stays readable.

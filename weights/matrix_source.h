@@ -1,5 +1,5 @@
-// Measures a matrix that is being loaded, and hands its source back as it is read. Every device and
-// every format loads through these.
+// Describes a matrix that is being loaded, and releases the checkpoint's pages as they are read.
+// Every device and every format loads through these functions.
 #pragma once
 
 #include <algorithm>
@@ -14,11 +14,11 @@ namespace oriel {
 struct MatrixSource {
   std::span<const HostTensor> parts;  // Each is [outputs, inputs], or the reverse if `transposed`.
   bool transposed = false;
-  std::span<const float> bias;  // Empty, or one value an output.
+  std::span<const float> bias;  // It is empty, or has one value for each output.
 
   Consumed consumed;  // It may be empty.
 
-  // Empty, or how large each input tends to be. It is only a hint, for quantising.
+  // The typical magnitude of each input, as a hint for the quantiser. It may be empty.
   std::span<const float> input_sizes = {};
 };
 
@@ -29,12 +29,12 @@ int outputs_of(const MatrixSource& source);
 // Here and below, `part` is one of source.parts.
 int outputs_of(const MatrixSource& source, const HostTensor& part);
 
-// Writes the weights of one of the part's outputs, by input. A part in kQuantizedWeights gives
-// the floats that it is made from.
+// Decodes one of the part's outputs into `out`, which is indexed by input. A part in
+// kQuantizedWeights gives its original floats.
 void decode_output(const MatrixSource& source, const HostTensor& part, int output,
                    std::span<float> out);
 
-// Cuts a source into runs of neighbouring parts, within which `alike` holds of each and the first.
+// Splits a source into runs of consecutive parts. A part joins a run if alike(its first, the part).
 std::vector<MatrixSource> split_source(MatrixSource source,
                                        bool (*alike)(const HostTensor&, const HostTensor&));
 
@@ -42,11 +42,11 @@ std::vector<MatrixSource> split_source(MatrixSource source,
 // read for the last time. A part's outputs are released in order, each once.
 void release_outputs(const MatrixSource& source, const HostTensor& part, int first, int count);
 
-// The same for outputs that count through all the parts. The range may reach past the last.
+// This overload numbers the outputs across all the parts. The range may reach past the last output.
 void release_outputs(const MatrixSource& source, int first, int count);
 
-// Calls body(part, own, count, output) for each part that has some of the outputs [first, end).
-// They are `count` from the part's number `own`, which is the matrix's number `output`.
+// Calls body(part, own, count, output) for each part that overlaps the outputs [first, end). The
+// overlap has `count` outputs, and starts at index `own` in the part and `output` in the matrix.
 template <typename Body>
 void for_each_part(const MatrixSource& source, int first, int end, const Body& body) {
   int start = 0;

@@ -19,13 +19,14 @@ namespace {
 
 constexpr int kDefaultPrefillLength = 512;
 
-// Room for the partials of tasks that threads share. A task that finds none runs on one thread.
+// A long task can be *shared*: its segments run on several threads, as in flash-decoding. This many
+// floats hold the partials of shared tasks. A task that finds no room runs on one thread.
 constexpr std::size_t kSharedPartialFloats = std::size_t{8} << 20;
 
-// A task is shared if it alone is more than this fraction of one thread's work.
+// A task is shared if it alone is more than 1 / kTasksPerThread of one thread's work.
 constexpr int kTasksPerThread = 4;
 
-// Storing an element of a key costs about this many elements of a simple pass.
+// Storing an element of a key costs about this many elements of an elementwise operation.
 constexpr int kStoreCost = 2;
 
 class CpuAttention final : public PagedAttention {
@@ -100,7 +101,7 @@ class CpuAttention final : public PagedAttention {
 
   struct Sharing {
     int pieces = 0;
-    int shared_tasks = 0;  // They come first.
+    int shared_tasks = 0;  // The shared tasks come first in tasks_.
   };
 
   void check_rows(const Chunk& chunk) const {

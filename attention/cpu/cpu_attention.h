@@ -7,7 +7,7 @@
 
 namespace oriel::cpu {
 
-// As open_cpu_backend, with nothing left to the machine or the environment.
+// Works as open_cpu_backend does, but the caller chooses the instruction set and the threads.
 Backend open_backend(Isa isa, int threads);
 
 }  // namespace oriel::cpu

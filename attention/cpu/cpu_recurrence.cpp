@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kConvolvedChannels = 512;  // In one task.
 
-// A head's gate costs about this many elements of a simple pass.
+// A head's gate costs about this many elements of an elementwise operation.
 constexpr int kGateCost = 128;
 
 // The decay is 0 below e^this, which keeps slow subnormal numbers out of the scan.
@@ -141,7 +141,7 @@ class CpuRecurrence final : public Recurrence {
     kernel_.convolve(convolution);
   }
 
-  // Works out one token's gates, and gives the delta rule's queries and keys their lengths.
+  // Works out one token's gates, and L2-normalises the delta rule's queries and keys.
   void prepare(const Work& work, int row) {
     const auto& [layer, shape, first_float, in, out] = work;
     float* const x = row_of(in, row);
@@ -180,7 +180,7 @@ class CpuRecurrence final : public Recurrence {
                       .columns = std::min(kStateColumns, shape.value_size - column),
                       .skip = is_delta ? 0 : layer.skip.data[head]};
 
-    // A strip is advanced where it lies, unless it runs on into another block.
+    // A strip is updated in place in the pool, unless it crosses into another block.
     const std::uint32_t first =
         first_float + shape.conv_floats() + head * shape.head_floats() + column * shape.key_size;
     const std::uint32_t floats = kStateColumns * shape.key_size;

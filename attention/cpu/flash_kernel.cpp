@@ -65,7 +65,7 @@ void attend_segment(const FlashTask& task, int segment, float* partials, std::by
   }
 }
 
-// Folds a later segment's partials into the running ones.
+// Merges a later segment's partials into the running ones, as in the online softmax.
 void fold(const FlashTask& task, const float* later, float* running) {
   const int padded = padded_head_size(task.slabs.head_size);
   const int stride = partial_floats(task.slabs.head_size);
@@ -124,7 +124,7 @@ void merge(const FlashTask& task, float* partials) {
   write_output(task, partials);
 }
 
-// The nearest finite f16, as fp32. Highway's portable conversion would truncate.
+// Returns the nearest finite f16, as fp32. Highway's portable conversion would truncate.
 HWY_INLINE Vec rounded_to_f16(Vec x) {
   const Vec largest = splat(65504);
   const Vec size = hn::IfThenElse(hn::Gt(hn::Abs(x), largest), largest, hn::Abs(x));

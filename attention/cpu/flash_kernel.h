@@ -1,4 +1,4 @@
-// Attention for the queries that share one KV head of one sequence.
+// FlashAttention on the CPU, for the queries that share one KV head of one sequence.
 //
 // Keys are cut into segments at multiples of kSegmentKeys. A query's softmax is taken over each
 // segment alone, giving a *partial*, and partials are merged in order of position. Each depends
@@ -30,14 +30,14 @@ struct FlashTask {
   LayerSlabs slabs;
   Row pages;
   Group group;
-  Position first_key = 0;  // No query sees an earlier one, whatever the window.
+  Position first_key = 0;  // No query sees an earlier key, whatever the window.
   int kv_head = 0;
   int group_size = 0;  // Query heads to a KV head.
   float scale = 1;     // Positive.
   float soft_cap = 0;
   const float* sinks = nullptr;  // One for each of the layer's query heads, or none.
 
-  Position begin = 0;  // Of the chunk's first token, which is row 0 of both tensors.
+  Position begin = 0;  // The position of the chunk's first token, which is row 0 of both tensors.
   Tensor qkv;
   Tensor out;
   Range queries;  // At most kMaxTaskQueries.
@@ -62,10 +62,10 @@ struct FlashKernel {
   void (*store)(const float* key, const float* value, const LayerSlabs& slabs, PageId page,
                 int kv_head, int slot);
 
-  // The whole task on one thread.
+  // Runs the whole task on one thread.
   void (*attend)(const FlashTask& task, std::byte* scratch);
 
-  // The same in two stages, so that threads can share a long context. `partials` is
+  // These run it in two stages, so that threads can share a long context. `partials` is
   // [segment][query]: attend_segment writes one segment's, and merge reads all of the task's.
   void (*attend_segment)(const FlashTask& task, int segment, float* partials, std::byte* scratch);
   void (*merge)(const FlashTask& task, float* partials);

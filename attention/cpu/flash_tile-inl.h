@@ -121,8 +121,8 @@ HWY_INLINE void score_dimensions(const float* (&queries)[Queries],
   for (int q = 0; q < Queries; ++q) advance(queries[q], Count);
 }
 
-// Pages are too short for the processor to find their pattern. So while a tile reads stored keys,
-// it fetches as many bytes of the keys after them, and of their values.
+// Pages are too short for the hardware prefetcher. So while a tile reads stored keys, it prefetches
+// as many bytes of the next keys, and of the current keys' values.
 template <int Queries, typename View>
 HWY_NOINLINE void score_keys(const Tile& tile, const View& view) {
   constexpr bool kStored = std::is_same_v<View, SegmentView>;
@@ -189,8 +189,8 @@ HWY_INLINE Vec power_of_two(Vec x, Vec factor) {
   return hn::IfThenZeroElse(hn::Lt(n, splat(-115)), hn::Mul(series, power));
 }
 
-// Caps a tile's products, and hides those that a query must not see. Returns what they must still
-// be multiplied by.
+// Soft-caps a tile's scores, and masks the keys that a query must not see. Returns the factor that
+// the scores must still be multiplied by.
 inline float mask(const FlashTask& task, Range queries, int segment, const Tile& tile) {
   const int first = round_down_to_vector(tile.keys.begin);
   const int end = round_up(tile.keys.end, kLanes);
@@ -209,8 +209,8 @@ inline float mask(const FlashTask& task, Range queries, int segment, const Tile&
   return cap > 0 ? 1 : scale;
 }
 
-// Turns products into weights in place, and records each query's peak and total. The queries go
-// side by side, so that none waits for its own long chain of operations.
+// Turns scores into softmax weights in place, and records each query's peak and total. The queries
+// are interleaved, to hide the latency of each one's chain of operations.
 template <int Queries>
 HWY_NOINLINE void weigh(const Tile& tile, float scale) {
   float* const first = tile.scores + round_down_to_vector(tile.keys.begin);

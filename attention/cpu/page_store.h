@@ -14,7 +14,7 @@ class PageStore {
  public:
   PageStore(PoolLayout layout, std::byte* pool);
 
-  // Applies the plan's mappings, then its copies, but for those of the state group.
+  // Applies the plan's mappings, then its copies, except those of the state group.
   void apply(const StepPlan& plan);
 
   [[nodiscard]] const PoolLayout& layout() const { return layout_; }

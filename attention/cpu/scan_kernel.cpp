@@ -20,10 +20,10 @@ namespace {
 
 constexpr int kStripVectors = std::min(kStateColumns / kLanes, 4);
 
-// A token's inputs lie a whole row from the last one's, too far for the processor to foresee.
+// Tokens' inputs are a row apart, too far for the hardware prefetcher, so we fetch this far ahead.
 constexpr int kTokensAhead = 3;
 
-// From the last token to the first, so that no input is overwritten while it is still needed.
+// It runs from the last token to the first, so that no input is overwritten while still needed.
 void convolve(const Convolution& given) {
   const Convolution c = given;  // A copy stays in registers across stores.
   for (int token = c.tokens - 1; token >= 0; --token) {
@@ -55,7 +55,7 @@ void set_length(float* x, int count, float length) {
   }
 }
 
-// kStripVectors vectors of columns, the first of which is number `column` of the strip.
+// Scans kStripVectors vectors of columns, starting at column `column` of the strip.
 template <bool kDelta>
 HWY_NOINLINE void scan_columns(const Scan scan, int begin, int end, int column, float* strip) {
   const auto left = [&](int v) { return std::max(scan.columns - column - v * kLanes, 0); };

@@ -28,7 +28,7 @@ struct Convolution {
 // What one token does to one head's state.
 struct HeadGate {
   float decay;
-  float strength;  // Of what is written: sigmoid(b), or Mamba's step.
+  float strength;  // It scales what the token writes: sigmoid(b), or Mamba's step.
 };
 
 // A run of tokens through a *strip*: kStateColumns columns of one head's matrix, stored as
@@ -42,7 +42,7 @@ struct Scan {
   float* out = nullptr;
   std::ptrdiff_t out_stride = 0;
   int key_size = 0;
-  int columns = 0;  // That exist. The rest of the strip stays zero.
+  int columns = 0;  // How many of the columns exist. The rest of the strip stays zero.
   float skip = 0;
 };
 
@@ -50,7 +50,7 @@ struct ScanKernel {
   void (*convolve)(const Convolution& convolution);
   // x *= length / sqrt(x . x + kUnitLengthEpsilon).
   void (*set_length)(float* x, int count, float length);
-  // Tokens [begin, end), of which there is at least one.
+  // These advance the strip over the tokens [begin, end), of which there is at least one.
   void (*gated_delta)(const Scan& scan, int begin, int end, float* strip);
   void (*mamba2)(const Scan& scan, int begin, int end, float* strip);
 };

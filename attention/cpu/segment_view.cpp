@@ -24,7 +24,7 @@ void copy_keys(const Half* from, int stride, int count, Half* to, int head_size)
   if ((count & 1) != 0) copy_columns<1>(from, stride, to, head_size);
 }
 
-// In runs of a fixed length, which the compiler makes vectors of.
+// It works in runs of a fixed length, which the compiler vectorises.
 void widen_run(const std::uint8_t* __restrict from, int count, Half* __restrict to) {
   int done = 0;
   for (; done + kKeyTile <= count; done += kKeyTile) {

@@ -23,7 +23,7 @@ inline constexpr float kFp8ReadScale = 256;
 
 constexpr Half fp8_as_half(std::uint8_t e4m3) { return (e4m3 & 0x80) << 8 | (e4m3 & 0x7f) << 7; }
 
-// One KV head's part of a slab: of Half, or for FP8 of std::uint8_t.
+// One KV head's part of a slab. Element is Half, or std::uint8_t for FP8.
 template <typename Element>
 struct HeadSlab {
   Element* data = nullptr;

@@ -9,7 +9,7 @@
 
 namespace oriel::cpu {
 
-// The pool is shared with the attention that runs on this device.
+// The thread pool is shared with the attention that runs on this device.
 std::unique_ptr<Device> make_device(Isa isa, std::shared_ptr<ThreadPool> pool);
 
 }  // namespace oriel::cpu

@@ -10,7 +10,7 @@
 namespace oriel::cpu {
 namespace {
 
-// What a sine and a cosine cost, counted in elements of a simple pass.
+// A sine and a cosine cost about as much as this many elements of an elementwise operation.
 constexpr int kAngleCost = 64;
 
 class CpuOperations final : public Operations {

@@ -10,7 +10,7 @@
 
 namespace oriel::cpu {
 
-// The pool must outlive the result.
+// The thread pool must outlive the result.
 std::unique_ptr<Operations> make_operations(Isa isa, ThreadPool& pool);
 
 }  // namespace oriel::cpu

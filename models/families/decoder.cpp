@@ -191,7 +191,7 @@ Block DecoderReader::block(const DecoderLayer& layer, Layer mixer, Layer feed_fo
   block.push_back(
       {named(style_.output_norms ? "pre_feedforward" : "post_attention"), std::move(feed_forward)});
   if (style_.output_norms) {
-    // Only in such a family is post_attention_layernorm what its name says.
+    // Only in such a family does post_attention_layernorm norm the attention's output.
     block[0].after = named("post_attention");
     block[1].after = named("post_feedforward");
   }

@@ -1,6 +1,6 @@
-// The decoder that most families share, under the tensor names and config keys that Llama set:
-// RMS norms, grouped-query attention with RoPE, and a gated MLP. A family says in a style how it
-// differs, or composes its own blocks from a reader's parts.
+// The decoder that most families share, under the tensor names and config keys that Llama set: RMS
+// norms, grouped-query attention with RoPE, and a gated MLP. A family lists its differences in a
+// DecoderStyle, or composes its own blocks with a DecoderReader.
 #pragma once
 
 #include <functional>
@@ -38,8 +38,8 @@ struct DecoderStyle {
   float attention_soft_cap = 0;
   const char* activation_key = "hidden_act";
 
-  // Which layers have the config's sliding_window, and which are recurrent, unless its layer_types
-  // says. Where one is empty, the family has no such layer.
+  // These say which layers use the config's sliding_window, and which are recurrent. The config's
+  // layer_types overrides them. An empty function means that the family has no such layer.
   std::function<bool(int layer)> slides;
   std::function<bool(int layer)> recurs;
   RopeKeys sliding_rope = {"sliding_attention"};
@@ -56,7 +56,7 @@ struct DecoderLayer {
 // Where an attention layer's keys and values come from.
 enum class KvWeights { kOwn, kKeysAreValues, kShared };
 
-// Each part throws Error if the config or the checkpoint does not have what it needs.
+// Reads a decoder's layers. Each method throws Error if the config or checkpoint lacks something.
 class DecoderReader {
  public:
   struct Part {
@@ -86,10 +86,10 @@ class DecoderReader {
   [[nodiscard]] SelfAttention attention(const DecoderLayer& layer, AttentionShape shape,
                                         KvWeights kv) const;
 
-  // The usual block: these two layers, each with its norms.
+  // Builds the usual block from these two layers, each with its norms.
   [[nodiscard]] Block block(const DecoderLayer& layer, Layer mixer, Layer feed_forward) const;
 
-  // The whole model, whose blocks `read_block` makes.
+  // Builds the whole model, and calls `read_block` for each block.
   [[nodiscard]] ModelDescription describe(
       std::string family, const std::function<Block(const DecoderLayer&)>& read_block) const;
 
@@ -102,14 +102,14 @@ class DecoderReader {
   std::vector<DecoderLayer> layers_;
 };
 
-// A model whose every block is attention and an MLP.
+// Describes a model whose every block is attention and an MLP.
 ModelDescription describe_decoder(std::string family, const ModelConfig& config,
                                   const Checkpoint& checkpoint, const DecoderStyle& style);
 
-// The `slides` of Qwen2 and Qwen3: with use_sliding_window, the layers from max_window_layers on.
+// Returns `slides` for Qwen2 and 3: with use_sliding_window, layers from max_window_layers slide.
 std::function<bool(int layer)> upper_layers_slide(const ModelConfig& config);
 
-// What Gemma 2 and 3 add to describe_decoder; `style` says what one generation adds to that.
+// Calls describe_decoder with what Gemma 2 and 3 share. `style` holds one generation's differences.
 ModelDescription describe_gemma_decoder(std::string family, const ModelConfig& config,
                                         const Checkpoint& checkpoint, DecoderStyle style);
 

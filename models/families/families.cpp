@@ -11,7 +11,7 @@ namespace {
 
 struct Family {
   std::string_view model_type;
-  std::string_view architecture;  // Decides only where a config has no model_type.
+  std::string_view architecture;  // It is used only if a config has no model_type.
   DescribeModel* describe;
 };
 

@@ -6,7 +6,7 @@
 namespace oriel {
 
 ModelDescription describe_gemma3(const ModelConfig& file, const Checkpoint& checkpoint) {
-  // A published text_config holds little but what differs from these.
+  // A published text_config lists little more than the values that differ from these defaults.
   const ModelConfig config = file.object("text_config").value_or(file).with_defaults(R"({
     "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
     "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,

@@ -38,7 +38,8 @@ AttentionShape gemma4_shape(const DecoderReader& reader, const DecoderLayer& lay
   return shape;
 }
 
-// The last layers read the keys and values of the last one of their kind that has its own.
+// The last num_kv_shared_layers layers have no keys and values of their own. Each reads those of
+// the last layer of its kind, window or full, that does.
 std::optional<int> gemma4_kv_source(const DecoderReader& reader, const DecoderLayer& layer) {
   const ModelConfig& config = reader.config();
   const int layers = static_cast<int>(reader.layers().size());

@@ -7,7 +7,7 @@
 namespace oriel {
 namespace {
 
-// One matrix of every expert.
+// Reads the same projection for each of the `count` experts.
 std::vector<ExpertMatrix> read_gpt_oss_matrices(const DecoderReader& reader,
                                                 const std::string& name, int count, int outputs,
                                                 int inputs) {
@@ -81,7 +81,7 @@ ModelDescription describe_gpt_oss(const ModelConfig& file, const Checkpoint& che
     return reader.block(layer, std::move(attention),
                         read_gpt_oss_experts(reader, layer.at + "mlp."));
   });
-  // Some converted copies list only the first.
+  // Some converted checkpoints list only the first of these stop tokens.
   model.stop_spellings = {"<|return|>", "<|call|>", "<|endoftext|>"};
   return model;
 }

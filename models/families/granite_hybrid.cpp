@@ -1,5 +1,6 @@
-// Granite 4: Mamba-2 layers with a few of attention, mostly without positions; an MLP, beside
-// experts in the larger models; and a multiplier on nearly everything.
+// Granite 4: Mamba-2 layers and a few attention layers, which mostly have no position embedding.
+// Each block has an MLP, and in the larger models experts too. The config scales the embedding, the
+// attention scores, each layer's result and the logits.
 #include <fmt/format.h>
 
 #include "models/families/families.h"

@@ -16,8 +16,8 @@ struct ExpertsKeys {
   const char* per_token = "num_experts_per_tok";
 };
 
-// The count is num_experts or num_local_experts, which transformers takes for each other. The
-// weights' types are not set.
+// Reads the experts' sizes, but not their weights' types. The count is under num_experts or
+// num_local_experts, which transformers treats as synonyms.
 ExpertsShape read_experts_shape(const DecoderReader& reader, const ExpertsKeys& keys);
 
 // The router is the linear layer `at` + `router`. The experts lie under `at`, as one of:
@@ -28,7 +28,7 @@ ExpertsShape read_experts_shape(const DecoderReader& reader, const ExpertsKeys& 
 RoutedExperts read_experts(const DecoderReader& reader, const std::string& at, const char* router,
                            const ExpertsKeys& keys);
 
-// Throws Error unless every expert of the model has weights of one type.
+// Throws Error unless all experts' gate_up weights have one type, and all their down weights too.
 void check_expert_types(const ModelDescription& model);
 
 }  // namespace oriel

@@ -1,4 +1,4 @@
-// What gated delta nets and Mamba-2 layers name and store alike.
+// Reads the weights that gated delta nets and Mamba-2 layers name and store in the same way.
 #pragma once
 
 #include <string>
@@ -16,8 +16,8 @@ struct RecurrentKeys {
   const char* conv_width;
 };
 
-// All but the input projection and the norm, which differ between the kinds. `bias` is the output
-// projection's.
+// Reads everything but the input projection and the norm, which differ between the kinds. `bias`
+// says whether the output projection has one.
 RecurrentMixer read_recurrent(const DecoderReader& reader, const std::string& at,
                               RecurrenceKind kind, const RecurrentKeys& keys, int value_size,
                               bool bias);

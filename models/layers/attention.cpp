@@ -90,7 +90,8 @@ void SelfAttention::choose_precision(const Precision& precision) {
   if (kv_source) return;
   const int queries = shape.heads * shape.head_size;
   const int keys = shape.kv_heads * shape.head_size;
-  // Keys and values that several heads share are few, and each error in them is read several times.
+  // With grouped-query attention, K and V get more bits: they are small, and several heads read
+  // each error in them.
   if (keys < queries) precision.ask(qkv, queries, queries + keys, 1);
   precision.ask(qkv, queries + keys, queries + 2 * keys, keys < queries ? 2 : 1);
 }

@@ -9,7 +9,7 @@ namespace oriel {
 
 struct SelfAttention {
   AttentionShape shape;
-  // Queries; then keys and values, unless they are shared; then the gates, if there are any.
+  // Its outputs are the queries, then any keys and values of the layer's own, then any gates.
   LinearWeights qkv;
   LinearWeights output;
   NormWeights query_norm;

@@ -70,7 +70,7 @@ void RoutedExperts::shard(const Shard& shard) {
   note_types();  // A cut inside a checkpoint's groups of integers makes them smaller.
 }
 
-// The router stays as it is.
+// The router is not quantised.
 void RoutedExperts::choose_precision(const Precision& precision) {
   for (ExpertWeights& expert : source.experts) {
     precision.ask(expert.gate_up.parts, 0);

@@ -8,7 +8,8 @@ namespace oriel {
 struct RoutedExperts {
   LinearWeights router;
   ExpertsSource source;
-  // With these two, the router and the experts norm the residual for themselves.
+  // If one of these is set, the router or the experts read the residual through it, and not the
+  // layer's input.
   NormWeights router_norm;
   NormWeights input_norm;
 

@@ -18,8 +18,8 @@ class Loader;
 struct Precision;
 struct Shard;
 
-// What layers ask of a device and of the cache, in the order in which they load it. The pointers
-// are into the layers.
+// What layers need from a device and from the cache. Each list is in the order in which the layers
+// are loaded. The pointers point into the layers.
 struct LayerNeeds {
   std::vector<const LinearWeights*> matrices;  // Every row is multiplied by each of these.
   std::vector<const LinearWeights*> tables;    // A token looks up one row of each of these.
@@ -33,7 +33,7 @@ struct LayerNeeds {
   void add_scratch(const ScratchKind& kind, int cols) {
     scratch[kind] = std::max(scratch[kind], cols);
   }
-  // For a layer that multiplies by `first` into kWide, and by `last` from kNarrow.
+  // Adds two projections: `first` writes to kWide, and `last` reads from kNarrow.
   void add_projections(const LinearWeights& first, const LinearWeights& last) {
     matrices.insert(matrices.end(), {&first, &last});
     add_scratch(kWide, first.outputs());
@@ -41,21 +41,22 @@ struct LayerNeeds {
   }
 };
 
-// A layer with its weights on a device. It runs in two halves, since rows whose logits are not
-// wanted need only the first half of the last block's mixer.
+// A layer with its weights on a device. It runs in two halves, `mix` and `finish`, because in the
+// last block the rows that need no logits can stop once `mix` has written the cache.
 class LoadedLayer {
  public:
   virtual ~LoadedLayer() = default;
 
-  // Does the part that reads or writes the cache, and returns the input of `finish`.
+  // Does the work that reads or writes the cache, and returns the input of `finish`. It is called
+  // only on a block's first layer.
   [[nodiscard]] virtual Tensor mix(const Pass& /*pass*/, Tensor in) const { return in; }
-  // `out` may be `in`.
+  // Writes the layer's result to `out`, which may be `in`.
   virtual void finish(const Pass& pass, Tensor in, Tensor out) const = 0;
-  // Whether each rank gets the whole result. If not, the result is the sum of the ranks' terms.
+  // Returns whether each rank computes the whole result. If not, the caller does an all-reduce.
   [[nodiscard]] virtual bool is_whole() const { return false; }
 };
 
-// Holds a layer of any kind, by value.
+// Holds a layer of any kind by value, with type erasure.
 class Layer {
  public:
   template <typename Kind>
@@ -70,7 +71,7 @@ class Layer {
 
   // Appends what the layer needs.
   void list_needs(LayerNeeds& needs) const { held_->list_needs(needs); }
-  // Keeps only one rank's part of the layer. Throws Indivisible.
+  // Keeps only one rank's shard of the layer. Throws Indivisible.
   void shard(const Shard& shard) { held_->shard(shard); }
   // Says how many bits each matrix should have under --quantization.
   void choose_precision(const Precision& precision) { held_->choose_precision(precision); }

@@ -27,7 +27,7 @@ class LoadedSum final : public LoadedLayer {
     pass.ops.scaled_sum(1, out, 1, branch, out);
   }
 
-  // If both give plain terms, one sum across the ranks serves for both.
+  // If both layers give partial sums and neither has a norm, one all-reduce serves for both.
   [[nodiscard]] bool is_whole() const override {
     return first_->is_whole() || second_->is_whole() || !first_norm_.weight.empty() ||
            !second_norm_.weight.empty();

@@ -36,9 +36,9 @@ struct ModelOptions {
   Position max_seq_len = 0;
   std::optional<int> cached_experts;  // As in ExpertsOptions.
   int sampled_rows = 0;               // As in ActivationShape.
-  // Is told of each further number of the checkpoint's bytes that has been loaded.
+  // This is called with the number of checkpoint bytes that have been loaded since its last call.
   std::function<void(std::size_t bytes)> progress = [](std::size_t) {};
-  // Is told of each dense matrix once it is loaded, and where in the checkpoint it came from.
+  // This is called with each dense matrix once it is loaded, and with its source.
   std::function<void(const Matrix&, const LinearWeights&)> matrix_loaded =
       [](const Matrix&, const LinearWeights&) {};
 };
@@ -55,12 +55,12 @@ class Loader {
   DeviceSpan<const float> load(const HostTensor& values);
   DeviceSpan<const float> load(std::span<const float> values);
   const RotaryTable& load(const Rope& rope);
-  // Returns the layer's number among those of Experts.
+  // Returns the layer's index, for Experts::apply.
   int load(ExpertsSource source);
 
   // The layers that are loaded from now on belong to this block.
   void begin_block(int block) { block_ = block; }
-  // These give a layer's index in the cache, in the order of LayerNeeds' lists.
+  // These return a layer's index in the cache, which follows the order of LayerNeeds' lists.
   int add_keys_and_values();
   [[nodiscard]] int keys_and_values_of(int block) const { return keys_and_values_.at(block); }
   int add_state() { return states_++; }

@@ -55,7 +55,7 @@ void Mlp::shard(const Shard& shard) {
 }
 
 void Mlp::choose_precision(const Precision& precision) {
-  // No later layer makes up for the last one's errors.
+  // The last block gets an extra bit, since no later layer can make up for its errors.
   const int more = precision.in_last_block ? 1 : 0;
   precision.ask(up.parts, more);
   precision.ask(down.parts, more + 1);

@@ -3,7 +3,7 @@
 namespace oriel {
 namespace {
 
-// The same bytes, as rows of a type that is no wider.
+// Views the same bytes as rows of a type that is no wider.
 Tensor reinterpreted(Tensor tensor, DType type) {
   const int ratio = static_cast<int>(size_of(tensor.type) / size_of(type));
   return {tensor.data, type, tensor.rows, tensor.cols * ratio, tensor.stride * ratio};

@@ -1,4 +1,4 @@
-// What a layer runs with during one forward pass.
+// The state and the device interfaces that a layer uses during one forward pass.
 #pragma once
 
 #include <cstdint>
@@ -35,11 +35,11 @@ struct Pass {
     return workspace.view(kind, residual.rows, cols);
   }
 
-  // `in` has a row for each token. Returns those that the residual still has, which are copied into
-  // `to` if they are not all of them. `to` has in's type, or a wider one.
+  // `in` has a row for each token. Returns only the rows that the residual still has. If some have
+  // been dropped, the rest are gathered into `to`, whose type must be at least as wide as in's.
   [[nodiscard]] Tensor remaining_rows(Tensor in, const ScratchKind& to) const;
 
-  // Replaces each rank's term of a layer's result with the sum over all ranks.
+  // All-reduces a layer's result: replaces each rank's partial sum with the sum over all ranks.
   void sum_ranks(Tensor term) const {
     if (collectives != nullptr) collectives->sum(term);
   }
@@ -65,7 +65,7 @@ class Linear {
     apply(pass, in, out);
     return out;
   }
-  // As Operations::activated_matmul. It may overwrite kWide.
+  // Calls Operations::activated_matmul, which may overwrite kWide.
   void apply(const Pass& pass, Activation f, Tensor in, Tensor out) const {
     pass.ops.activated_matmul(f, in, *matrix_, pass.scratch(kWide, outputs()), out);
   }

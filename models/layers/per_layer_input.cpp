@@ -55,7 +55,7 @@ class LoadedPerLayerInput final : public LoadedLayer {
     const Tensor all = pass.workspace.view(
         kPerLayerInputs, static_cast<int>(pass.batch.tokens.size), blocks_ * size);
     const Tensor own = pass.remaining_rows(all.slice_cols(block_ * size, size), kPerLayerSpare);
-    // Laid beside the gate, the input is multiplied as a gated MLP's up projection is.
+    // The block's input is copied beside the gate, so that `activate` computes f(gate) * input.
     const Tensor pair = pass.scratch(kWide, 2 * size);
     const Tensor activated = pass.scratch(kNarrow, size);
     gate_.apply(pass, in, pair.slice_cols(0, size));

@@ -20,7 +20,7 @@ struct PerLayerEmbedding {
   [[nodiscard]] std::unique_ptr<LoadedLayer> load(Loader& loader) const;
 };
 
-// projection(f(gate(x)) * the block's own input).
+// A block's last layer, which computes projection(f(gate(x)) * the block's own input).
 struct PerLayerInput {
   LinearWeights gate;
   LinearWeights projection;

@@ -9,7 +9,7 @@
 namespace oriel {
 namespace {
 
-// A GPU has only two widths of code, so there one extra bit halves the groups instead.
+// A GPU has only 4-bit and 8-bit codes, so there a request for 5 bits halves the group size.
 IntegerFormat integer_format(int bits, bool on_gpu) {
   if (!on_gpu) return rotated_format(bits > 6 ? 8 : bits);
   if (bits > 5) return {.bits = 8, .group = 64, .symmetric = true};

@@ -103,7 +103,8 @@ void RecurrentMixer::shard(const Shard& shard) {
   shape.key_heads = key_heads.count;
 }
 
-// The last outputs, one or two a head, set how fast the state decays, so they stay floats.
+// The input projection's last outputs, one or two for each head, set how fast the state decays, so
+// they stay floats.
 void RecurrentMixer::choose_precision(const Precision& precision) {
   precision.ask(input, 0, shape.output_cols() + shape.conv_channels(), 0);
   precision.ask(output.parts, 1);

@@ -20,7 +20,7 @@ struct RecurrentMixer {
   float min_step = 0;
   float max_step = std::numeric_limits<float>::infinity();
   NormWeights norm;
-  bool whole_on_each_rank = false;  // `shard` sets this if the heads cannot be parted.
+  bool whole_on_each_rank = false;  // `shard` sets this if the heads cannot be split.
 
   void list_needs(LayerNeeds& needs) const;
   void shard(const Shard& shard);

@@ -150,7 +150,8 @@ std::vector<float> rope_frequencies(const Rope& rope, Position max_seq_len) {
   }
   std::vector<float> frequencies(rope.dimensions / 2);
   for (int pair = 0; pair < std::ssize(frequencies) - rope.still_pairs; ++pair) {
-    // Rounded to fp32 where training rounded: a far position multiplies the last bit up.
+    // This rounds to fp32 at the same points as training did, since a large position magnifies a
+    // difference in the last bit.
     const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rope.dimensions);
     const double plain = 1 / static_cast<float>(std::pow(theta, static_cast<double>(exponent)));
     const double share = scaled_share(rope, pair, plain);

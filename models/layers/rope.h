@@ -12,7 +12,7 @@ namespace oriel {
 enum class RopeScaling { kNone, kLinear, kDynamic, kLlama3, kYarn, kProportional };
 
 struct Rope {
-  int dimensions = 0;  // Rotated in each head. With none, the model has no RoPE.
+  int dimensions = 0;  // How many of each head's dimensions are rotated. 0 means no RoPE.
   double theta = 0;
   RopeScaling scaling = RopeScaling::kNone;
   double factor = 1;
@@ -35,10 +35,10 @@ struct Rope {
 struct RopeKeys {
   const char* layer_type;            // Inside rope_parameters, if that is split by layer type.
   const char* theta = "rope_theta";  // The old spelling's key for the base.
-  bool scaled = true;                // Whether settings that are not so split apply.
+  bool scaled = true;                // Whether settings that name no layer type apply.
 };
 
-// Only with `partial` may the config have less than a whole head rotated.
+// Unless `partial` is set, a config that rotates only part of each head is refused.
 Rope read_rope(const ModelConfig& config, const RopeKeys& keys, int head_size, bool partial);
 
 // Radians per position, one for each pair of dimensions. Dynamic scaling is fixed at what a

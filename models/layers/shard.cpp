@@ -29,8 +29,8 @@ int input_unit(std::span<const HostTensor> parts, int least) {
   return least;
 }
 
-// The ranks get whole units, as evenly as they go: 2,880 on 8 ranks is 320 or 384 each. Kernels
-// work on tiles of kScaleRun inputs, so a smaller unit is taken only where those are too few.
+// The ranks get whole units, as evenly as possible: 2,880 on 8 ranks is 320 or 384 each. Kernels
+// work on tiles of kScaleRun inputs, so a smaller unit is used only if some rank would get no tile.
 Run Shard::my_columns(int width, int least_unit, const char* name) const {
   const int tile = std::lcm(kScaleRun, least_unit);
   const int unit = width / tile >= ranks ? tile : least_unit;

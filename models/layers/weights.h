@@ -10,11 +10,11 @@ namespace oriel {
 // The weights of one matmul. Its parts' outputs are stacked.
 struct LinearWeights {
   std::vector<HostTensor> parts;
-  std::vector<HostTensor> biases;       // None, or one a part.
+  std::vector<HostTensor> biases;       // It is empty, or has one bias for each part.
   bool transposed = false;              // Whether the parts are [inputs, outputs].
   std::vector<float> input_sizes = {};  // As in MatrixSource.
 
-  // It has no bias, since that must be read first.
+  // The result has no bias, since the loader must first decode that to floats.
   [[nodiscard]] MatrixSource source() const {
     return {.parts = parts, .transposed = transposed, .input_sizes = input_sizes};
   }
@@ -29,7 +29,7 @@ struct NormWeights {
   int size = 0;
   HostTensor weight;  // It is repeated to fill `size`. With none, every weight is 1.
   HostTensor bias;
-  float weight_offset = 0;  // Some families store each weight less 1.
+  float weight_offset = 0;  // Some families store each weight minus 1.
   float weight_scale = 1;   // A factor on the norm's output.
 };
 

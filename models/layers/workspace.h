@@ -20,8 +20,8 @@ struct ScratchKind {
 };
 
 inline constexpr ScratchKind kHidden{"hidden"};          // A layer's input, and then its output.
-inline constexpr ScratchKind kWide{"wide"};              // A layer's first product.
-inline constexpr ScratchKind kNarrow{"narrow"};          // What its last product reads.
+inline constexpr ScratchKind kWide{"wide"};              // The output of a layer's first matmul.
+inline constexpr ScratchKind kNarrow{"narrow"};          // The input of a layer's last matmul.
 inline constexpr ScratchKind kScalars{"scalars", true};  // A few values a row, such as a router's.
 
 // The most columns that each kind is asked to hold.

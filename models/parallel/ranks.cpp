@@ -13,11 +13,11 @@ namespace oriel {
 namespace {
 
 constexpr std::chrono::milliseconds kLinkCheckPeriod{100};
-// NCCL has other algorithms for small sums than for large ones.
+// NCCL uses different algorithms for small and large all-reduces, so both sizes are tried.
 constexpr std::array kTrialCols{64, 1 << 15};
 
-// Each rank fills its own row of zeros, and must get every row back. NCCL takes its buffers at a
-// first sum, so this also comes before free memory is measured.
+// Each rank marks its own row in a matrix of zeros, so after the all-reduce every row must be
+// marked. NCCL allocates its buffers at the first sum, so free memory is measured after this.
 void try_a_sum(const Backend& backend, const Buffer& values, int rank, int ranks, int cols) {
   constexpr std::byte kMark{0x3c};
   Device& device = *backend.device;
@@ -37,7 +37,8 @@ Ranks::Ranks(std::vector<Backend> backends) : backends_(std::move(backends)) {
   if (size() == 1) return;
   try {
     for (int rank = 0; rank < size(); ++rank) threads_.emplace_back(&Ranks::serve, this, rank);
-    // Freeing may wait for every device, so after a failure it must come after the abort.
+    // Freeing may wait for every device. So the buffers live outside `run`, and after a failure are
+    // freed only once the collectives have been aborted.
     const PerRank<Buffer> values(*this, [&](int rank) {
       Device& device = *backends_[rank].device;
       return std::make_unique<Buffer>(
@@ -76,7 +77,7 @@ void Ranks::run(const std::function<void(int)>& work) {
   working_ = size();
   ++rounds_;
   posted_.notify_all();
-  // A broken link leaves every rank waiting, and none of them is told.
+  // A broken link leaves every rank waiting with no error, so this thread polls the links.
   while (!finished_.wait_for(lock, kLinkCheckPeriod, [this] { return working_ == 0; })) {
     lock.unlock();
     for (int rank = 0; rank < size(); ++rank) {
@@ -100,7 +101,7 @@ void Ranks::serve(int rank) {
   }
 }
 
-// The failures that follow from an abort come after the one that caused it.
+// Only the first failure is kept, since the later ones are caused by the abort that it triggers.
 void Ranks::attempt(int rank, const std::function<void()>& action) {
   std::exception_ptr failure;
   try {

@@ -19,20 +19,20 @@ namespace oriel {
 
 class Ranks {
  public:
-  // If there are several, they have collectives, and this tries them. Throws Error.
+  // If there are several back ends, this tests their collectives with an all-reduce. Throws Error.
   explicit Ranks(std::vector<Backend> backends);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
   ~Ranks();
 
   [[nodiscard]] int size() const { return static_cast<int>(backends_.size()); }
-  // Makes its device the calling thread's.
+  // Makes the rank's device current on the calling thread, and returns its back end.
   [[nodiscard]] const Backend& select(int rank) const;
 
   // Runs `work` on every rank's thread, and waits for all. Throws the first failure among them.
   void run(const std::function<void(int rank)>& work);
 
-  // On the device that has least.
+  // Returns the free bytes of the device that has the fewest.
   [[nodiscard]] std::uint64_t free_memory() const;
   // For people: "2 x NVIDIA H100 (CUDA, sm_90, bf16), tensor parallel".
   [[nodiscard]] std::string description() const;

@@ -15,7 +15,8 @@ void RanksRunner::sample(const StepPlan& plan) {
   ranks_.run([&](int rank) { runners_[rank].sample(plan); });
 }
 
-// A rank that went on from another token would put wrong keys in the cache without a sign.
+// The ranks' tokens are compared, since a rank that continued from a different token would silently
+// put wrong keys in the cache.
 void RanksRunner::collect(StepResult& result) {
   ranks_.run([&](int rank) { runners_[rank].collect(rank == 0 ? result : results_[rank]); });
   for (int rank = 1; rank < ranks_.size(); ++rank) {

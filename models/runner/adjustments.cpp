@@ -9,7 +9,8 @@
 namespace oriel {
 namespace {
 
-// False once a grammar's reply is whole and can only stop. Then min_tokens gives way.
+// Returns whether the mask allows a token that is not banned. If not, the grammar can only stop,
+// and min_tokens is not enforced.
 bool leaves_a_choice(TokenMask allowed, std::span<const Token> banned) {
   if (allowed.empty()) return true;
   for (std::size_t i = 0; i < allowed.size(); ++i) {
@@ -23,7 +24,7 @@ bool leaves_a_choice(TokenMask allowed, std::span<const Token> banned) {
 
 }  // namespace
 
-// A request's parameters stay at one address for as long as it lasts.
+// The address of a request's parameters identifies its sequence, since they never move.
 Penalties penalties_of(const Chunk& chunk) {
   const SamplingParams& params = *chunk.sampling;
   if (!params.penalised_from(chunk.prompt_length)) return {};

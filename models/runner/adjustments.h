@@ -10,7 +10,8 @@
 
 namespace oriel {
 
-// For the first token that `chunk` samples. They name no sequence if the request has none.
+// Returns the penalties for the first token that `chunk` samples. Their `sequence` is null if the
+// request has none.
 Penalties penalties_of(const Chunk& chunk);
 
 class Adjustments {
@@ -18,13 +19,13 @@ class Adjustments {
   // Reserves room for `max_rows` rows that each touch every token; little of it is ever resident.
   Adjustments(int vocab_size, int max_rows);
 
-  // For the token that `chunk` samples at `next`. Valid until clear().
+  // Returns the adjustments for the token that `chunk` samples at `next`. They last until clear().
   std::span<const LogitAdjustment> add_row(const Chunk& chunk, Position next, bool with_penalties);
   void clear() { entries_.clear(); }
 
  private:
   struct Seen {
-    int entry = -1;  // Into entries_, while a row is being built.
+    int entry = -1;  // The token's index in entries_, while a row is being built.
     int generated = 0;
   };
 

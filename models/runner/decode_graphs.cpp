@@ -10,8 +10,9 @@ namespace {
 // An estimate: 8 KiB for each of a block's launches.
 constexpr std::uint64_t kGraphBytesPerBlock = 128 << 10;
 
-// Every size up to 8, since there a padded row's experts are a large part of all that is read. Then
-// each doubling has four sizes, so that less than a fifth of a batch is padding.
+// Each batch size up to 8 has its own graph, since in such a small batch a padding row's experts
+// would add much to the bytes read. Above that, each doubling has four sizes, so that less than a
+// fifth of a batch is padding.
 int graph_size_for(int rows) {
   const int unit = std::max(1, static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows))) / 8);
   return (rows + unit - 1) / unit * unit;
@@ -35,7 +36,7 @@ void DecodeGraphs::run(int padded_rows, const std::function<void()>& pass) {
     if (collectives_ == nullptr) return graph.launch();
     return collectives_->launch_together([&] { graph.launch(); });
   }
-  // This also loads its kernels and lets cuBLAS choose its own, outside the capture.
+  // Running the pass first also loads its kernels, and lets cuBLAS choose its own, before capture.
   pass();
   if (found != graphs_.end()) return;
   std::unique_ptr<Graph> graph = queue_->capture(pass);

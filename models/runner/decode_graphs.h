@@ -1,5 +1,5 @@
-// A graph of the forward pass for each of a few batch sizes, to which decode steps are padded. Each
-// is captured at its size's first step, while the device runs that step launch by launch.
+// Keeps a CUDA graph of the forward pass for each of a few batch sizes, to which decode steps are
+// padded. The first step of each size runs eagerly, and the graph is captured while it runs.
 #pragma once
 
 #include <cstdint>
@@ -19,13 +19,13 @@ class DecodeGraphs {
   DecodeGraphs(WorkQueue* queue, Collectives* collectives, int max_rows)
       : queue_(queue), collectives_(collectives), max_rows_(queue != nullptr ? max_rows : 0) {}
 
-  // The rows of the graph that serves this plan, or 0 if none does.
+  // Returns the batch size of the graph that serves this plan, or 0 if none does.
   [[nodiscard]] int padded_rows(const StepPlan& plan) const;
 
-  // Has the effect of `pass`, whose launches must depend on nothing but `padded_rows`.
+  // Runs `pass` or replays its graph. Its launches must depend on nothing but `padded_rows`.
   void run(int padded_rows, const std::function<void()>& pass);
 
-  // What the driver may take for them all, for a model of this many blocks.
+  // Estimates the driver's memory for all the graphs, for a model of this many blocks.
   static std::uint64_t planned_bytes(int max_rows, int blocks);
 
  private:

@@ -13,8 +13,8 @@
 namespace oriel {
 namespace {
 
-// Even a launch blocks once a silent GPU's queue is full. A CPU's step may take as long as it
-// likes.
+// The watchdog times calls to a GPU, since even a launch blocks once a hung GPU's queue is full. A
+// step on the CPU has no time limit.
 std::optional<DeviceCall> watched_call(const WorkQueue* queue) {
   if (queue == nullptr) return std::nullopt;
   return std::optional<DeviceCall>(std::in_place);
@@ -68,7 +68,7 @@ void ModelRunner::forward(const StepPlan& plan) {
   }
 }
 
-// All that a graph holds.
+// This is the part of a step that a CUDA graph captures.
 void ModelRunner::run_pass(const Batch& batch) {
   if (queue_ != nullptr)
     queue_->take_awaited(device_batch_.as<std::int32_t>().subspan(0, batch.tokens.size));
@@ -159,7 +159,8 @@ SampleRow ModelRunner::sample_row(const Chunk& chunk, const Output& output) {
             .top_logprobs = params.top_logprobs.value_or(0),
             .position = next};
   }
-  // A device with a queue counts tokens itself. Its counts only grow, so they never see a draft.
+  // A device with a queue keeps the token counts for penalties itself. It cannot take a count back,
+  // so rows that follow a draft token get their penalties as adjustments.
   const bool device_counts = queue_ != nullptr && next == chunk.draft_begin();
   return {.top_logprobs = params.top_logprobs.value_or(-1),
           .temperature = params.temperature,

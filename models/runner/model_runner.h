@@ -18,7 +18,7 @@ namespace oriel {
 class ModelRunner final : public Runner {
  public:
   // The model and the pool, which are on the back end's device, and the back end must outlive the
-  // runner. The layout has the most blocks that the pool can ever have: not all need be there now.
+  // runner. The layout gives the most blocks that the pool can ever have, not its current size.
   // Decode steps of up to `max_graph_rows` replay graphs, so the model's pass must never wait.
   ModelRunner(Model& model, const Backend& backend, PoolLayout layout, std::byte* pool,
               const StepLimits& limits, int max_graph_rows = 0);

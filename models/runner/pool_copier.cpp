@@ -11,7 +11,7 @@ namespace {
 // A step's own uploads may have to wait for the copy in progress, so none is longer than this.
 constexpr std::size_t kLongestMergedCopy = 4 << 20;
 
-// An id is its batch, and in the lowest bit whether that is a batch in.
+// A CopyId holds the batch's number, and in its lowest bit whether the copy is to the device.
 CopyId copy_id(std::uint64_t batch, bool in) { return CopyId{batch * 2 + (in ? 1 : 0)}; }
 
 }  // namespace
@@ -79,8 +79,8 @@ int PoolCopier::most_blocks() const {
 }
 
 std::shared_ptr<std::byte> PoolCopier::allocate(std::size_t bytes) {
-  // CUDA refuses a copy that spans two pinned allocations. With a spare byte, none's last block
-  // merges with another's first.
+  // CUDA refuses a copy that spans two pinned allocations. The spare byte keeps one allocation's
+  // last block from being merged with the first block of the next.
   const auto memory = std::make_shared<Buffer>(pools_.front()->device_memory().pin(bytes + 1));
   return {memory, memory->data()};
 }
@@ -133,7 +133,8 @@ void PoolCopier::drain() noexcept {
   keep_failure_of([&] { in_.wait(); });
 }
 
-// A batch starts after its device's work, so holding the device holds the batch in as well.
+// A batch starts after the work already queued on its device. So making the device wait for the
+// copies out of a block also delays the copies into it.
 void PoolCopier::start() {
   // A batch that failed may have started on some pools, so it is not tried again.
   if (!failure_) {

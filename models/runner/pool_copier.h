@@ -28,7 +28,7 @@ class PoolCopier final : public BlockCopier {
   void drain() noexcept override;
 
   [[nodiscard]] std::span<PoolMemory* const> pools() const { return pools_; }
-  // That every pool can grow to.
+  // Returns the most blocks that every pool can grow to.
   [[nodiscard]] int most_blocks() const;
 
   // Starts the copies that have been asked for. It must come before each step. Once any copy has
@@ -74,8 +74,8 @@ class PoolCopier final : public BlockCopier {
   std::size_t block_bytes_ = 0;
   Lane out_;
   Lane in_;
-  std::vector<std::uint64_t> last_read_;  // By block: the last batch out that has it.
-  std::vector<BlockId> targets_;          // Of the batch in that has not started.
+  std::vector<std::uint64_t> last_read_;  // For each block, the last batch that copies it out.
+  std::vector<BlockId> targets_;          // The blocks that the next batch of copies in will write.
   std::exception_ptr failure_;
 };
 

@@ -13,7 +13,7 @@
 namespace oriel {
 namespace {
 
-// Page tables are made for the largest size, so with tiny blocks it is less than the whole device.
+// Page tables are sized for the largest pool, so with tiny blocks this caps the pool's growth.
 constexpr std::size_t kMostBlocksByGrowth = 1 << 22;
 
 // Growth leaves this much of the device free, for what libraries and graphs allocate.

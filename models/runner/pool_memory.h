@@ -23,10 +23,9 @@ class PoolMemory {
   [[nodiscard]] std::size_t block_bytes() const { return layout_.block_bytes; }
   [[nodiscard]] int blocks() const { return blocks_; }
   [[nodiscard]] DeviceMemory& device_memory() const { return backend_.device->memory(); }
-  // As in Device.
   void make_current() const { backend_.device->make_current(); }
 
-  // With the most blocks that it can be given: what page tables must be built for.
+  // Returns the layout at the pool's largest possible size, for which page tables must be built.
   [[nodiscard]] const PoolLayout& largest_layout() const { return layout_; }
 
   // The blocks that remain keep their contents. Throws Error, having changed nothing, if the device
@@ -42,7 +41,7 @@ class PoolMemory {
   PoolContents contents_;
   int blocks_;
   std::unique_ptr<AddressRange> range_;
-  Buffer fixed_;  // Where no range can be had. Such a pool never outgrows its first size.
+  Buffer fixed_;  // This is used if no range can be reserved. Such a pool cannot grow.
 };
 
 }  // namespace oriel

@@ -9,7 +9,8 @@ PoolRunner::PoolRunner(Runner& steps, PoolCopier& copier) : steps_(steps), copie
   if (!layout.states.empty()) state_group_ = layout.state_group();
 }
 
-// Slots of keys and values are written once, so only a block that changes hands loses any.
+// Each slot of keys and values is written once, so a step can overwrite data only in a block that
+// is being poisoned or mapped to a new page.
 void PoolRunner::forward(const StepPlan& plan) {
   copier_.start();
   copier_.before_writing(plan.poisoned_blocks);
@@ -18,7 +19,8 @@ void PoolRunner::forward(const StepPlan& plan) {
   steps_.forward(plan);
 }
 
-// A live state is overwritten in place. A page is saved whole, so one block stands for all.
+// A live state is overwritten in place. A page is saved whole, so it is enough to wait for one of
+// its blocks.
 void PoolRunner::protect_states(const StepPlan& plan) {
   for (const PageMapping& mapping : plan.mappings) {
     if (mapping.group != state_group_) continue;

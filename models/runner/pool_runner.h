@@ -1,5 +1,5 @@
-// Wraps the runner of a model with what concerns its pools' memory: it keeps steps from overwriting
-// blocks that are still being copied out, and it resizes the pools.
+// Wraps a model's runner to manage its pools' memory. It keeps steps from overwriting blocks that
+// are still being copied out, and it resizes the pools.
 #pragma once
 
 #include <vector>

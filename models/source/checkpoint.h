@@ -29,7 +29,8 @@ class Checkpoint : public TensorStore {
   // Every file that its tensors come from, or that says where they are.
   [[nodiscard]] const std::vector<std::filesystem::path>& files() const { return paths_; }
 
-  // The first prefix that some tensor's name continues with `next`; failing that, the very first.
+  // Returns the first prefix for which a tensor's name starts with prefix + next. If there is none,
+  // it returns the first in the list.
   [[nodiscard]] std::string find_prefix(std::initializer_list<std::string_view> prefixes,
                                         std::string_view next) const;
 
@@ -41,17 +42,17 @@ class Checkpoint : public TensorStore {
                                   std::int64_t cols) const;
   [[nodiscard]] HostTensor vector(const std::string& name, std::int64_t size) const;
 
-  // The same for a linear layer's [outputs, inputs], which may be in any format.
+  // These do the same for a linear layer's [outputs, inputs], which may be in any weight format.
   [[nodiscard]] HostTensor weights(const std::string& name, int rows, int cols) const;
   [[nodiscard]] std::vector<HostTensor> stacked_weights(const std::string& name, int count,
                                                         int rows, int cols) const;
 
-  // The weights that nobody has asked for, a sign that config.json is not this checkpoint's own.
+  // Lists the weights that nothing asked for, a sign that config.json is not this checkpoint's own.
   [[nodiscard]] std::vector<std::string> unused_weights() const;
 
  private:
   void open_shards(const std::filesystem::path& index);
-  // Null unless the weights of this name are quantised.
+  // Returns null unless the weights of this name are quantised.
   [[nodiscard]] const WeightReader* reader_of(const std::string& name) const;
 
   std::filesystem::path folder_;

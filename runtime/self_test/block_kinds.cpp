@@ -7,7 +7,7 @@
 namespace oriel::self_test {
 namespace {
 
-// All that chooses a block's kernels, as a list of numbers.
+// Lists, as numbers, everything that decides which kernels a block launches.
 class BlockKind {
  public:
   BlockKind(const Block& block, const LayerNeeds& needs) {

@@ -24,8 +24,8 @@ double activation_of(Activation f, double x) {
 
 }  // namespace
 
-// The MXFP4 kernels keep their sums scaled down by 2^64, which leaves them this much of fp32's
-// range.
+// The floor is 2^-60 because the MXFP4 kernels keep their sums scaled down by 2^64, and so lose the
+// bottom of fp32's range.
 double NumberFormat::negligible() const {
   return std::ldexp(1.0, std::max(least_exponent - fraction_bits, -60));
 }
@@ -39,7 +39,7 @@ NumberFormat format_of(DType type) {
 Bounded stored(Bounded x, DType type) {
   const NumberFormat format = format_of(type);
   x.error += 2 * format.rounding() * x.largest() + format.negligible();
-  // What may have overflowed is no fault of the kernel's.
+  // A value that may have overflowed is not the kernel's fault, so any result is accepted.
   return x.largest() > format.largest ? Bounded{x.value, INFINITY} : x;
 }
 
@@ -53,7 +53,7 @@ Bounded rounded(Bounded x, DType type) {
   return {(low + high) / 2, (high - low) / 2};
 }
 
-// The error of these two is the steepest slope times the argument's error, and then their own.
+// The error of these two is the steepest slope times the argument's error, plus kFunctionError.
 Bounded sigmoid(Bounded x) {
   const double value = logistic(x.value);
   return {value, x.error / 4 + kFunctionError * value};
@@ -63,7 +63,8 @@ Bounded soft_capped(Bounded x, double cap) {
   return {cap * std::tanh(x.value / cap), x.error + kFunctionError * cap};
 }
 
-// Between its ends, the argument's interval can hide only as much as the function bends.
+// The error is the larger change at the interval's two ends, plus a bound from the curvature for
+// the points between them.
 Bounded activated(Activation f, Bounded x) {
   constexpr double kSharpestBend = 0.8;  // GELU's second derivative, at 0.
   const double value = activation_of(f, x.value);

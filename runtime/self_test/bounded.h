@@ -1,5 +1,6 @@
-// The reference's numbers. Each is a value, and the most by which a sound kernel's result may
-// differ from it. Every bound here follows from a number format, and none is fitted to a kernel.
+// Interval arithmetic for the reference. Each number is a value, and the most by which a correct
+// kernel's result may differ from it. Every bound follows from a number format, and none is fitted
+// to a kernel.
 #pragma once
 
 #include <cmath>
@@ -15,7 +16,7 @@ struct NumberFormat {
   int least_exponent = 0;  // Of a normal number.
   double largest = 0;
 
-  // The most by which rounding to the nearest changes a normal number, as a share of it.
+  // Returns the largest relative error of rounding a normal number to the nearest.
   [[nodiscard]] double rounding() const { return std::ldexp(1.0, -fraction_bits - 1); }
   // Kernels may flush a result that is smaller than this to zero.
   [[nodiscard]] double negligible() const;
@@ -23,10 +24,10 @@ struct NumberFormat {
 
 NumberFormat format_of(DType type);
 
-// One unit in fp32's last place, as a share of a number. Tensor cores truncate, so an operation is
+// One unit in fp32's last place, relative to the number. Tensor cores truncate, so an operation is
 // allowed a whole unit.
 inline constexpr double kFloatStep = 0x1p-23;
-// Approximations of exp, tanh and the like are allowed this share of their result.
+// Approximations of exp, tanh and the like are allowed this relative error.
 inline constexpr double kFunctionError = 0x1p-16;
 
 // If either part is not finite, nothing is known of the number, and any result is accepted.
@@ -38,7 +39,7 @@ struct Bounded {
   [[nodiscard]] bool is_known() const { return std::isfinite(largest()); }
 };
 
-// As fp32 does them.
+// These two add the rounding error of an fp32 operation.
 inline Bounded operator+(Bounded a, Bounded b) {
   const double sum = a.value + b.value;
   return {sum, a.error + b.error + kFloatStep * std::abs(sum)};
@@ -49,10 +50,10 @@ inline Bounded operator*(Bounded a, Bounded b) {
           a.largest() * b.error + a.error * std::abs(b.value) + kFloatStep * std::abs(product)};
 }
 
-// A number that a kernel may have put in `type`, rounding in either direction.
+// Widens the bound of a number that a kernel may have stored in `type`, rounding either way.
 Bounded stored(Bounded x, DType type);
-// A number that a kernel must have rounded to the nearest in `type`. Unless it was near a tie, the
-// result has no error at all. FP8 saturates.
+// Rounds a number as a kernel must, to the nearest in `type`. Unless it was near a tie, the result
+// has no error at all. FP8 saturates.
 Bounded rounded(Bounded x, DType type);
 
 Bounded sigmoid(Bounded x);

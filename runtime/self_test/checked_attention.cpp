@@ -185,7 +185,7 @@ class CheckedAttention final : public PagedAttention {
     cached.steps[step_] = std::move(in);
   }
 
-  // In a query head of the first KV head, and in one of the last. Each step takes other ones.
+  // Picks columns in a query head of the first KV head and in one of the last, anew for each step.
   std::vector<int> pick_cols(const AttentionShape& shape) {
     const int turn = step_ % (shape.heads / shape.kv_heads);
     std::vector<int> cols;
@@ -203,7 +203,7 @@ class CheckedAttention final : public PagedAttention {
     const int group = layout_.layers[layer.index].group;
     CachedLayer& cached = layers_.at(layer.index);
     const int kv_head = head / (cached.shape.heads / cached.shape.kv_heads);
-    // Beside an FP8 cache a GPU rounds queries and weights to bf16, whatever its activations are.
+    // With an FP8 cache a GPU rounds queries and weights to bf16, whatever its activations are.
     const DType type = cached.type == DType::kF8 ? DType::kBF16 : short_type();
     for (Bounded& x : query) x = stored(x, type);
 
@@ -212,8 +212,8 @@ class CheckedAttention final : public PagedAttention {
     const Group& kind = layout_.cache.groups[group];
     for (Position p = kind.first_visible(chunk->begin); p < chunk->end; ++p) {
       const KeyValue& entry = cached.at(slots_.at(slot_of(*chunk, group, p)), kv_head);
-      // A tile gives a weight of zero to what only the chunk's other rows see, and zero times an
-      // overflowed value is NaN.
+      // A tile multiplies by zero the values that only the chunk's other rows see. If one of those
+      // has overflowed, the product is NaN, so nothing can be checked.
       if (!std::ranges::all_of(entry.value, &Bounded::is_known)) return Head(query.size(), {NAN});
       if (p < kind.first_visible(position) || p > position) continue;
       scores.push_back(score_of(query, entry.key, layer));

@@ -20,7 +20,7 @@ struct ChosenExpert {
   std::vector<float> activations;
 };
 
-// Empty if a logit is not finite.
+// Returns no experts if a logit is not finite.
 std::vector<ChosenExpert> route(const ExpertsSource& layer, const std::vector<float>& logits) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) return {};
   std::vector<int> order(logits.size());

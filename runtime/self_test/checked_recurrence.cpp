@@ -1,6 +1,6 @@
 // The reference keeps no state matrix. It records the tokens that each state has consumed, and
-// walks back through them from a query, which costs a token's keys and values instead of their
-// product.
+// walks back through them from a query, which costs key_size + value_size for each token instead of
+// their product.
 #include <algorithm>
 #include <deque>
 #include <utility>
@@ -24,7 +24,7 @@ struct ConsumedToken {
 // Some channels of one token, after the convolution and SiLU.
 struct Channels {
   std::vector<float> values;
-  std::vector<float> sizes;  // What each would be if no term of its convolution cancelled another.
+  std::vector<float> sizes;  // Each value's sum of absolute terms, which bounds its error.
 };
 
 double dot(std::span<const float> a, std::span<const float> b) {
@@ -90,7 +90,7 @@ class ReferenceLayer {
     return entry->second;
   }
 
-  // A query's or a key's factor. The delta net gives them unit length.
+  // Returns the factor that gives a delta net's query or key unit length. For Mamba-2 it is 1.
   [[nodiscard]] double factor_of(const Channels& x) const {
     return shape_.is_delta() ? 1 / std::sqrt(dot(x.values, x.values) + kUnitLengthEpsilon) : 1;
   }
@@ -101,9 +101,9 @@ class ReferenceLayer {
     return std::clamp(softplus, min_step_, max_step_);
   }
 
-  // S^T q, with the skip, for the heads that are normed together. They share their queries and
-  // keys. The delta net has only one such head, and going back over a token makes `query` the
-  // vector that reads from the earlier state what the real query reads from the later one.
+  // Computes S^T q plus the skip term, for the heads that are normed together, which share their
+  // queries and keys. In the delta net that is a single head. There, each step back over a token
+  // applies the token's delta rule to `query`, which can then read the earlier state.
   std::vector<Bounded> read_out(const ConsumedToken& last, int first_col) {
     const int size = shape_.value_size;
     const int first_head = first_col / size;
@@ -116,7 +116,7 @@ class ReferenceLayer {
 
     std::vector<Bounded> y(shape_.normed_cols());
     std::vector<double> log_decays(y.size() / size);
-    // A term's query, key, value and strength each come of an approximate function. Every later
+    // A term's query, key, value and strength each come from an approximate function. Every later
     // token then rounds it again, and multiplies it by an approximate decay.
     double rounding = 4 * kFunctionError + shape_.key_size * kFloatStep;
     for (const ConsumedToken* token = &last;

@@ -1,6 +1,6 @@
 // A wrapper for each of a back end's interfaces. It hands every call on, and has the inspector
-// compare the result with a plain reference, which follows the interface's own header. So whatever
-// a layer does with them is checked, with no code for that layer here.
+// compare the result with a plain reference, which follows the interface's own header. So every
+// layer is checked without any code for it here.
 //
 // The inspector, and all else that these take by reference, must outlive the result.
 #pragma once

@@ -69,7 +69,7 @@ std::vector<float> HostRows::row(int row, int first_col, int count) const {
   return floats_of({address_of(row, first_col), shape_.type, 1, count});
 }
 
-// Such a number has every bit of its exponent set.
+// An infinity or a NaN has every bit of its exponent set.
 int HostRows::first_not_finite(int row) const {
   const std::byte* const values = address_of(row, 0);
   if (shape_.type == DType::kF32) return first_with_bits<std::uint32_t>(values, cols(), 0x7f800000);

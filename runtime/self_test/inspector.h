@@ -17,13 +17,12 @@
 
 namespace oriel::self_test {
 
-// A copy on the host of some of a tensor's rows. Rows keep the numbers that they have in the
-// tensor.
+// A host copy of some of a tensor's rows. The rows keep the numbers that they have in the tensor.
 class HostRows {
  public:
   // `rows` are ascending. Those past the tensor's end are left out.
   HostRows(Device& device, Tensor tensor, std::vector<int> rows);
-  // All of them.
+  // Copies every row.
   HostRows(Device& device, Tensor tensor);
 
   [[nodiscard]] int cols() const { return shape_.cols; }
@@ -41,7 +40,7 @@ class HostRows {
   std::vector<std::byte> bytes_;
 };
 
-// Works a value out at its first use, and keeps it.
+// Memoises `make`: each key's value is computed at its first use, and kept.
 template <typename Key, typename Make>
 auto remembered(const Make& make) {
   return [make, made = std::map<Key, decltype(make(Key()))>()](Key key) mutable -> const auto& {
@@ -66,9 +65,9 @@ class Inspector {
   // Of an output over 8 MiB, only eight bands of rows are inspected. `earlier` names kernels that
   // have run before, and whose faults would first show here.
   void begin(std::string operation, Tensor out, KernelNames earlier = {});
-  // For an operation that reads these weights, which the kernels that packed them share in.
+  // This overload is for an operation that reads weights. An error also names the packing kernels.
   void begin(const std::string& operation, Tensor out, std::span<const HostTensor> weights);
-  // The inspected rows of a tensor that has as many rows as the output.
+  // Copies the inspected rows of a tensor that has as many rows as the output.
   [[nodiscard]] HostRows copy(Tensor tensor) const { return {device(), tensor, inspected_}; }
   [[nodiscard]] HostNorm copy(const Norm& norm) const;
   template <typename T>
@@ -78,10 +77,10 @@ class Inspector {
     return host;
   }
 
-  // Up to `wanted` numbers below `count`: the first, the last, and others that differ with each
-  // call and that fall on every place in a kernel's tile in turn.
+  // Picks up to `wanted` numbers below `count`: the first, the last, and others that change with
+  // each call, so that they cover every position in a kernel's tile in turn.
   [[nodiscard]] std::vector<int> pick(int count, int wanted);
-  // The same among the inspected rows.
+  // Picks in the same way among the inspected rows.
   [[nodiscard]] std::vector<int> pick_rows(int wanted);
 
   // These throw Error at the first wrong value. Besides the cells that they are asked to check,
@@ -93,7 +92,7 @@ class Inspector {
   void compare_bytes(const void* on_device, std::span<const std::byte> expected);
   // Counts a value that cannot be checked.
   void skip() { ++findings_[operation_].skipped; }
-  // For a check with no number to compare. `otherwise` says what was wrong.
+  // Throws Error unless `holds`, for a check with no number to compare. `otherwise` gives the text.
   void require(bool holds, const std::function<std::string()>& otherwise);
 
   // The last operation begun, for an error: `norm of 8 rows (kernels: "normalize")`. Empty if

@@ -119,7 +119,8 @@ void SampleCheck::check_choice(Inspector& inspector, int token) const {
   for (const float logit : adjusted_) scores.push_back((logit - best) / temperature);
   const double slack = kFunctionError * (std::abs(best) / temperature + kLargestNoise);
 
-  // If any token that would have won was surely kept, then so was the one with the best score.
+  // The rival is the best-scoring token that beats this one with noise. If the filters surely keep
+  // any such token, they keep the rival.
   const std::uint64_t key = noise_key(row_.seed, row_.choice, row_.position);
   const auto with_noise = [&](int t) { return scores[t] + (greedy ? 0 : gumbel_noise(key, t)); };
   const double to_beat = with_noise(token) + slack;

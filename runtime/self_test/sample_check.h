@@ -11,7 +11,7 @@ namespace oriel::self_test {
 
 class SampleCheck {
  public:
-  // It keeps all that it needs, so the row's spans may go before the result arrives.
+  // It keeps all that it needs, so the row's spans may be freed before the result arrives.
   SampleCheck(std::vector<float> logits, const SampleRow& row, int index);
 
   void run(Inspector& inspector, const ScoredToken& result) const;

@@ -50,7 +50,7 @@ Trial fitted(Trial (*make)(const TrialShape&), const Subject& subject) {
   }
 }
 
-// Sends a model's passes by another route for as long as it lasts.
+// Replaces a model's PassRoute for as long as this object lives.
 class Detour {
  public:
   Detour(Model& model, PassRoute route) : model_(model), usual_(model.route()) {
@@ -85,7 +85,7 @@ struct TrialRunner {
   ModelRunner runner;
 };
 
-// One rank with every operation checked. It pads decodes as graphs do, but captures none.
+// Runs one rank with every operation checked. It pads decodes as graphs do, but captures none.
 class CheckedRank {
  public:
   CheckedRank(const Subject& subject, int rank, const Trial& trial, const std::vector<int>& blocks,
@@ -169,7 +169,7 @@ struct Launching {
   bool graphs = false;
 };
 
-// What came of the decodes: every token and logprob as bits, or why they failed.
+// The result of the decodes: every token and logprob as bits, or why they failed.
 struct Outcome {
   std::vector<std::vector<std::uint32_t>> bits;  // By rank.
   std::string error;
@@ -219,7 +219,8 @@ void choose_launching(const Subject& subject, Launching wanted, Report& report) 
     const Outcome outcome = decode(how);
     if (outcome == plain) return true;
     const std::string fault = outcome.error.empty() ? "they gave other bits" : outcome.error;
-    // The fault may have left the device unusable, or may not be theirs at all.
+    // The plain run is repeated, since the fault may have left the device unusable, or may have
+    // nothing to do with this way of launching.
     try {
       if (decode({}) != plain) throw Error("two plain runs gave different bits");
     } catch (const Error& error) {

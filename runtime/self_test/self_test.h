@@ -1,4 +1,4 @@
-// Proves a loaded model's kernels on the device that will serve it. One block of each kind runs
+// Checks a loaded model's kernels on the device that will serve it. One block of each kind runs
 // with its real weights, and every operation is compared with a plain reference. Then the same
 // decodes must give the same bits launch by launch, with early starts, and as graphs.
 //
@@ -35,8 +35,8 @@ struct Subject {
 
 struct Finding {
   std::int64_t comparisons = 0;
-  std::int64_t skipped = 0;  // Values that had overflowed, or came of some that had.
-  double worst_share = 0;    // The largest error, as a share of its tolerance.
+  std::int64_t skipped = 0;  // Values that had overflowed, or were computed from such.
+  double worst_share = 0;    // The largest error, as a fraction of its tolerance.
   KernelNames kernels;
 };
 using Findings = std::map<std::string, Finding>;  // By operation.
@@ -46,7 +46,7 @@ struct Report {
   std::vector<int> blocks;
   bool early_starts = false;
   bool graphs = false;
-  std::vector<std::string> warnings;  // One for each of those two that was turned off.
+  std::vector<std::string> warnings;  // One for each of the two features that was turned off.
   double seconds = 0;
 
   // For people: "the self-test passed in 0.8 s; graphs are on, and early starts are on".

@@ -11,7 +11,7 @@
 namespace oriel::self_test {
 namespace {
 
-// Long enough for attention to split a row's keys among blocks.
+// This context is long enough for attention to split a row's keys among thread blocks.
 constexpr int kLongContext = 1100;
 constexpr int kFirstRows = 512;
 // Each sequence's context keeps this many positions for the steps after the prefills.
@@ -22,7 +22,7 @@ enum Way { kGreedy, kTopK, kTopP, kMinP, kMasked, kPenalised, kWays };
 constexpr int kScored = 1;  // This sequence's prompt is scored, and is then forked.
 constexpr Token kRepeated{0};
 
-// Each is set so that a kernel that ignored it would choose another token.
+// Each setting is chosen so that a kernel that ignored it would pick another token.
 SamplingParams sampling_for(int sequence, int vocabulary) {
   SamplingParams params{.temperature = 4, .seed = static_cast<std::uint64_t>(sequence)};
   params.top_logprobs = 5;
@@ -88,7 +88,7 @@ Trial Trial::of_every_kernel(const TrialShape& shape) {
   }
 
   trial.add_step(trial.decodes(shape.sequences), shape.sequences);
-  // A few tokens on a long context, as a draft has, beside decodes.
+  // This step has a few tokens on a long context, as a draft does, together with decodes.
   Counts mixed = trial.decodes(4);
   mixed[0] += std::min(4, spare(shape.rows, mixed));
   trial.add_step(mixed, 1);
@@ -216,7 +216,7 @@ std::vector<ScoredToken> Trial::run(Runner& runner, bool overlapped) const {
     try {
       runner.forward(plan);
     } catch (const Error&) {
-      // The device may be used again, and must not keep a place in this runner for results.
+      // The device may be used again, so it must not keep a pointer to this runner's results.
       collect();
       throw;
     }

@@ -13,17 +13,17 @@ struct TrialShape {
   CacheShape cache;
   Position max_seq_len = 0;
   int vocabulary = 0;
-  int sequences = 0;  // The most in a step.
-  int rows = 0;       // The same. It is at least `sequences`.
+  int sequences = 0;  // The most sequences in a step.
+  int rows = 0;       // The most rows in a step. It is at least `sequences`.
 };
 
 class Trial {
  public:
-  // Steps of 512, of the most that the shape allows, and of 64, 8 and 1 rows, since the number of
-  // rows chooses the kernels. They hold prefills, decodes, a long context, a fork, a scored prompt
-  // and each way of sampling.
+  // Plans steps of 512 rows, of the most that the shape allows, and of 64, 8 and 1, since the
+  // number of rows chooses the kernels. They hold prefills, decodes, a long context, a fork, a
+  // scored prompt and each way of sampling.
   static Trial of_every_kernel(const TrialShape& shape);
-  // A long prefill, and then decodes at 1, 8 and 64 rows, each often enough to replay a graph.
+  // Plans a long prefill, then decodes at 1, 8 and 64 rows, each often enough to replay a graph.
   static Trial of_decodes(const TrialShape& shape);
 
   Trial(Trial&&) = default;

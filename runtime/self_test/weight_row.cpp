@@ -8,8 +8,8 @@
 namespace oriel::self_test {
 namespace {
 
-// Independent roundings add up to more than this many times the root of their bounds' squares less
-// than once in 10^13 (Hoeffding's inequality).
+// By Hoeffding's inequality, a sum of independent rounding errors exceeds this many times the root
+// of the sum of their squared bounds less than once in 10^13.
 constexpr double kUnlikely = 8;
 
 double element_of(std::span<const HostTensor> vectors, int index) {
@@ -20,7 +20,7 @@ double element_of(std::span<const HostTensor> vectors, int index) {
   return 0;
 }
 
-// The share by which a device may round weights that are not integers.
+// Returns the relative error with which a device may round weights that are not integers.
 double rounding_of(const WeightType& type, DType activations) {
   if (type.format->exact_in_bf16) return 0;
   if (activations != DType::kF32)
@@ -52,10 +52,10 @@ void WeightRow::read(const MatrixSource& source, int output) {
       rounding_ = rounding_of(part.type, activations_);
       return decode_output(source, part, own, weights_);
     }
-    // The CPU rounds activations to at least 6 bits, for a product with integers.
+    // The CPU rounds activations to at least 6 bits, for a matmul with integers.
     if (activations_ == DType::kF32) step_ = 0x1p-4;
     if (integers == rotated_format(integers.bits)) {
-      // These integers are in a basis of the CPU's own, so the floats stand for them.
+      // These integers are in the CPU's rotated basis, so the reference uses the original floats.
       step_ += std::ldexp(1.0, 2 - integers.bits);
       return decode_output(source, part, own, weights_);
     }

@@ -1,5 +1,5 @@
 // One output's weights, decoded from the checkpoint's own bytes and never from the device's copy.
-// So a fault in packing shows as a wrong product.
+// So a fault in packing shows as a wrong matmul result.
 #pragma once
 
 #include <span>
@@ -26,8 +26,8 @@ class WeightRow {
   DType activations_;
   std::vector<float> weights_;
   double bias_ = 0;
-  double rounding_ = 0;  // The share by which the device may round a weight, or its scale.
-  double step_ = 0;      // The CPU's integers are this far apart, as a share of a run's RMS.
+  double rounding_ = 0;  // The relative error with which the device may round a weight or scale.
+  double step_ = 0;      // The CPU's quantisation step, as a fraction of a run's RMS.
 };
 
 }  // namespace oriel::self_test

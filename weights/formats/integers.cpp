@@ -1,5 +1,5 @@
-// A checkpoint's own integers. Their layouts differ from tool to tool, so the work is left to the
-// tensor's StoredIntegers.
+// Integer weights that were quantised before they were saved. AWQ, GPTQ and compressed-tensors lay
+// them out differently, so this format hands the work to the tensor's StoredIntegers.
 #include <utility>
 
 #include "weights/integer_rows.h"

@@ -1,5 +1,5 @@
-// MXFP4, as the OCP's microscaling specification has it. A block of 32 weights is 16 bytes of e2m1
-// codes, low nibble first. Its scale lies apart, as one byte s that stands for 2^(s - 127).
+// MXFP4, from the OCP microscaling specification. A block of 32 weights is 16 bytes of e2m1 codes,
+// low nibble first. Its scale is in a separate tensor, as one byte s that means 2^(s - 127).
 #pragma once
 
 #include <array>

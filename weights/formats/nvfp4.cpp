@@ -72,7 +72,7 @@ std::vector<HostTensor> read_nvfp4(const TensorStore& tensors, const Quantizatio
     tensors.reject(name + "_scale", "holds a scale that is not finite");
   }
   drop_mapped_pages(scales);
-  // Activations are not quantised here, so their scale is of no use.
+  // Activations are not quantised here, so their scale is not needed.
   tensors.ignore(name.substr(0, name.rfind('.')) + ".input_global_scale");
   return {{.data = codes.data(),
            .type = kNvfp4Weights,

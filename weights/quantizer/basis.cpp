@@ -11,12 +11,13 @@
 namespace oriel {
 namespace {
 
-// A basis is fitted to at most this many sets of lanes, and never to more than a quarter of the
-// rows.
+// A basis is fitted to at most this many sets of kRowLanes rows. It uses at most a quarter of the
+// rows, but at least one set.
 constexpr int kSampledSets = 32;
-// Of a matrix's energy. Means below it are mostly the sample's noise.
+// The column means are subtracted only if they hold more than this fraction of the matrix's sum of
+// squares. Smaller means are mostly sampling noise.
 constexpr double kLeastShareOfMeans = 0.05;
-// Of the average, added to each input's figures so that none is taken to be nothing.
+// This fraction of the average is added to each input's statistics, so that none of them is zero.
 constexpr double kFloor = 0.02;
 
 // For each input, the mean and the mean square of its weights in a sample of the rows.
@@ -35,7 +36,7 @@ std::vector<std::pair<double, double>> sample_columns(const MatrixSource& source
     row = std::min(row, outputs_of(source, *part) - rows);
     read_lanes(*part, source.transposed, row, rows, weights);
     for (int i = 0; i < inputs; ++i) {
-      // A weight that is no number must not spoil the other rows.
+      // A NaN or a huge weight counts as zero, so that it does not spoil the other rows.
       const Lanes w = each_lane(
           [&](int l) { return std::abs(weights[i].at[l]) < 1e15F ? weights[i].at[l] : 0; });
       sums[i] = sums[i] + w;
@@ -50,7 +51,8 @@ std::vector<std::pair<double, double>> sample_columns(const MatrixSource& source
   return columns;
 }
 
-// Scales the values so that their mean is 1, and adds the floor. Without a mean they are all 1.
+// Scales the values so that their mean is 1, and adds the floor. If the mean is zero or not finite,
+// they all become 1.
 void level(std::vector<double>& values) {
   const double mean =
       std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -59,8 +61,9 @@ void level(std::vector<double>& values) {
 
 }  // namespace
 
-// With weights of size w and inputs of size x, a run's error goes as the sum of (w / factor)^2
-// times the sum of (x * factor)^2, which is least where factor^2 = w / x.
+// The factors balance weights against activations, as in SmoothQuant. With weights of magnitude w
+// and inputs of magnitude x, a run's error is proportional to the sum of (w / factor)^2 times the
+// sum of (x * factor)^2, which is least where factor^2 = w / x.
 Basis fit_basis(const MatrixSource& source) {
   const int inputs = inputs_of(source);
   std::vector<std::pair<double, double>> columns;
@@ -85,7 +88,8 @@ Basis fit_basis(const MatrixSource& source) {
   }
   level(of_weights);
   level(of_inputs);
-  // Without scattered signs, H would gather inputs that are all alike into one large value.
+  // The signs are random (a randomised Hadamard transform), or H would turn equal inputs into one
+  // large value.
   std::uint32_t signs = 1;
   for (int i = 0; i < inputs; ++i) {
     signs = signs * 1664525U + 1013904223U;

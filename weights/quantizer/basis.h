@@ -10,7 +10,7 @@ namespace oriel {
 
 inline constexpr int kRotatedRun = 64;
 
-// Multiplies a run by the Hadamard matrix H, whose square is kRotatedRun times the identity.
+// The fast Walsh-Hadamard transform: multiplies a run by H, where H * H = kRotatedRun * identity.
 template <typename T>
 void hadamard(T* run) {
   for (int distance = 1; distance < kRotatedRun; distance *= 2) {
@@ -29,14 +29,14 @@ void hadamard(T* run) {
 //
 //   w . x = means . x + H((w - means) / (kRotatedRun * factors)) . H(factors * x).
 //
-// The means take out what all rows share, the factors shrink the inputs that tend to be large, and
-// H spreads what is still large over its run. Both vectors are padded to whole runs.
+// Subtracting the means removes what all rows share, the factors shrink the inputs that tend to be
+// large, and H spreads the remaining outliers over their run. The vectors are padded to whole runs.
 struct Basis {
   std::vector<float> factors;
   std::vector<float> means;
 };
 
-// Judged from a sample of the rows.
+// Fits the basis to a sample of the matrix's rows.
 Basis fit_basis(const MatrixSource& source);
 
 }  // namespace oriel

@@ -24,7 +24,7 @@ struct Grid {
   Lanes high;
 };
 
-// Plain comparisons, which unlike std::clamp's references always vectorise.
+// These use plain comparisons, which always vectorise. std::clamp returns references, and may not.
 float at_least(float x, float least) { return x > least ? x : least; }
 float within(float x, float low, float high) { return at_least(x < high ? x : high, low); }
 float nearest(float x) { return x + kRounder - kRounder; }
@@ -36,7 +36,7 @@ Lanes inverse_of(const Lanes& scale) {
   return each_lane([&](int l) { return 1 / scale.at[l]; });
 }
 
-// The smallest and largest weights, with zero among them.
+// Returns the smallest and largest weights, with the range widened to include zero.
 std::pair<Lanes, Lanes> range_of(std::span<const Lanes> group) {
   Lanes low{};
   Lanes high{};
@@ -49,7 +49,8 @@ std::pair<Lanes, Lanes> range_of(std::span<const Lanes> group) {
   return {low, high};
 }
 
-// The weight of the largest size, negated: symmetric codes reach one step further below zero.
+// Returns minus the weight of largest magnitude, since symmetric codes go one step further below
+// zero than above it.
 Lanes reach_of(std::span<const Lanes> group) {
   const std::pair range = range_of(group);
   return each_lane([&](int l) {
@@ -59,10 +60,10 @@ Lanes reach_of(std::span<const Lanes> group) {
   });
 }
 
-// Keeps, in each lane, the best of the grids that it is shown.
+// Keeps, for each lane, the grid with the least squared error among those passed to `consider`.
 class Search {
  public:
-  // `sizes` is null, or has a value for each weight.
+  // `sizes` is null, or has the typical magnitude of each input, which weights that input's error.
   Search(std::span<const Lanes> group, const float* sizes) : group_(group), sizes_(sizes) {}
 
   void consider(const Grid& grid) {
@@ -81,10 +82,10 @@ class Search {
   }
 
   [[nodiscard]] const Grid& best() const { return best_; }
-  // A weight that is no number must spoil its output, as it would have done unquantised.
+  // A NaN weight must make its output NaN, as it would without quantisation.
   [[nodiscard]] bool spoiled(int lane) const { return std::isnan(least_.at[lane]); }
 
-  // Writes the codes, from input `first` of the rows from `row` on.
+  // Writes the best grid's codes into `out`, starting at row `row` and input `first`.
   void write(int row, int first, IntegerRows& out) const {
     const Lanes inverse = inverse_of(best_.scale);
     const int rows = std::min(kRowLanes, out.rows - row);
@@ -132,8 +133,8 @@ class Search {
   Lanes least_{};
 };
 
-// The grids tried for a group put its furthest weight from `first` steps past the last code, and
-// then `step` more each time. Clipping a little pays only where codes are few.
+// A group tries `count` grids. The first puts the largest weight `first` steps past the last code,
+// and each later one adds `step`. Clipping a little pays only where codes are few.
 struct Trials {
   int count;
   float first;
@@ -194,7 +195,7 @@ void quantize_plain_lanes(const MatrixSource& source, const HostTensor& part, in
   }
 }
 
-// Returns the largest size among each row's weights.
+// Moves the weights into the basis, in place, and returns each row's largest magnitude.
 Lanes change_basis(const Basis& basis, std::span<Lanes> weights) {
   Lanes largest{};
   for (std::size_t first = 0; first < weights.size(); first += kRotatedRun) {
@@ -221,8 +222,7 @@ Search search_rotated(std::span<const Lanes> run, const Lanes& unit, int bits) {
   Search search(run, nullptr);
   for (int t = 0; t < trials.count; ++t) {
     const float steps = half + trials.first + static_cast<float>(t) * trials.step;
-    // With many codes, even the first must not round down, since it is the only one sure not to
-    // clip.
+    // At 8 bits the first trial's scale is rounded up, since it is the only one sure not to clip.
     const float lift = bits == 8 ? 0.5F : 0;
     multiple = each_lane([&](int l) {
       const float wanted = std::abs(reach.at[l]) / (unit.at[l] * steps) + lift;

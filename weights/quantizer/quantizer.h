@@ -8,15 +8,15 @@
 
 namespace oriel {
 
-// Fills `out`, which has been sized, from output `first` of one of source.parts. The scales are
-// bf16 values. An input's error counts by the square of its source.input_sizes.
+// Quantises one of source.parts from output `first` on, into `out`, which the caller has resized.
+// The scales are bf16 values. Each input's error is weighted by its input_sizes, squared.
 void quantize(const MatrixSource& source, const HostTensor& part, int first, IntegerRows& out);
 
-// What quantize_rotated makes. Only the CPU has kernels for it. A scale takes one byte.
+// The format that quantize_rotated produces. Only the CPU has kernels for it. A scale is one byte.
 constexpr IntegerFormat rotated_format(int bits) { return {bits, kRotatedRun, true, DType::kF8}; }
 
-// As quantize, in a basis, for a rotated_format. Each scale is a whole number from -127 to 127,
-// which the row's value in `row_scales` multiplies.
+// Works as quantize does, but first moves the weights into `basis`, and produces a rotated_format.
+// Each scale is a whole number from -127 to 127, which the row's value in `row_scales` multiplies.
 void quantize_rotated(const MatrixSource& source, const HostTensor& part, int first,
                       const Basis& basis, IntegerRows& out, float* row_scales);
 

@@ -76,7 +76,7 @@ inline void read_lanes(const HostTensor& part, bool transposed, int first, int r
   }
 }
 
-// The calling thread's room for lanes of this many inputs. Each call returns the same one.
+// Returns the calling thread's buffer, resized for this many inputs. Every call reuses it.
 inline std::vector<Lanes>& lanes_for(int inputs) {
   thread_local std::vector<Lanes> lanes;
   lanes.resize(inputs);

@@ -1,4 +1,4 @@
-// Reads FP8 checkpoints: their settings, and how each matrix's scales lie.
+// Reads FP8 checkpoints: their settings, and the layout of each matrix's scales.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -64,7 +64,8 @@ bool holds_fp8(const TensorStore& tensors, const Quantization& /*settings*/,
   return tensors.has(name, kFp8Name);
 }
 
-// How scales of this shape cover a matrix, if they can. The result has no data and no type.
+// Finds the block size at which scales of this shape cover the matrix, if there is one. The caller
+// fills in the result's `data` and `type`.
 std::optional<BlockScales> fit_scales(const Quantization& quantization,
                                       std::span<const std::int64_t> shape, int rows, int cols) {
   if (shape.size() > 2) return std::nullopt;
@@ -72,7 +73,7 @@ std::optional<BlockScales> fit_scales(const Quantization& quantization,
   const std::int64_t grid_cols = shape.size() < 2 ? 1 : shape[1];
   std::vector<ScaleBlock> blocks = quantization.blocks;
   blocks.insert(blocks.end(), {{rows, cols}, {1, cols}});
-  // Where gates and ups are one tensor, each may keep a scale of its own.
+  // A fused gate and up tensor may have one scale for each half.
   if (rows % 2 == 0) blocks.push_back({rows / 2, cols});
   for (const ScaleBlock& block : blocks) {
     if ((rows - 1) / block.rows + 1 == grid_rows && (cols - 1) / block.cols + 1 == grid_cols) {
@@ -87,7 +88,7 @@ std::optional<BlockScales> fit_scales(const Quantization& quantization,
 std::vector<HostTensor> read_fp8(const TensorStore& tensors, const Quantization& settings,
                                  const std::string& name, const TensorShape& shape) {
   const std::byte* const codes = tensors.use(name, shape, kFp8Name).bytes.data();
-  // Despite its name, the first multiplies too.
+  // Despite its name, `_scale_inv` multiplies the weights, just as `_scale` does.
   const std::string scales_name =
       name + (tensors.has(name + "_scale_inv") ? "_scale_inv" : "_scale");
   const StoredTensor* const found = tensors.find(scales_name);

@@ -1,5 +1,5 @@
 // Finds and checks the tensors in which AWQ, GPTQ and compressed-tensors keep a linear layer. Their
-// shapes give the layer's bits and its group size, so the config's lists of layers need no reading.
+// shapes give the layer's bits and its group size, so the config's lists of layers are not read.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kWeightSuffix = "weight";
 
-// "lm_head." for "lm_head.weight".
+// Returns "lm_head." for "lm_head.weight".
 std::string layer_of(const std::string& name) {
   return name.substr(0, name.size() - kWeightSuffix.size());
 }
@@ -39,7 +39,7 @@ class IntegerLayerReader {
     } else {
       read_awq_or_gptq();
     }
-    // Early AutoGPTQ gave every layer a bias.
+    // Early AutoGPTQ gave every layer a bias, so one that is all zeros is ignored.
     if (const StoredTensor* bias = tensors_.find(at_ + "bias"); bias && is_all(bias->bytes, 0)) {
       tensors_.ignore(at_ + "bias");
     }
@@ -47,19 +47,19 @@ class IntegerLayerReader {
   }
 
  private:
-  // Codes go 32 bits to a word.
+  // Returns log2 of the number of codes in a 32-bit word.
   [[nodiscard]] int word_shift() const { return layer_.format.bits == 4 ? 3 : 2; }
   [[nodiscard]] std::int64_t words(int count) const { return ((count - 1) >> word_shift()) + 1; }
   [[nodiscard]] std::int64_t padded(int count) const { return words(count) << word_shift(); }
   [[nodiscard]] int groups() const { return layer_.format.groups(layer_.inputs); }
 
-  // 0 if there is no such tensor or dimension.
+  // Returns 0 if there is no such tensor or dimension.
   [[nodiscard]] std::int64_t size_along(const std::string& name, std::size_t dimension) const {
     const StoredTensor* const tensor = tensors_.find(name);
     return tensor != nullptr && dimension < tensor->shape.size() ? tensor->shape[dimension] : 0;
   }
 
-  // From the words that hold an output's codes.
+  // Infers the bits per code from the number of words that hold one output's codes.
   void set_bits(std::int64_t row_words) {
     layer_.format.bits = 8;
     if (row_words != words(layer_.inputs)) layer_.format.bits = 4;
@@ -71,7 +71,7 @@ class IntegerLayerReader {
             plus};
   }
 
-  // Signed bytes, by output and then by column.
+  // Reads a tensor of signed bytes, whose layout is [output][column].
   [[nodiscard]] PackedGrid byte_grid(const std::string& name, const TensorShape& shape) const {
     const std::span bytes = tensors_.use(at_ + name, shape, "I8").bytes;
     return {bytes, 8, {std::ssize(bytes) / layer_.outputs}, {1}, 1 << (layer_.format.bits - 1)};
@@ -106,8 +106,8 @@ class IntegerLayerReader {
     layer_.scales = {scales.bytes, static_cast<int>(8 * size_of(type)), by_output, by_group};
   }
 
-  // Both keep a row for each input or group. AWQ packs neighbouring outputs into a word. So does
-  // GPTQ for its zeros, but for its codes it packs inputs.
+  // AWQ and GPTQ both store a row for each input or group. AWQ packs neighbouring outputs into a
+  // word. GPTQ does so for its zeros, but for its codes it packs neighbouring inputs.
   void read_awq_or_gptq() {
     const int outputs = layer_.outputs;
     const int inputs = layer_.inputs;
@@ -121,15 +121,16 @@ class IntegerLayerReader {
     read_scales(at_ + "scales", {groups(), outputs}, {1}, {outputs});
     layer_.zeros = grid("qzeros", {groups(), words(outputs)}, in_words, {padded(outputs)},
                         settings_.packing == IntegerPacking::kGptq ? 1 : 0);
-    // Symmetric zeros show which of GPTQ's two formats they are in, and some configs name the
-    // other.
+    // Some configs name the wrong one of GPTQ's two formats, so the symmetric zeros of either
+    // format are accepted.
     const bool nibbles = layer_.format.bits == 4;
     layer_.format.symmetric =
         settings_.symmetric && (is_all(layer_.zeros.bytes, nibbles ? 0x77 : 0x7f) ||
                                 is_all(layer_.zeros.bytes, nibbles ? 0x88 : 0x80));
   }
 
-  // It keeps a row for each output. Packed codes and zeros are unsigned, and unpacked ones signed.
+  // compressed-tensors stores a row for each output. Its packed codes and zeros are unsigned, and
+  // its unpacked ones are signed.
   void read_compressed() {
     const int outputs = layer_.outputs;
     const int inputs = layer_.inputs;
@@ -159,12 +160,12 @@ class IntegerLayerReader {
                    {std::int64_t{groups()} << word_shift(), word_shift()}, {1 << word_shift()});
   }
 
-  // The tensor gives each input's group. The result is empty if they are in order.
+  // Turns g_idx, each input's group, into a list of inputs by group. It is empty if already sorted.
   [[nodiscard]] std::vector<std::int32_t> read_order(const std::string& name) const {
     if (!tensors_.has(name)) return {};
     const int inputs = layer_.inputs;
     const std::span bytes = tensors_.use(name, {inputs}, "I32").bytes;
-    // compressed-tensors fills one that it does not use with -1.
+    // compressed-tensors fills an unused g_idx with -1.
     if (settings_.packing == IntegerPacking::kCompressed && is_all(bytes, 0xff)) return {};
     const int size = layer_.format.group > 0 ? layer_.format.group : inputs;
     std::vector<std::int32_t> order(inputs);

@@ -23,9 +23,9 @@ std::uint8_t integer_at(const PackedGrid& grid, std::int64_t index, int mask) {
 // A selection of a layer's outputs and inputs.
 struct PackedIntegers final : StoredIntegers {
   PackedLayer layer;
-  std::vector<std::int32_t> outputs;  // The layer's, for each row. Empty if they are the same.
-  std::vector<std::int32_t> groups;   // The layer's, for each of ours.
-  // The layer's input, or kPadding, for each code. If empty, they run on from `first_column`.
+  std::vector<std::int32_t> outputs;  // Each row's output in the layer, or empty if unpermuted.
+  std::vector<std::int32_t> groups;   // The layer's group for each of this selection's groups.
+  // Each code's input in the layer, or kPadding. If empty, the inputs count up from `first_column`.
   std::vector<std::int32_t> columns;
   int first_column = 0;
   std::vector<std::int32_t> own_order;
@@ -54,7 +54,8 @@ struct PackedIntegers final : StoredIntegers {
                                               : integer_at(layer.zeros, index(layer.zeros), mask);
       }
     }
-    // A run at a time, since in most formats it is neighbouring outputs that share a cache line.
+    // Codes are read a run of inputs at a time for all the rows, because in most formats
+    // neighbouring outputs share a cache line.
     const PackedGrid codes = layer.codes;
     for (int first = 0; first < out.inputs; first += kIntegerRun) {
       const int size = std::min(kIntegerRun, out.inputs - first);
@@ -75,7 +76,8 @@ struct PackedIntegers final : StoredIntegers {
     }
   }
 
-  // The outputs' share of the bytes, which may not be their own: a dropped page stays readable.
+  // Releases bytes in proportion to the outputs, though the layout may keep these outputs
+  // elsewhere. That is safe, since a dropped page stays readable.
   void release(int first_output, int count, const Consumed& consumed) const override {
     const std::size_t each = layer.codes.bytes.size() / layer.outputs;
     consumed(layer.codes.bytes.subspan(first_output * each, count * each));

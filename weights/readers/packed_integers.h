@@ -11,11 +11,12 @@
 
 namespace oriel {
 
-// Runs of 2^run_shift neighbours lie side by side, and `step` values lie between the runs' starts.
+// Maps an index along one axis to an offset, counted in values. Each run of 2^run_shift indexes is
+// contiguous, and the runs start `step` values apart.
 struct PackedAxis {
   std::int64_t step = 0;
   int run_shift = 0;
-  bool evens_first = false;  // Within each of AWQ's runs of 8.
+  bool evens_first = false;  // AWQ stores each run of 8 in the order 0 2 4 6 1 3 5 7.
 
   [[nodiscard]] std::int64_t operator()(int index) const {
     const int inside = index & ((1 << run_shift) - 1);
@@ -29,7 +30,7 @@ struct PackedGrid {
   int bits = 0;
   PackedAxis by_output;
   PackedAxis by_input;
-  int plus = 0;  // Is added to each integer, modulo the codes' range.
+  int plus = 0;  // This is added to each integer, modulo the codes' range.
 };
 
 struct PackedLayer {
@@ -41,13 +42,14 @@ struct PackedLayer {
   PackedGrid scales;
 };
 
-// `order` lists the inputs group by group. It is empty if they lie so already.
+// `order` lists the inputs group by group. It is empty if they are in that order already.
 HostTensor packed_matrix(const PackedLayer& layer, std::vector<std::int32_t> order);
 
-// If `down` reorders its inputs and `ups` are whole packed matrices that each make all of them, has
-// those make them in that order instead, so that nothing is moved in a step.
+// Folds the input order (act-order) of `down` into the output order of `ups`, so that no step has
+// to permute activations. It does nothing unless `down` has an order, and each of `ups` is a whole
+// packed matrix with an output for every input of `down`.
 void fold_input_order(std::span<HostTensor> ups, HostTensor& down);
 
-inline constexpr int kIntegerRun = 32;  // Every group's size is a multiple.
+inline constexpr int kIntegerRun = 32;  // Every group's size is a multiple of this.
 
 }  // namespace oriel

@@ -77,7 +77,7 @@ void read_compressed_tensors(const ModelConfig& settings, Quantization& result) 
   require_compressed_format(settings);
 }
 
-// Another tool's file of the same name is passed over.
+// Reads the settings file of an early AWQ or GPTQ tool, and ignores another tool's of that name.
 void read_side_files(const std::filesystem::path& folder, Quantization& result) {
   for (const char* name : {"quantize_config.json", "quant_config.json"}) {
     std::error_code ignored;

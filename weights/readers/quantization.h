@@ -16,7 +16,7 @@ namespace oriel {
 
 struct WeightReader;
 
-// The most outputs or inputs that a config may give one scale to.
+// A config may let one scale cover at most this many outputs or inputs.
 inline constexpr int kLargestScaleBlock = 1 << 20;
 
 struct ScaleBlock {
@@ -31,11 +31,11 @@ enum class IntegerPacking { kNone, kAwq, kGptq, kGptqV2, kCompressed };
 struct Quantization {
   std::vector<const WeightReader*> readers;
 
-  std::vector<ScaleBlock> blocks;  // Of FP8's scales. Those by tensor or by channel are left out.
+  std::vector<ScaleBlock> blocks;  // FP8's block sizes, apart from per-tensor and per-channel.
 
   IntegerPacking packing = IntegerPacking::kNone;
-  std::vector<int> group_sizes;  // Every size of group that a layer may have, but whole rows.
-  bool symmetric = false;        // Whether the config says so of any layer.
+  std::vector<int> group_sizes;  // Each group size that a layer may have, apart from whole rows.
+  bool symmetric = false;        // Whether the config calls any layer symmetric.
 };
 
 // One way of quantising that a config describes. compressed-tensors may describe several, and then
@@ -49,17 +49,18 @@ struct QuantizationScheme {
 };
 
 struct WeightReader {
-  std::string_view summary;  // For a refusal: "FP8 as fp8, compressed-tensors or fbgemm_fp8".
+  std::string_view summary;  // Errors list this: "integers as awq, gptq or compressed-tensors".
   std::array<std::string_view, 2> compressed_formats;  // Its names in compressed-tensors' `format`.
 
-  // Whether the scheme is this reader's. If so, it notes what it will need in `result`, and throws
-  // Error for settings that cannot be served.
+  // Returns whether this reader handles the scheme. If so, it records the settings that it will
+  // need in `result`, and throws Error for settings that cannot be served.
   bool (*accepts)(const QuantizationScheme& scheme, Quantization& result);
 
-  // Here and below, `name` is what the weights would be called unquantised: "lm_head.weight".
+  // Returns whether the checkpoint stores this matrix in the reader's format. Here and below,
+  // `name` is what the weights would be called unquantised: "lm_head.weight".
   bool (*holds)(const TensorStore& tensors, const Quantization& settings, const std::string& name);
-  // `shape` is [outputs, inputs], or [experts, outputs, inputs] for a matrix of each expert. Throws
-  // Error for a tensor that is missing or malformed.
+  // Returns one matrix if `shape` is [outputs, inputs], and one for each expert if it is [experts,
+  // outputs, inputs]. Throws Error for a tensor that is missing or malformed.
   std::vector<HostTensor> (*read)(const TensorStore& tensors, const Quantization& settings,
                                   const std::string& name, const TensorShape& shape);
 };

@@ -32,7 +32,7 @@ class TensorStore {
   [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
   // Whether there is such a tensor, and the file calls its type `type_name`.
   [[nodiscard]] bool has(const std::string& name, std::string_view type_name) const;
-  // Unchecked, and null if there is none. It does not count as used.
+  // Returns the tensor, or null, without checking it or marking it as used.
   [[nodiscard]] const StoredTensor* find(const std::string& name) const;
 
   // Throws Error for a tensor that is missing, or has another shape or type. With no `packed_type`,

@@ -15,23 +15,23 @@ namespace {
 constexpr int kMaxExperts = 1 << 16;
 constexpr int kMaxExpertWidth = 1 << 20;
 
-// A larger batch passes in rounds, which bounds the scratch memory.
+// A larger batch is processed in rounds of at most this many rows, which bounds the scratch memory.
 constexpr int kRoundRows = 2048;
 
 // A task computes at most this many columns of activations or outputs, for one block of routed
-// tokens. Where it can, it leaves several tasks for each thread, so that one held up delays little.
+// tokens. Each thread gets several tasks if possible, so that a slow thread delays the job little.
 constexpr int kTaskColumns = 512;
 constexpr int kExpertTasksPerThread = 6;
 constexpr int kFewestExpertTaskWeights = 32 << 10;
 
-// A multiple of every panel's width.
+// This is a multiple of every kernel's panel width.
 constexpr int kWidestPanel = 64;
 
-// Holds whole panels. An odd number of cache lines spreads the rows over the cache's sets.
+// A row holds whole panels. An odd number of cache lines spreads the rows over the cache's sets.
 constexpr int padded_stride(int columns) { return round_up(columns, kWidestPanel) + 16; }
 
-// A window holds a task's gates or ups or both, at their own columns. Its rows overlap, since only
-// a task's columns are in use.
+// A *window* is a thread's buffer for one task's gates, ups or both, at the columns that they have
+// in the whole matrix. Its rows overlap, which is safe since only the task's columns are written.
 constexpr int kWindowStride = padded_stride(2 * kTaskColumns);
 
 std::size_t window_floats(const ExpertsShape& shape) {
@@ -42,7 +42,7 @@ std::size_t thread_floats(const ExpertsShape& shape) {
   return 2 * window_floats(shape) + kKernelScratchFloats;
 }
 
-// What one expert's two matrices take. They share the memory in which their inputs are prepared.
+// Returns the memory of one expert's two matrices, which share a buffer for their prepared inputs.
 MatrixMemory one_expert_memory(Isa isa, const ExpertsShape& shape) {
   MatrixMemory both;
   for (const HostTensor& matrix :
@@ -188,8 +188,7 @@ class CpuExperts final : public Experts {
     });
   }
 
-  // Each expert may want its inputs prepared in a way of its own, so each routed token is prepared
-  // apart.
+  // Experts may prepare their inputs differently, so a row is prepared once for each expert.
   void prepare_routed(int rows, Tensor routed, const ExpertMatrices& matrices) {
     if (matrices.front()->prepared_bytes() == 0) return;
     pool_->for_each_row(rows, std::int64_t{2} * shape_.per_token * routed.cols, [&](int row) {
@@ -216,7 +215,7 @@ class CpuExperts final : public Experts {
     });
   }
 
-  // Gates and ups go no further than the thread's own windows.
+  // Computes a task's activations. The gates and ups stay in the thread's own windows.
   void activate(const ExpertLayer& layer, RoutedBlock block, Range columns, int thread) const {
     const CpuMatrix& matrix = *layer.gate_up[block.expert];
     const int rows = block.places.size();
@@ -270,8 +269,8 @@ class CpuExperts final : public Experts {
   ExpertsShape shape_;
   int round_rows_;
   ExpertRoutes routes_;
-  Buffer outer_;  // For each sorted routed token, its input and later its output,
-  Buffer inner_;  // and its activations.
+  Buffer outer_;  // Each sorted routed token's input, and later its output.
+  Buffer inner_;  // Each sorted routed token's activations.
   PerThread<float> scratch_;
   std::size_t prepared_stride_;
   Buffer prepared_;

@@ -10,10 +10,10 @@ namespace oriel::cpu {
 struct ExpertKernels {
   Mxfp4Layout layout;
 
-  // As MatmulKernel's, but it writes whole panels, also past the matrix's edge.
+  // This is MatmulKernel::multiply for MXFP4. It writes whole panels, even past the matrix's edge.
   void (*multiply)(Tensor in, const Mxfp4Matrix& matrix, Range panels, Tensor out);
 
-  // Reads and writes whole vectors, also past `count`. `even` may be `pairs`.
+  // Deinterleaves `pairs` in whole vectors, even past `count`. `even` may be `pairs`.
   void (*split_pairs)(const float* pairs, int count, float* even, float* odd);
   // gpt-oss's activation: see ExpertsSource.
   void (*clamped_swiglu)(const float* gate, const float* up, int count, float limit, float* out);

@@ -10,14 +10,14 @@
 namespace oriel::cpu {
 namespace {
 
-// What ranking and weighing one logit costs, counted in elements of a simple pass.
+// Routing costs about as much per logit as this many elements of an elementwise operation.
 constexpr int kLogitCost = 16;
 
 std::size_t most_blocks(const ExpertsShape& shape, int max_rows) {
   return shape.experts + static_cast<std::size_t>(max_rows) * shape.per_token / kMatmulBlockRows;
 }
 
-// An insertion sort that drops what falls off the end.
+// Finds the top k by an insertion sort that keeps only the first k.
 void choose_largest(std::span<const float> logits, std::span<RoutedToken> chosen) {
   for (std::size_t expert = 0; expert < logits.size(); ++expert) {
     std::size_t rank = std::min(expert, chosen.size());

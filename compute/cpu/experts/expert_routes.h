@@ -1,5 +1,5 @@
-// Which experts each row of a batch is routed to, and those routed tokens sorted by expert. It
-// allocates only when it is made.
+// Routes each row of a batch to its experts, and sorts the routed tokens by expert with a counting
+// sort. Only the constructor allocates.
 #pragma once
 
 #include <cstddef>
@@ -14,10 +14,10 @@ namespace oriel::cpu {
 struct RoutedToken {
   int expert = 0;
   float weight = 0;
-  int place = 0;  // Among the sorted routed tokens.
+  int place = 0;  // Its index among the sorted routed tokens.
 };
 
-// Sorted routed tokens to one expert, few enough for one call of a matmul kernel.
+// A range of one expert's sorted routed tokens, short enough for one call of a matmul kernel.
 struct RoutedBlock {
   int expert = 0;
   Range places;
@@ -28,10 +28,10 @@ class ExpertRoutes {
   ExpertRoutes(const ExpertsShape& shape, int max_rows);
   static std::size_t bytes(const ExpertsShape& shape, int max_rows);
 
-  // By the rule in ExpertsSource. A row gets distinct experts whatever its logits are.
+  // Routes by the rule in ExpertsSource. A row gets distinct experts whatever its logits are.
   void route(Tensor logits, bool normalize, std::span<const float> scales, ThreadPool& pool);
 
-  // From the largest logit down.
+  // Returns a row's routed tokens, from the largest logit down.
   [[nodiscard]] std::span<const RoutedToken> of_row(int row) const {
     return std::span(routed_).subspan(row * per_token_, per_token_);
   }

@@ -1,8 +1,8 @@
 // A weight matrix in the layout that its format's kernel reads. Dense layers and experts both
-// multiply through this interface, one thread's share of the outputs at a time.
+// multiply through this interface, one task's range of the outputs at a time.
 //
-// Outputs are grouped into panels of equal width. A kernel may want each row of activations
-// prepared first, as the integer kernel wants it rounded to 8 bits.
+// Outputs are grouped into panels of equal width. A kernel may need each row of activations to be
+// prepared first: the integer kernel quantises it to 8 bits.
 #pragma once
 
 #include <algorithm>
@@ -36,8 +36,8 @@ struct PreparedRows {
   }
 };
 
-// How a product is cut into tasks. A task has at least `fewest_weights`, to repay its hand-over. It
-// has at most about the other two, so that a thread that is held up delays little.
+// Says how a matmul is cut into tasks. A task has at least `fewest_weights`, to repay the cost of
+// dispatch. The other two limits are approximate, and keep a slow thread from delaying the job.
 struct TaskSizes {
   int block_rows = 0;  // The most rows in a task.
   std::int64_t fewest_weights = 0;
@@ -56,14 +56,14 @@ class CpuMatrix : public Matrix {
   [[nodiscard]] virtual Range outputs_in(Range panels) const {
     return {panels.begin * panel_width_, std::min(panels.end * panel_width_, outputs())};
   }
-  // The first panel's weights. The other panels' follow, which lets a thread read them ahead.
+  // Returns the first panel's weights. The other panels follow it, so a thread can prefetch them.
   [[nodiscard]] virtual std::span<const std::byte> first_panel() const = 0;
   // The default suits a kernel that does fp32 multiply-adds.
   [[nodiscard]] virtual TaskSizes task_sizes() const {
     return {.block_rows = kMatmulBlockRows, .fewest_weights = 16 << 10, .most_weights = 1 << 20};
   }
 
-  // What `prepare` writes, or 0 if the kernel reads the activations as they are.
+  // Returns the bytes that `prepare` writes, or 0 if the kernel reads the activations as they are.
   [[nodiscard]] virtual std::size_t prepared_bytes() const { return 0; }
   virtual void prepare(const float* /*in*/, std::byte* /*row*/) const {}
 
@@ -88,7 +88,7 @@ class CpuMatrix : public Matrix {
 
 // How the CPU keeps and multiplies the weights of a format. formats.cpp has the table of these.
 struct MatrixKernels {
-  // Its `scratch` is the prepared_bytes of one row. It reads no weight.
+  // The result's `scratch` is the prepared_bytes of one row. This reads no weight.
   MatrixMemory (*memory)(Isa isa, const MatrixSource& source);
   std::unique_ptr<CpuMatrix> (*load)(Isa isa, const MatrixSource& source, WeightArena& arena,
                                      ThreadPool& pool);

@@ -12,7 +12,7 @@ namespace {
 // Activations are prepared this many rows at a time, which bounds their memory.
 constexpr int kPreparedRows = 720;
 
-// It has more than one section only where the stacked tensors need different kernels.
+// A dense matrix has more than one section only if its stacked tensors need different kernels.
 struct DenseMatrix final : Matrix {
   using Matrix::Matrix;
 
@@ -29,7 +29,7 @@ std::vector<MatrixSource> split_by_kernels(const MatrixSource& source) {
   });
 }
 
-// Into how many ranges of panels to cut each of a product's blocks of rows.
+// Returns how many ranges of panels each of a matmul's blocks of rows is cut into.
 int column_parts(const CpuMatrix& matrix, int rows, int blocks, const ThreadPool& pool) {
   const TaskSizes sizes = matrix.task_sizes();
   const std::int64_t weights = std::int64_t{matrix.outputs()} * matrix.inputs();

@@ -1,4 +1,4 @@
-// A dense layer's weights, and their products on all of the pool's threads.
+// Loads dense layers' weights, and runs their matmuls on all of the thread pool's threads.
 #pragma once
 
 #include <memory>

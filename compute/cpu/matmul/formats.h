@@ -10,7 +10,7 @@ namespace oriel::cpu {
 // The formats that have kernels of their own.
 std::vector<const WeightFormat*> packed_formats();
 
-// Any other format gets the kernels of floats, whose packing decodes it.
+// A format with no row in the table gets the float kernels, and is decoded as it is packed.
 const MatrixKernels& dense_kernels(const WeightType& type);
 const MatrixKernels& expert_matrix_kernels(const WeightType& type);
 

@@ -20,12 +20,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {
 
-// Of each value in vector v of a run, its place.
+// Returns the index within the run of each lane of vector v.
 HWY_INLINE IntVec places_in(int v) { return hn::Iota(Ints(), v * kLanes); }
 
 HWY_INLINE auto has_bit(int v, int bit) { return hn::TestBit(places_in(v), splat_int(bit)); }
 
-// For each value of vector v, the one whose place differs in the bit `Distance`.
+// Returns each lane's butterfly partner: the value whose index differs in the bit `Distance`.
 template <int Distance>
 HWY_INLINE Vec partners(const Vec* run, int v) {
   if constexpr (Distance >= kLanes) {
@@ -54,7 +54,7 @@ HWY_INLINE void rotate_run(Vec* run) {
   if constexpr (2 * Distance < kRotatedRun) rotate_run<2 * Distance>(run);
 }
 
-// The size that becomes 127.
+// Returns the magnitude that is quantised to 127.
 template <int Inputs>
 HWY_INLINE float bound_of(const Vec* run, int bits) {
   Vec largest = splat(1e-30F);

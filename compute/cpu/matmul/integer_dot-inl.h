@@ -43,7 +43,7 @@ template <bool Wide, bool Fused>
 struct Dot {
   static constexpr bool kInHalves = !Wide && !Fused;
 
-  // A 16-bit sum may wrap on the way. Starting it here makes it end in range.
+  // A 16-bit sum may wrap on the way. This starting value makes it end in range.
   static HWY_INLINE IntVec start(const ActivationRun& run) {
     return splat_int(kInHalves ? static_cast<std::int32_t>(run.half_starts) : run.start);
   }
@@ -78,7 +78,7 @@ struct Dot {
 
 inline constexpr bool kHasFusedDot = true;
 
-// Both operands are signed here, so 8-bit codes are moved to their middle beforehand.
+// Both operands are signed here, so 8-bit codes have 128 subtracted first.
 template <bool Wide, bool Fused>
 struct Dot {
   static HWY_INLINE IntVec start(const ActivationRun& run) {

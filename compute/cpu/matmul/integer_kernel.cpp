@@ -39,7 +39,7 @@ IntegerTileFunction packed_tile(int bits, int rows) {
   return bits == 5 ? multiply_packed_tile<5, Fused, Rows> : multiply_packed_tile<6, Fused, Rows>;
 }
 
-// Rows are shared evenly among the tiles, so unpacked codes never meet fewer than this.
+// Rows are split evenly among the tiles, so a tile of unpacked codes has at least this many.
 constexpr int kFewestUnpackedRows = std::min(kPackedTileRows + 1, (kIntegerTileRows + 1) / 2);
 
 template <bool Wide, bool Fused, int Rows = kIntegerTileRows>
@@ -66,7 +66,7 @@ HWY_INLINE Vec load_scales(const std::byte* from, int at, const IntegerShape& sh
   return hn::BitCast(Floats(), hn::ShiftLeft<16>(bits));
 }
 
-// For each run, its scales; and those times how far each zero lies from the middle code.
+// Writes each run's scales as fp32, and for an asymmetric format also scale * (middle code - zero).
 void widen_scales(const IntegerSection& section, int panel, Range runs, IntegerScratch& scratch) {
   const IntegerShape shape = section.shape();
   const std::size_t bytes = shape.scale_bytes() * kIntegerWidth;
@@ -90,7 +90,7 @@ void widen_scales(const IntegerSection& section, int panel, Range runs, IntegerS
   }
 }
 
-// These have sums of their own, so that the order of additions does not depend on the slices.
+// The zero-point terms have their own sums, so that slicing cannot change the order of additions.
 void add_zeros(PreparedRows in, const IntegerShape& shape, Range runs, IntegerScratch& scratch) {
   for (int r = 0; r < in.rows; ++r) {
     const auto* const own =
@@ -166,8 +166,8 @@ void multiply_integers(PreparedRows in, const IntegerSection& section, Range out
   const int most = unpacks || tiles > 1 ? std::min(fitting, kIntegerSliceRuns) : kIntegerSliceRuns;
   const int slice_runs = ceil_div(shape.runs(), ceil_div(shape.runs(), most));
   const int step_bytes = static_cast<int>(kStepBytes) * bits / 8;
-  // A lone tile that reads the panel fetches just ahead of itself. Otherwise the tiles share the
-  // fetching of the next slice, so that memory is read evenly while they compute.
+  // A single tile that reads the panel directly prefetches just ahead of itself. Otherwise the
+  // tiles split the prefetching of the next slice, so that memory is read at an even rate.
   const int ahead =
       kCodesAhead + (unpacks || tiles > 1 ? slice_runs * shape.run / 4 * step_bytes : 0);
   IntegerTile tile{.in_stride = in.stride,

@@ -1,4 +1,4 @@
-// One thread's share of a matmul with integer weights. A row's activations are rounded to 8 bits by
+// One thread's part of a matmul with integer weights. A row's activations are rounded to 8 bits by
 // that row's values alone, each run's products are summed exactly, and the runs are added in order
 // in fp32. So no way of cutting the work into blocks can change a bit.
 #pragma once
@@ -28,9 +28,9 @@ struct alignas(64) IntegerScratch {
 };
 
 struct IntegerKernel {
-  int width;  // Of a panel.
+  int width;  // The outputs in a panel.
 
-  // Writes the section's IntegerShape::row_bytes.
+  // Quantises one row of activations, and writes the section's IntegerShape::row_bytes bytes.
   void (*quantize)(const float* in, const IntegerSection& section, std::byte* row);
 
   // Computes these of the section's outputs, into the same columns of `out`. `in` has at most
@@ -42,7 +42,7 @@ struct IntegerKernel {
 // Whether this processor adds four products of bytes in one instruction: VNNI, or Arm's sdot.
 bool has_dot_instruction(Isa isa);
 
-// The instruction changes no result.
+// The two kernels give the same bits, with or without the instruction.
 const IntegerKernel& integer_kernel(Isa isa, bool with_dot_instruction);
 
 }  // namespace oriel::cpu

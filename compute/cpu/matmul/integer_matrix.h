@@ -17,7 +17,8 @@ class IntegerMatrix final : public CpuMatrix {
   // Each section starts a new panel.
   [[nodiscard]] int panels() const override { return panels_; }
   [[nodiscard]] Range outputs_in(Range panels) const override;
-  // Only the first section's panels follow it. It has most of the outputs, which is near enough.
+  // Only the first section's panels follow this one. They are most of the matrix, and a wrong
+  // prefetch is harmless.
   [[nodiscard]] std::span<const std::byte> first_panel() const override;
   [[nodiscard]] TaskSizes task_sizes() const override;
 

@@ -11,7 +11,7 @@
 namespace oriel::cpu {
 namespace {
 
-// The source is handed back after each round of this many weights.
+// The checkpoint's pages are released after each round of this many weights.
 constexpr std::int64_t kRoundWeights = 8 << 20;
 
 constexpr std::uint32_t kEachByte = 0x01010101U;
@@ -60,7 +60,7 @@ void pack_codes(std::span<const std::uint8_t> codes, std::byte* to, std::size_t 
   }
 }
 
-// The type holds the value exactly.
+// `type` must hold the value exactly.
 void write_float(float value, DType type, std::byte* to) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   std::uint32_t narrowed = type == DType::kF32 ? bits : bits >> 16;

@@ -26,13 +26,13 @@ namespace oriel::cpu {
 inline constexpr int kUnitSteps = 8;
 inline constexpr int kUnitInputs = 4 * kUnitSteps;
 
-// Of one row's activations in one run: the inputs whose products are summed as integers.
+// Describes one row's activations in one *run*: the inputs whose products are summed as integers.
 struct ActivationRun {
   float scale;
-  float sum;  // Of the activations as rounded.
-  // Sums start from these, which makes codes count from their middle value.
+  float sum;  // The sum of the activations after rounding.
+  // A dot product starts from one of these, which subtracts the middle code from every weight.
   std::int32_t start;
-  std::uint32_t half_starts;  // 16 bits for the first two inputs of each step, and for the others.
+  std::uint32_t half_starts;  // Two 16-bit starts: for each step's inputs 0 and 1, and 2 and 3.
 };
 
 // The sizes that follow from a format. A checkpoint's own integers keep theirs, and weights that
@@ -42,7 +42,7 @@ struct IntegerShape {
 
   [[nodiscard]] int runs() const { return depth / run; }
   [[nodiscard]] std::size_t scale_bytes() const { return size_of(format.scale_type); }
-  // With padding to whole panels, and the vectors kept by input and by output.
+  // Returns the section's memory, with padding to whole panels, the row scales and any basis.
   [[nodiscard]] std::size_t bytes(int outputs, int width) const;
 
   // Quantised activations are `depth` codes, an ActivationRun for each run, and a float: the row's
@@ -54,7 +54,7 @@ struct IntegerShape {
 
   IntegerFormat format;
   bool rotated;
-  int run;    // Inputs: one unit or two.
+  int run;    // The inputs in a run, which is one unit or two.
   int depth;  // The inputs, padded to whole runs.
   int groups;
   int group_runs;
@@ -79,17 +79,17 @@ class IntegerSection {
   [[nodiscard]] std::byte* scales(int panel, int group) const {
     return scales_.get() + place_of(panel, group) * shape_.scale_bytes();
   }
-  // Unless the format is symmetric.
+  // A symmetric format has no zeros, so this must not be called for one.
   [[nodiscard]] std::byte* zeros(int panel, int group) const {
     return zeros_.get() + place_of(panel, group);
   }
-  // By output, padded to whole panels.
+  // Each of these has a value for each output, padded to whole panels.
   [[nodiscard]] const float* row_scales() const { return row_scales_.data(); }
   [[nodiscard]] const float* bias() const { return bias_.empty() ? nullptr : bias_.data(); }
 
   // out = scale * (the weights of one output), added to what is there if `accumulate`.
   void read_row(int output, float scale, bool accumulate, float* out) const;
-  // In proportion to the root mean square of an output's weights.
+  // Returns a number in proportion to the root mean square of an output's weights.
   [[nodiscard]] float size_of_row(int output) const;
 
  private:

@@ -24,7 +24,8 @@ inline constexpr int kIntegerWidth = kIntegerVectors * kLanes;
 inline constexpr int kIntegerTileRows = kLanes == 1 ? 2 : kRegisters == 32 ? 6 : 5;
 inline constexpr int kPackedTileRows = kLanes == 1 ? 1 : 2;
 inline constexpr std::size_t kVectorBytes = 4 * kLanes;
-inline constexpr std::size_t kStepBytes = 4 * kIntegerWidth;  // Or those of one of a unit's words.
+// This is also the size of one word of a unit.
+inline constexpr std::size_t kStepBytes = 4 * kIntegerWidth;
 
 struct IntegerTile {
   const std::byte* in = nullptr;    // The first row's codes,
@@ -36,14 +37,14 @@ struct IntegerTile {
   const float* scales = nullptr;  // [run][output]
   float* sums = nullptr;          // [row][output]
   const std::byte* prefetch = nullptr;
-  std::size_t prefetch_step = 0;  // For each step, in a tile of bytes.
+  std::size_t prefetch_step = 0;  // multiply_byte_tile advances `prefetch` by this each step.
 
   [[nodiscard]] const ActivationRun& run(int row) const {
     return *reinterpret_cast<const ActivationRun*>(runs + row * in_stride);
   }
 };
 
-// One vector of a step's codes, a byte each, from a unit of narrower ones.
+// Unpacks one vector of a step's codes to a byte each, from a unit of narrower codes.
 template <int Bits, int Step>
 HWY_INLINE IntVec unpack_step(const std::byte* unit) {
   const auto word = [&](int index) HWY_ATTR {
@@ -69,7 +70,7 @@ HWY_INLINE void unpack_vector(const std::byte* __restrict unit, std::byte* __res
   if constexpr (Step + 1 < kUnitSteps) unpack_vector<Bits, Step + 1>(unit, to);
 }
 
-// Lays units out as those of 8-bit codes are.
+// Unpacks units into the layout of 8-bit codes.
 template <int Bits>
 void unpack_units(const std::byte* from, int units, std::byte* to) {
   for (int u = 0; u < units; ++u, from += Bits * kStepBytes, to += kUnitSteps * kStepBytes) {
@@ -135,7 +136,7 @@ struct RunSums {
   }
 };
 
-// For few rows: it unpacks in registers, and fetches as many bytes ahead as it reads.
+// This tile is for few rows. It unpacks in registers, and prefetches as many bytes as it reads.
 template <int Bits, bool Fused, int Rows>
 void multiply_packed_tile(const IntegerTile& given) {
   IntegerTile tile = given;  // A copy can stay in registers across stores.
@@ -152,7 +153,7 @@ void multiply_packed_tile(const IntegerTile& given) {
   }
 }
 
-// For codes that take a byte each.
+// This tile is for codes that take a byte each.
 template <bool Wide, bool Fused, int Rows>
 void multiply_byte_tile(const IntegerTile& given) {
   using D = Dot<Wide, Fused>;
@@ -164,7 +165,7 @@ void multiply_byte_tile(const IntegerTile& given) {
     do {
       ORIEL_UNROLL
       for (int i = 0; i < kPrefetches; ++i) {
-        // So few rows are a lone tile, which is about to read what it fetches.
+        // With so few rows there is only one tile, which will soon read the line, so it goes to L1.
         __builtin_prefetch(tile.prefetch + i * kCacheLine, 0, Rows <= kPackedTileRows ? 3 : 2);
       }
       IntVec codes[kIntegerVectors];

@@ -18,18 +18,18 @@ HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {
 namespace {
 
-// How far ahead of itself a lone tile fetches in each of its panels, and at most in all of them.
+// A single tile prefetches this far ahead in each of its panels, up to a limit for them all.
 constexpr int kPrefetchBytes = 2048;
 constexpr int kPrefetchBytesInAll = kLanes > 8 ? 8192 : 4096;
 
-// From this many rows on a block is tall: arithmetic is its limit, not memory.
+// A block with at least this many rows is *tall*: it is bound by compute, not by memory.
 constexpr int kTallBlockRows = 48;
 
-// Between one tile and a tall block, slices are so short that a group's weights stay in the
-// first-level cache from one tile to the next. Narrow 16-bit panels do so at the usual depth.
+// A block that has several tiles but is not tall uses slices so short that a group's weights stay
+// in the L1 cache from one tile to the next. Narrow 16-bit panels do so at the usual depth.
 constexpr int kShortSliceDepth = kPanelWidth > 16 ? 96 : kMatmulSliceDepth;
 
-// On Intel's AVX-512, widening a weight takes the place of a multiply-add.
+// On Intel's AVX-512, widening a weight displaces a multiply-add, so a tall block widens it once.
 constexpr bool kWidensOnce = kTallPanels > 1;
 static_assert(kTallPanels * kPanelWidth * kMatmulSliceDepth <= kMatmulWidenedFloats);
 
@@ -110,8 +110,8 @@ void pack_activations(Tensor in, Range rows, Range inputs, float* to) {
   }
 }
 
-// Turns a slice of FP8 panels into fp32 ones, which the same tiles as fp32's then read. Moved to an
-// f16's places, a code reads as its value over 256, subnormal or not.
+// Turns a slice of FP8 panels into fp32 ones, which the same tiles as fp32's then read. A code
+// whose fields are shifted into an f16 reads as its value / 256, subnormal or not.
 void widen_fp8(const PackedMatrix& matrix, Range panels, Range inputs, std::size_t prefetch_bytes,
                float* to) {
   const hn::Rebind<std::int8_t, Floats> bytes;
@@ -154,8 +154,8 @@ void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range i
 
   const int groups = ceil_div(panels.size(), tall ? kTallPanels : tile_panels(in.rows));
   const bool widened = S == Stored::kF32 && matrix.type() == DType::kF8;
-  // A lone tile takes one panel from each of several equal stretches of the matrix. It then reads
-  // every stretch from end to end, and no prefetching, ours or the processor's, starts anew.
+  // A single tile takes one panel from each of several equal stretches of the matrix. It then reads
+  // each stretch in order, so neither our prefetching nor the processor's has to restart.
   const bool spread = tiles == 1 && !widened;
   const std::size_t spacing = spread ? groups : 1;
   const std::size_t out_stride = out.stride;
@@ -163,7 +163,7 @@ void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range i
                   .panel_bytes = widened ? word_bytes(S) * depth : spacing * matrix.panel_bytes(),
                   .prefetch_step = widened ? 0 : (word_bytes(S) + tiles - 1) / tiles,
                   .widened = scratch + kMatmulPackedFloats};
-  // A division for each group would show in short slices.
+  // These are computed once, since a division for each group would slow short slices measurably.
   const int narrow = panels.size() / groups;
   const int wide_groups = panels.size() % groups;
   const std::size_t ahead =
@@ -192,8 +192,8 @@ void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range i
         tile.start = {kNoBias.data(), 0, 0};
       }
 
-      // A lone tile fetches just ahead of itself. Several share the fetching of the next group, so
-      // that memory is read evenly while they compute.
+      // A single tile prefetches just ahead of itself. Several tiles split the prefetching of the
+      // next group, so that memory is read evenly while they compute.
       const std::size_t share = count * tile.panel_bytes + t * tile.prefetch_step * tile.depth;
       tile.prefetch = tile.weights + (widened ? 0 : tiles == 1 ? ahead : share);
       const TileFunction multiply = tall && count == kTallPanels
@@ -238,7 +238,7 @@ void multiply(Tensor in, const PackedMatrix& matrix, Range panels, Tensor out, f
   if (matrix.type() != DType::kF8 || in.rows > kTileRows) {
     return multiply_in_slices(in, matrix, panels, deepest_slice(matrix, in.rows), out, scratch);
   }
-  // One tile's panels at a time, so that memory is read in order.
+  // FP8 with few rows takes one tile's panels at a time, so that memory is read in order.
   for (int first = panels.begin; first < panels.end; first += tile_panels(in.rows)) {
     const Range some{first, std::min(first + tile_panels(in.rows), panels.end)};
     multiply_in_slices(in, matrix, some, kFp8SliceDepth, out, scratch);

@@ -1,4 +1,4 @@
-// One thread's share of a matmul. Every output starts from its bias and takes one multiply-add for
+// One thread's part of a matmul. Every output starts from its bias and takes one multiply-add for
 // each input, or one dot product for each pair of them, in order. So no way of cutting the work
 // into blocks can change a bit.
 #pragma once

@@ -69,10 +69,10 @@ struct MatmulTile {
 
 // Where a tile's weights come from, and how it fetches those of later tiles.
 enum class Pass {
-  kDirect,  // From the panels. Memory is the limit, so it prefetches at every input.
-  kTall,    // The same, but among so many tiles that each has little to prefetch.
-  kWiden,   // As kTall, and it leaves the weights in `widened`
-  kReuse,   // for these to read, with nothing left to do but multiply.
+  kDirect,  // It reads the panels, and being bound by memory, prefetches at every input.
+  kTall,    // It reads the panels, and is one of so many tiles that it prefetches little.
+  kWiden,   // It works as kTall, and also stores the fp32 weights in `widened`.
+  kReuse,   // It reads the weights that a kWiden tile stored, and only multiplies.
 };
 
 HWY_INLINE hn::Vec<Words> high_halves(hn::Vec<Words> words) {
@@ -92,7 +92,7 @@ HWY_INLINE void load_two_vectors(const std::byte* from, Vec& first, Vec& second)
   if constexpr (S == Stored::kBF16) {
     auto both = hn::LoadU(Words(), reinterpret_cast<const std::uint32_t*>(from));
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-    asm("" : "+v"(both.raw));  // Or it is loaded twice.
+    asm("" : "+v"(both.raw));  // Without this, the compiler loads it twice.
 #endif
     first = hn::BitCast(Floats(), hn::ShiftLeft<16>(both));
     second = hn::BitCast(Floats(), high_halves(both));
@@ -154,7 +154,7 @@ void multiply_tile(const MatmulTile& given) {
   Vec sums[Rows][kVectors];
   ORIEL_UNROLL
   for (int r = 0; r < Rows; ++r) {
-    // The sums of the tile below.
+    // This prefetches the sums of the next tile of rows.
     if (P != Pass::kDirect) prefetch_far(tile.out.of(Rows + r, 0), sizeof sums[0]);
     ORIEL_UNROLL
     for (int v = 0; v < kVectors; ++v) {

@@ -10,7 +10,7 @@
 namespace oriel::cpu {
 namespace {
 
-// Runs that are transposed at a time: their part of a panel stays in the first-level cache.
+// This many runs are transposed at a time, so that their part of a panel stays in the L1 cache.
 constexpr int kPackRuns = 16;
 
 void scatter_words(const std::byte* from, int column, Mxfp4Layout layout, std::byte* run) {
@@ -70,7 +70,7 @@ void Mxfp4Matrix::multiply(Tensor in, PreparedRows /*prepared*/, Range outputs, 
   multiply_(in, *this, panels_of(outputs), out);
 }
 
-// The outputs lie in one panel.
+// The outputs must all be in one panel.
 void Mxfp4Matrix::pack_outputs(const HostTensor& part, int first_row, int count, int output) {
   // These are copies, since the compiler must assume that a store of bytes changes any member.
   const Mxfp4Layout layout = layout_;

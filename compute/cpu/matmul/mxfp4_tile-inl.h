@@ -118,7 +118,7 @@ HWY_INLINE void add_scaled(const Vec (&sums)[Rows][kRunVectors], int vector, Vec
   }
 }
 
-// From memory into the second-level cache, and from there into the first.
+// Prefetches far ahead into the second-level cache, and near ahead into the first.
 HWY_INLINE void prefetch_codes(const std::byte* reading) {
   prefetch_far(reading + 4096);
   __builtin_prefetch(reading + 512);
@@ -180,7 +180,7 @@ HWY_INLINE void widen(const std::byte* run, WidenedRun& to) {
   for (int v = 0; v < kRunVectors; ++v) store(load_scales(run, v), to.scales + v * kLanes);
 }
 
-// Whichever of the rows and the vectors are fewer wait in registers.
+// The loop order keeps the rows or the weight vectors in registers, whichever are fewer.
 template <int Rows>
 HWY_INLINE void add_input(const float* in, std::size_t in_stride, const float* weights,
                           Vec (&sums)[Rows][kRunVectors]) {

@@ -13,10 +13,10 @@
 namespace oriel::cpu {
 namespace {
 
-// The source is handed back after each round of this size, which bounds what is resident twice.
+// The checkpoint's pages are released after each round of this size, so little is resident twice.
 constexpr std::size_t kRoundBytes = std::size_t{16} << 20;
 
-// Inputs that are transposed at a time: their part of a panel stays in the first-level cache.
+// This many inputs are transposed at a time, so that their part of a panel stays in the L1 cache.
 constexpr int kPackDepth = 128;
 
 static_assert(kMatmulScratchFloats <= kKernelScratchFloats);
@@ -73,8 +73,7 @@ PackedMatrix::PackedMatrix(Isa isa, const MatrixSource& source, WeightArena& are
   }
 }
 
-// FP8's scales are counted as if each kScaleRun inputs had their own, which is the most there can
-// be.
+// FP8's scales are counted at their most, which is one for each kScaleRun inputs.
 MatrixMemory PackedMatrix::memory(Isa isa, const MatrixSource& source) {
   const DType type = common_type(source);
   const int inputs = inputs_of(source);

@@ -45,7 +45,7 @@ class PackedMatrix final : public CpuMatrix {
     return weights_.get() + index * panel_bytes();
   }
 
-  // For FP8: the scales of a panel's outputs at one input, which hold for its whole kDepthStep.
+  // Returns the FP8 scales of a panel's outputs at one input. They hold for its whole kDepthStep.
   [[nodiscard]] const float* scales(int panel, int input) const {
     return scales_.data() + scales_at(panel, input);
   }
@@ -62,8 +62,7 @@ class PackedMatrix final : public CpuMatrix {
   // A weight lies at start_of(its output) + offset_of(its input).
   [[nodiscard]] std::byte* start_of(int output) const;
   [[nodiscard]] std::size_t offset_of(int input) const;
-  // Each takes `count` of the part's outputs from `first` on, which lie in one panel from `output`
-  // on.
+  // Each packs the part's outputs [first, first + count) into one panel, starting at `output`.
   void copy_outputs(const HostTensor& part, bool transposed, int first, int count, int output);
   void decode_outputs(const MatrixSource& source, const HostTensor& part, int first, int count,
                       int output);

@@ -20,8 +20,8 @@ struct WeightReading {
   int panels = 0;
   int tasks = 0;
 
-  // The start of a thread's own task, which is the first of its streams if it has several: no more
-  // than stays in the second-level cache.
+  // Returns the first bytes of the task that this thread will start with, no more than fit in the
+  // second-level cache. If the task reads several streams, they are from the first.
   [[nodiscard]] std::span<const std::byte> first_of(int thread) const {
     constexpr std::size_t kMostBytes = 256 << 10;
     if (thread >= tasks) return {};
@@ -42,7 +42,7 @@ class ReadingOrder {
  private:
   static constexpr int kBits = 13;
 
-  std::array<WeightReading, 1 << kBits> followers_{};  // By a hash of the weights before.
+  std::array<WeightReading, 1 << kBits> followers_{};  // Indexed by a hash of the last address.
   std::size_t last_ = 0;
 };
 

@@ -1,9 +1,9 @@
 // Measures the two limits of CPU inference: how fast this machine reads memory, and how fast it
 // does multiply-adds (fp32, or bf16 dot products).
 //
-// A probe that reads low flatters every ratio. So memory is read in several patterns and the best
-// one counts, and the multiply-add loop must hold nothing else (docs/reference/bench.md shows how
-// to check).
+// A limit that is measured too low makes every speed look better than it is. So memory is read in
+// several patterns and the best one counts, and the multiply-add loop must hold nothing else
+// (docs/reference/bench.md shows how to check).
 #include "compute/cpu/runtime/cpu_diagnostics.h"
 
 #include <algorithm>
@@ -95,11 +95,12 @@ HWY_AFTER_NAMESPACE();
 namespace oriel::cpu {
 namespace {
 
-// Far larger than any cache. Pieces are not a power of two, or streams would share cache sets.
+// The pieces together are far larger than any cache. A piece's size is not a power of two, or the
+// streams would share cache sets.
 constexpr std::size_t kPieceFloats = 8 * 16 * 4099;
 constexpr std::size_t kMostPieces = 512;
 
-// The most work in a second over a few runs of `job`, which returns the work that it did.
+// Returns the best work per second over a few runs of `job`, which returns the work that it did.
 template <typename Job>
 double best_rate(int runs, const Job& job) {
   double best = 0;

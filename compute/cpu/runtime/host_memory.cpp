@@ -16,7 +16,7 @@
 namespace oriel::cpu {
 namespace {
 
-// A huge page, so that none is ever split.
+// A range grows and shrinks by whole huge pages, so that none is ever split.
 constexpr std::size_t kRangeUnit = std::size_t{2} << 20;
 
 constexpr std::size_t in_whole_units(std::size_t bytes) {

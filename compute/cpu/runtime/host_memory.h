@@ -1,4 +1,4 @@
-// The CPU's DeviceMemory, where the device is the host and a copy is made on the spot.
+// The CPU's DeviceMemory, where the device is the host and copies are synchronous.
 #pragma once
 
 #include <memory>

@@ -32,7 +32,8 @@ std::vector<Isa> available_isas() {
   std::vector<Isa> isas;
   if ((targets & HWY_AVX3) != 0) isas.push_back(Isa::kAvx512);
 #if defined(__x86_64__)
-  // AMD's dot product does two multiply-adds in the time of one. Intel's takes as long as both.
+  // AMD's bf16 dot product does two multiply-adds in the time of one, and Intel's takes as long as
+  // both. So it is the default only on AMD.
   if (!isas.empty() && __builtin_cpu_supports("avx512bf16")) {
     isas.insert(__builtin_cpu_is("amd") ? isas.begin() : isas.end(), Isa::kAvx512Bf16);
   }

@@ -8,11 +8,11 @@
 
 namespace oriel::cpu {
 
-// In huge pages if it is large and the system offers them, so it should be used from the start
-// onwards. Throws Error if the system refuses.
+// Uses huge pages for a large buffer if the system offers them, so the buffer should be filled from
+// its start and not sparsely. Throws Error if the system refuses.
 Buffer allocate_host(std::size_t bytes);
 
-// In small pages, and reading as zero until written.
+// Uses small pages, which read as zero until they are written.
 Buffer allocate_zeroed(std::size_t bytes);
 
 // Bytes that can still be mapped under `ulimit -v` and `ulimit -d`. It is huge if neither is set.
@@ -30,8 +30,8 @@ class WeightArena {
 
  private:
   std::weak_ptr<Buffer> region_;
-  std::size_t used_ = 0;   // Of that region.
-  std::size_t taken_ = 0;  // Of all regions.
+  std::size_t used_ = 0;   // The bytes taken from that region.
+  std::size_t taken_ = 0;  // The bytes taken from all regions.
 };
 
 // An array of T for each thread of a pool, none sharing a cache line with another.

@@ -1,5 +1,5 @@
-// The step of every register tile: some vectors, times one number in memory, are added to as many
-// sums. Included once for each Highway target.
+// The inner step of every register tile: sums[v] += vectors[v] * x, for a scalar x in memory.
+// Included once for each Highway target.
 //
 // On x86 it is written as the instructions themselves. Left to itself, GCC moves sums from register
 // to register in an unrolled loop, and never lets a multiply-add broadcast its own operand. Both
@@ -16,7 +16,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {
 
-// How many steps are worth unrolling, of `wanted`.
+// Returns how many of `wanted` steps are worth unrolling on this target.
 constexpr int unrolled(int wanted) { return kLanes >= 8 ? wanted : 1; }
 
 // Keeps a pointer in a register of its own. An indexed address would cost an issue slot more.
@@ -52,7 +52,8 @@ HWY_INLINE Vec plus_product(Vec sum, Vec vector, const float& factor) {
   return {raw};
 }
 
-// `row` tells a tile's rows apart: some spend loads, which are to spare, to save their broadcast.
+// Depending on `row`, some of a tile's rows let each multiply-add broadcast `factor` from memory.
+// That saves the broadcast instruction, and costs only loads, of which there are enough to spare.
 template <bool Pairs = false, int Vectors>
 HWY_INLINE void add_scaled(int row, const float& factor, const Vec (&vectors)[Vectors], Vec* sums) {
   if (Vectors <= 2 ? row % 2 == 1 : row % 3 == 2) {
@@ -66,7 +67,7 @@ HWY_INLINE void add_scaled(int row, const float& factor, const Vec (&vectors)[Ve
   for (int v = 0; v < Vectors; ++v) sums[v] = plus_product<Pairs>(sums[v], vectors[v], Vec{x});
 }
 
-// The 16 numbers at `from`, rounded to the nearest bf16, as 8 pairs (AVX-512 BF16).
+// Rounds the 16 numbers in `from` to the nearest bf16, and stores them as 8 pairs (AVX-512 BF16).
 HWY_INLINE void store_pairs(Vec from, float* to) {
   __m256 pairs;
   asm("vcvtneps2bf16 %1, %0" : "=v"(pairs) : "v"(from.raw));

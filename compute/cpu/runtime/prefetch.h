@@ -7,7 +7,7 @@ namespace oriel::cpu {
 
 inline constexpr std::size_t kCacheLine = 64;
 
-// Starts to bring bytes into the second-level cache. They need not exist.
+// Starts to bring bytes into the second-level cache. The addresses need not be valid.
 [[gnu::always_inline]] inline void prefetch_far(const void* from, std::size_t bytes = 1) {
   for (std::size_t i = 0; i < bytes; i += kCacheLine) {
     __builtin_prefetch(static_cast<const std::byte*>(from) + i, 0, 2);

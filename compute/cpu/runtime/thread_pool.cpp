@@ -34,7 +34,7 @@ void relax() {
 #endif
 }
 
-// So few lines that a new job is noticed as soon as after a pause.
+// Prefetches only a few lines, so that the thread notices a new job as quickly as when it spins.
 void fetch_some(std::span<const std::byte>& ahead) {
   const std::size_t bytes = std::min<std::size_t>(ahead.size(), 512);
   prefetch_far(ahead.data(), bytes);
@@ -117,7 +117,8 @@ void ThreadPool::run_job(const Job& job) {
   caller_.wait_until([this] { return unfinished_ == 0; }, seats_[0].ahead);
 }
 
-// Each of the first claims is to any one of the first tasks, so one of those is always free.
+// The first claims, one for each thread, may take any of the first tasks, and prefer the thread's
+// own number. There are as many of those tasks as claims, so one is always free.
 int ThreadPool::take_task(int claim, int thread) {
   const int first_tasks = std::min(job_.tasks, threads());
   if (claim >= first_tasks) return claim;

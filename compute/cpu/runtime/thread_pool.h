@@ -1,5 +1,5 @@
 // Runs the tasks of one job on a fixed set of threads, the caller's among them. Tasks are claimed,
-// not assigned, so a job never waits for a thread that the system has not let start one.
+// not assigned, so a job never waits for a thread that the system has not scheduled.
 #pragma once
 
 #include <atomic>
@@ -55,7 +55,7 @@ class ThreadPool {
              }});
   }
 
-  // Calls body(row) for each row, on as many threads as rows of `cost` elements each can repay.
+  // Calls body(row) for each row. A row costs `cost` elements, and a cheap job uses fewer threads.
   template <typename Body>
   void for_each_row(int rows, std::int64_t cost, const Body& body) {
     const int tasks = tasks_for(rows, cost);
@@ -65,11 +65,11 @@ class ThreadPool {
     });
   }
 
-  // Into how many parts to cut each of `blocks` equal blocks of work: `wanted` or a few more, but
-  // never over `most`. A whole number of tasks for each thread leaves none idle.
+  // Returns how many parts to cut each of `blocks` equal blocks of work into. It rounds `wanted` up
+  // so that every thread gets the same number of tasks, but never returns more than `most`.
   [[nodiscard]] int parts_for(int blocks, std::int64_t wanted, int most) const;
 
-  // From a task on `thread`: has that thread fetch `bytes` into its cache whenever it waits.
+  // A task on `thread` calls this to make that thread prefetch `bytes` whenever it waits.
   void read_ahead(int thread, std::span<const std::byte> bytes) { seats_[thread].ahead = bytes; }
 
  private:
@@ -89,7 +89,7 @@ class ThreadPool {
    public:
     template <typename Ready>
     void wait_until(const Ready& ready, std::span<const std::byte>& ahead);
-    // Called after making the condition true. It costs one load if nobody sleeps.
+    // Call this after making the condition true. It costs one load if no thread is asleep.
     void wake(int count);
 
    private:

@@ -24,15 +24,15 @@ constexpr int kNoiseBatch = std::min(64, kRun);
 
 int size_of(Values values) { return static_cast<int>(values.size()); }
 
-// Past the end are tokens that nothing can choose.
+// Lanes past the end read as -infinity, so they are never chosen.
 HWY_INLINE Vec load_at(Values values, int i) {
   return load_up_to(values.data() + i, size_of(values) - i, -kInfinity);
 }
 
 int padded_size(Values values) { return (size_of(values) + 63) / 64 * 64; }
 
-// Values in runs of kRun. Where each run's top is known, a pass reads only the runs that reach its
-// floor, and the others need not even have been written.
+// Values in runs of kRun, perhaps with each run's maximum, or *top*. If the tops are known, a pass
+// skips the runs whose top is below its floor, and those runs need not even have been written.
 struct Runs {
   Values values;
   Values tops = {};
@@ -140,8 +140,9 @@ Runs keep_between(float low, float high, const Runs& runs, float* to) {
   return {{to, kept}};
 }
 
-// The largest score at or above which the weight reaches `wanted`, or `floor` if that is larger.
-// This is quickselect. Filters keep few tokens as a rule, so the first pivots are chosen high.
+// Returns the largest score s such that the scores from s up weigh at least `wanted`, or `floor` if
+// that is larger. This is quickselect. Filters usually keep few tokens, so it tries high pivots
+// first, each the best of several draws.
 template <Weight W>
 float cut_at(double wanted, float floor, Runs scores, float* scratch) {
   float cut = floor;
@@ -201,7 +202,8 @@ HWY_INLINE void fill_draws(std::uint64_t key, int first, float* draws) {
   }
 }
 
-// The token with the largest score + Gumbel noise among those that score at least `floor`.
+// Samples by the Gumbel-max trick: returns the token with the largest score + Gumbel noise, among
+// those that score at least `floor`.
 //
 // The noise is at most -log(u) for the token's uniform draw u, so a token can beat `best` only if
 // u <= e^(score - best). That test needs no logarithm, and all but a few tokens fail it. Most fail

@@ -1,5 +1,6 @@
 // Chooses or scores a token from one row of logits, by the rule in compute/sample_row.h. One pass
-// finds the top of each run of tokens, later ones skip the runs that cannot matter, and none sorts.
+// finds the maximum of each run of tokens, and later passes skip the runs that cannot matter.
+// Nothing sorts.
 #pragma once
 
 #include <cstddef>
