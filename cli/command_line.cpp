@@ -22,6 +22,7 @@
 #include "cli/option_values.h"
 #include "cli/serve_flags.h"
 #include "config/error.h"
+#include "config/origins.h"
 #include "config/trimmed.h"
 
 namespace oriel {

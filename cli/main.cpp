@@ -15,15 +15,15 @@
 
 #include "cli/command_line.h"
 #include "cli/doctor/doctor.h"
-#include "cli/log_output.h"
-#include "cli/logging.h"
-#include "cli/option_origins.h"
 #include "cli/serve.h"
 #include "cli/serve_flags.h"
 #include "cli/signals.h"
 #include "client/bench/bench.h"
 #include "client/chat.h"
 #include "compute/cpu/runtime/memory.h"
+#include "config/origins.h"
+#include "runtime/log/log_output.h"
+#include "runtime/log/logging.h"
 
 namespace oriel {
 namespace {

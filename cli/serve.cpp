@@ -6,19 +6,15 @@
 #include <cstdio>
 #include <filesystem>
 #include <string>
-#include <vector>
 
 #include "cli/access_values.h"
-#include "cli/cache_size.h"
-#include "cli/device_watch.h"
-#include "cli/loaded_model.h"
-#include "cli/log_output.h"
-#include "cli/logging.h"
+#include "cli/option_values.h"
 #include "cli/signals.h"
-#include "cli/tiers.h"
-#include "compute/cpu/runtime/resources.h"
-#include "models/source/generation_config.h"
-#include "scheduler/engine.h"
+#include "kvcache/footprint.h"
+#include "runtime/device_watch.h"
+#include "runtime/loaded_model.h"
+#include "runtime/log/log_output.h"
+#include "runtime/log/logging.h"
 #include "server/fingerprint.h"
 #include "server/server.h"
 #include "text/utf8.h"
@@ -59,9 +55,38 @@ void reload_keys(AccessOptions access, Server& server) {
   }
 }
 
-// The CPU's pool and activations become resident only as they are used.
-std::size_t spare_memory(const PlannedModel& plan, bool gpu) {
-  return cpu::available_memory("", gpu ? 0 : plan.memory.cache + plan.needs.activations);
+// The sizes that the pool may be given while it serves.
+ServedCache served_cache(const PoolLayout& layout, const SchedulerSettings& settings) {
+  const auto block_bytes = static_cast<std::int64_t>(layout.block_bytes);
+  const auto blocks_in =
+      [block_bytes, length = settings.max_seq_len, most = settings.max_blocks,
+       least = peak_blocks(settings.cache, settings.max_seq_len, 1)](std::string_view size) {
+        const std::int64_t blocks = static_cast<std::int64_t>(parse_size(size)) / block_bytes;
+        if (blocks < least) {
+          throw Error(fmt::format(
+              "must be at least {} bytes ({}), which a request of {} tokens (--max-seq-len) needs",
+              least * block_bytes, readable_bytes(least * block_bytes), length));
+        }
+        if (blocks > most) {
+          throw Error(fmt::format("must be at most {}, the most that this device's cache can have",
+                                  readable_bytes(most * block_bytes)));
+        }
+        return static_cast<int>(blocks);
+      };
+  return {block_bytes, blocks_in};
+}
+
+ServedModel served_model(const LoadedModel& model, const ServeOptions& options) {
+  const PlannedModel& plan = model.plan();
+  return {.name = utf8::mended(options.served_model_name.value_or(options.model)),
+          .vocab_size = model.vocab_size(),
+          .max_seq_len = plan.settings.max_seq_len,
+          .defaults = plan.defaults,
+          .cache = served_cache(plan.layout, plan.settings),
+          .source = utf8::mended(options.model),
+          .ranks = options.tensor_parallel_size,
+          .fingerprint = system_fingerprint(model.folder(), options, model.identity().arithmetic()),
+          .spare_memory = model.spare_memory()};
 }
 
 }  // namespace
@@ -73,39 +98,14 @@ void serve(const ServeOptions& options) {
                  .queued = static_cast<std::size_t>(options.max_queued_requests)},
                 options.access, {options.log_format, options.log_prompts});
   DeviceWatch watch(std::chrono::seconds(options.device_timeout));
-  const LocatedCheckpoint located = locate_model(options);
-  const std::filesystem::path& folder = located.folder;
-  Tiers tiers(options);
-  PlannedModel plan(options, folder);
-  const Backend& backend = plan.ranks->select(0);
-  const bool gpu = backend.device->traits().is_gpu;
-  if (gpu && options.skip_self_test) {
-    spdlog::warn("--skip-self-test is set, so nothing has checked this GPU's answers");
-  }
-  const CacheIdentity identity(options, backend, plan.weights->description, plan.length);
-  tiers.identify(folder, plan.weights->checkpoint, identity);
-  LoadedModel model(plan, gpu && !options.skip_self_test);
-
-  ServedModel served{utf8::mended(options.served_model_name.value_or(options.model)),
-                     model.vocab_size(),
-                     plan.settings.max_seq_len,
-                     plan.defaults,
-                     served_cache(plan.layout, plan.settings),
-                     utf8::mended(options.model),
-                     options.tensor_parallel_size,
-                     system_fingerprint(folder, options, identity.arithmetic())};
-  const std::vector<std::unique_ptr<Tier>> open_tiers = tiers.open(backend, model.copier());
-  for (const std::unique_ptr<Tier>& tier : open_tiers) plan.settings.tiers.push_back(tier.get());
-  std::string details = plan.describe_memory() + tiers.description();
-  if (const auto& report = model.self_test()) details += "Check:  " + report->summary() + "\n";
-  if (!located.commit.empty()) details += "Commit: " + located.describe_commit() + "\n";
-  located.note_start();
-  Engine engine(plan.settings, model.runner());
+  LoadedModel model(options);
   write_log_in_background();
-  served.spare_memory = spare_memory(plan, gpu);
+  const ServedModel served = served_model(model, options);
+  const PlannedModel& plan = model.plan();
+  const std::string details = model.describe();
   const SignalWatch signals([&] { server.drain(); }, [&] { reload_keys(options.access, server); });
-  watch.while_serving(engine, [&] {
-    server.run(served, *plan.tokenizer, *plan.chat, engine,
+  watch.while_serving(model.engine(), [&] {
+    server.run(served, *plan.tokenizer, *plan.chat, model.engine(),
                [&] { announce(served, plan, details, server.url()); });
   });
 }

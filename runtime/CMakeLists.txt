@@ -3,4 +3,13 @@ set(sources block_kinds.cpp bounded.cpp checked_attention.cpp checked_collective
     inspector.cpp sample_check.cpp self_test.cpp trial.cpp weight_row.cpp)
 list(TRANSFORM sources PREPEND self_test/)
 oriel_library(self_test SOURCES ${sources} USES oriel_models PRIVATE_USES fmt::fmt)
-oriel_library(cache_identity SOURCES cache_identity.cpp USES oriel_models PRIVATE_USES fmt::fmt)
+
+oriel_library(logging SOURCES log/log_output.cpp log/logging.cpp
+              USES oriel_config PRIVATE_USES PkgConfig::utf8proc spdlog::spdlog)
+
+# A program that uses it must also link one of the CUDA back ends.
+oriel_library(runtime
+  SOURCES cache_identity.cpp cache_size.cpp cache_upgrade.cpp device_model.cpp device_watch.cpp
+          hardware.cpp loaded_model.cpp planned_model.cpp tiers.cpp
+  USES oriel_chat oriel_hub oriel_scheduler oriel_self_test oriel_text oriel_tiers
+  PRIVATE_USES oriel_attention_cpu oriel_logging oriel_origins spdlog::spdlog)

@@ -13,14 +13,14 @@
 #include <vector>
 
 #include "cli/command_line.h"
-#include "cli/device_watch.h"
 #include "cli/doctor/generations.h"
-#include "cli/logging.h"
-#include "cli/option_origins.h"
 #include "compute/cpu/runtime/resources.h"
 #include "config/error.h"
+#include "config/origins.h"
 #include "config/trimmed.h"
 #include "models/footprint.h"
+#include "runtime/device_watch.h"
+#include "runtime/log/logging.h"
 
 namespace oriel {
 namespace {
@@ -155,7 +155,7 @@ void compare_with_cpu(const ServeOptions& options, const std::filesystem::path& 
   } catch (const Error& error) {
     return report("Answer:", std::string("not compared with the CPU's: ") + error.what());
   }
-  LoadedModel model(*plan, /*runs_self_test=*/false);
+  DeviceModel model(*plan, /*runs_self_test=*/false);
   compare(sample, Generations(*plan, model).score(sample), "the CPU's",
           allowed_difference(options));
 }
@@ -175,7 +175,7 @@ bool examine(const ServeOptions& options) {
     report_plan(plan);
     Device& device = *plan.ranks->select(0).device;
     const TokenCost cost = token_cost(plan.weights->shards[0], device, plan.needs.expert_bytes);
-    LoadedModel model(plan, /*runs_self_test=*/true);
+    DeviceModel model(plan, /*runs_self_test=*/true);
     report_self_test(*model.self_test());
     is_sound = model.self_test()->warnings.empty();
     Generations generations(plan, model);

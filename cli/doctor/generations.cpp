@@ -29,7 +29,7 @@ Request with_logprobs(bool score_prompt) {
 
 }  // namespace
 
-Generations::Generations(const PlannedModel& plan, LoadedModel& model)
+Generations::Generations(const PlannedModel& plan, DeviceModel& model)
     : plan_(plan),
       vocabulary_(model.vocab_size()),
       engine_(without_drafts(plan.settings), model.runner()) {

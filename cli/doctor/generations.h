@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cli/loaded_model.h"
+#include "runtime/device_model.h"
 #include "scheduler/engine.h"
 
 namespace oriel {
@@ -23,7 +23,7 @@ struct Speed {
 class Generations {
  public:
   // The plan and the model must outlive it.
-  Generations(const PlannedModel& plan, LoadedModel& model);
+  Generations(const PlannedModel& plan, DeviceModel& model);
 
   Sample generate();
   // The logprobs of a sample's generated tokens, from one prefill of it all.

@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "cli/config_file.h"
-#include "cli/logging.h"
-#include "cli/option_origins.h"
 #include "cli/option_table.h"
 #include "cli/option_values.h"
+#include "config/origins.h"
+#include "runtime/log/logging.h"
 #include "tests/support/catch.h"
 
 namespace oriel {

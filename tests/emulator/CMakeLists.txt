@@ -43,7 +43,7 @@ endif()
 
 if(TARGET oriel_cli)
   add_executable(oriel-emulated)
-  target_link_libraries(oriel-emulated PRIVATE oriel_cli oriel_emulated_cuda)
+  target_link_libraries(oriel-emulated PRIVATE oriel_cli oriel_runtime oriel_emulated_cuda)
   set_target_properties(oriel-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
 oriel_bundled(oriel-emulated kernel-checks-emulated kernel-timings-emulated)

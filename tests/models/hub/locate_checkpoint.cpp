@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "cli/logging.h"
 #include "config/error.h"
 #include "models/hub/hub.h"
+#include "runtime/log/logging.h"
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;

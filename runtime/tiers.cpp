@@ -1,18 +1,18 @@
-#include "cli/tiers.h"
+#include "runtime/tiers.h"
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 
-#include "cli/cache_upgrade.h"
-#include "cli/logging.h"
 #include "compute/cpu/runtime/resources.h"
 #include "config/error.h"
 #include "kvcache/tiers/disk_file.h"
 #include "kvcache/tiers/disk_tier.h"
 #include "kvcache/tiers/host_tier.h"
 #include "models/memory_plan.h"
+#include "runtime/cache_upgrade.h"
+#include "runtime/log/logging.h"
 
 namespace oriel {
 namespace {

@@ -1,11 +1,11 @@
-#include "cli/loaded_model.h"
+#include "runtime/device_model.h"
 
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 
-#include "cli/cache_size.h"
 #include "models/hub/progress.h"
+#include "runtime/cache_size.h"
 
 namespace oriel {
 namespace {
@@ -48,7 +48,7 @@ PerRank<PoolMemory> make_pools(PlannedModel& plan) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(PlannedModel& plan, bool runs_self_test)
+DeviceModel::DeviceModel(PlannedModel& plan, bool runs_self_test)
     : models_(load_weights(plan, runs_self_test)),
       pools_(make_pools(plan)),
       copier_(pools_.all()),
@@ -63,7 +63,7 @@ LoadedModel::LoadedModel(PlannedModel& plan, bool runs_self_test)
   plan.settings.max_blocks = copier_.most_blocks();
 }
 
-PerRank<Model> LoadedModel::load_weights(PlannedModel& plan, bool runs_self_test) {
+PerRank<Model> DeviceModel::load_weights(PlannedModel& plan, bool runs_self_test) {
   std::vector<self_test::WeightSources> sources(plan.ranks->size());
   PerRank<Model> models = load_shards(plan, sources);
   if (runs_self_test) {

@@ -1,4 +1,4 @@
-#include "cli/planned_model.h"
+#include "runtime/planned_model.h"
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
@@ -7,12 +7,12 @@
 #include <cstdlib>
 #include <future>
 
-#include "cli/cache_size.h"
-#include "cli/option_origins.h"
 #include "config/error.h"
+#include "config/origins.h"
 #include "models/families/families.h"
 #include "models/layers/precision.h"
 #include "models/runner/decode_graphs.h"
+#include "runtime/cache_size.h"
 #include "text/utf8.h"
 
 namespace oriel {

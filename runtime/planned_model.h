@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "cli/hardware.h"
 #include "models/hub/hub.h"
 #include "models/source/checkpoint.h"
 #include "models/source/generation_config.h"
+#include "runtime/hardware.h"
 #include "scheduler/settings.h"
 #include "text/chat/chat_format.h"
 #include "text/tokenizer.h"

@@ -1,4 +1,4 @@
-#include "cli/hardware.h"
+#include "runtime/hardware.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "cli/logging.h"
+#include "runtime/log/logging.h"
 
 #include <fmt/chrono.h>
 #include <spdlog/sinks/base_sink.h>
@@ -12,8 +12,8 @@
 #include <mutex>
 #include <utility>
 
-#include "cli/log_output.h"
 #include "config/log_fields.h"
+#include "runtime/log/log_output.h"
 
 namespace oriel {
 namespace {

@@ -1,11 +1,11 @@
-#include "cli/device_watch.h"
+#include "runtime/device_watch.h"
 
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 
-#include "cli/logging.h"
 #include "compute/device_call.h"
+#include "runtime/log/logging.h"
 
 namespace oriel {
 namespace {

@@ -8,7 +8,6 @@
 #include "config/options.h"
 #include "models/memory_plan.h"
 #include "scheduler/settings.h"
-#include "server/served_model.h"
 
 namespace oriel {
 
@@ -20,9 +19,6 @@ void add_cache_needs(const ServeOptions& options, const SchedulerSettings& setti
 // can reach in it, so that every accepted request can finish. Throws Error if that is too little.
 void size_cache(const MemoryPlan& plan, const ServeOptions& options, PoolLayout& layout,
                 SchedulerSettings& settings);
-
-// The sizes that the pool may be given while it serves.
-ServedCache served_cache(const PoolLayout& layout, const SchedulerSettings& settings);
 
 // For people: "4096 tokens (2.0 MiB)".
 std::string describe_cache(const PoolLayout& layout);

@@ -1,4 +1,4 @@
-#include "cli/log_output.h"
+#include "runtime/log/log_output.h"
 
 #include <poll.h>
 #include <sys/stat.h>

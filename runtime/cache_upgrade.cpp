@@ -1,4 +1,4 @@
-#include "cli/cache_upgrade.h"
+#include "runtime/cache_upgrade.h"
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
@@ -8,12 +8,12 @@
 #include <filesystem>
 #include <vector>
 
-#include "cli/logging.h"
 #include "config/error.h"
 #include "kvcache/tiers/disk_file.h"
 #include "kvcache/tiers/file_digest.h"
 #include "kvcache/tiers/lineage.h"
 #include "models/memory_plan.h"
+#include "runtime/log/logging.h"
 
 namespace oriel {
 namespace {

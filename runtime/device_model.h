@@ -1,22 +1,22 @@
-// A model on its devices, with its cache's pool, ready to run steps. On a GPU it has passed the
-// self-test, unless the user has skipped that.
+// A model's weights on its devices, with its cache's pool, ready to run steps. On a GPU it has
+// passed the self-test, unless the user has skipped that.
 #pragma once
 
 #include <optional>
 
-#include "cli/planned_model.h"
 #include "models/parallel/ranks_runner.h"
 #include "models/runner/model_runner.h"
 #include "models/runner/pool_runner.h"
+#include "runtime/planned_model.h"
 #include "runtime/self_test/self_test.h"
 
 namespace oriel {
 
-class LoadedModel {
+class DeviceModel {
  public:
   // It closes the plan's checkpoint, and may shrink the plan's cache if memory has been taken
   // meanwhile. The plan must outlive it. Throws Error.
-  LoadedModel(PlannedModel& plan, bool runs_self_test);
+  DeviceModel(PlannedModel& plan, bool runs_self_test);
 
   [[nodiscard]] Runner& runner() { return runner_; }
   [[nodiscard]] PoolCopier& copier() { return copier_; }

@@ -1,0 +1,39 @@
+#include "runtime/loaded_model.h"
+
+#include <spdlog/spdlog.h>
+
+#include "compute/cpu/runtime/resources.h"
+
+namespace oriel {
+
+LoadedModel::LoadedModel(const ServeOptions& options)
+    : located_(locate_model(options)),
+      tier_opener_(options),
+      plan_(options, folder()),
+      identity_(options, plan_.ranks->select(0), plan_.weights->description, plan_.length) {
+  if (on_gpu() && options.skip_self_test) {
+    spdlog::warn("--skip-self-test is set, so nothing has checked this GPU's answers");
+  }
+  // The model's files are digested while they load.
+  tier_opener_.identify(folder(), plan_.weights->checkpoint, identity_);
+  device_model_.emplace(plan_, /*runs_self_test=*/on_gpu() && !options.skip_self_test);
+  tiers_ = tier_opener_.open(plan_.ranks->select(0), device_model_->copier());
+  for (const std::unique_ptr<Tier>& tier : tiers_) plan_.settings.tiers.push_back(tier.get());
+  located_.note_start();
+  engine_.emplace(plan_.settings, device_model_->runner());
+}
+
+// The CPU's pool and activations become resident only as they are used.
+std::size_t LoadedModel::spare_memory() const {
+  return cpu::available_memory("", on_gpu() ? 0 : plan_.memory.cache + plan_.needs.activations);
+}
+
+std::string LoadedModel::describe() const {
+  std::string text = plan_.describe_memory() + tier_opener_.description();
+  if (const auto& report = device_model_->self_test())
+    text += "Check:  " + report->summary() + "\n";
+  if (!located_.commit.empty()) text += "Commit: " + located_.describe_commit() + "\n";
+  return text;
+}
+
+}  // namespace oriel
