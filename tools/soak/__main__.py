@@ -71,8 +71,10 @@ def judge_levels(samples: list[Sample], streams: int, judge_memory: bool) -> lis
     quarter = len(samples) // 4
     faults = []
     for name, slack, unit in [("memory", 4 * MIB, MIB), ("descriptors", 64, 1), ("streams", 0, 1)]:
+        # Giants come and go, but a leak raises the floor.
+        level = min if name == "memory" else statistics.median
         early, late = (
-            statistics.median(getattr(sample, name) for sample in part)
+            level([getattr(sample, name) for sample in part])
             for part in (samples[quarter : 2 * quarter], samples[-quarter:])
         )
         print(f"{name}: {early / unit:.0f}, then {late / unit:.0f}{' MiB' if unit > 1 else ''}")

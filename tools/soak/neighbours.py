@@ -71,16 +71,16 @@ class Neighbours:
         await self._ask("hoarded", chat(HOARDER_KEY, self.traffic.text(500), **hint))
 
     async def _schemer(self) -> None:
-        """Sends a schema that is slow to compile, and new each time."""
-        fields = {
-            self.traffic.text(12): {"type": "string", "pattern": f"^[a-z]*p[a-z]{{{length}}}$"}
-            for length in range(6, 12)
-        }
-        fields["kind"] = {"enum": sorted({self.traffic.text(20) for _ in range(1000)})}
+        """Sends a schema that is slow to compile. Only those that are refused at the end are new
+        each time, or the cache of grammars would grow until its own limit, and hide a leak."""
+        refused = self.rng.random() < 0.7
+        name = self.traffic.text(12 if refused else 1)
+        fields: dict[str, Any] = {"kind": {"enum": [f"{name}{i**5}" for i in range(1000)]}}
+        for length in [*range(6, 13), *([16] if refused else [])]:
+            fields[f"{name}{length}"] = {"type": "string", "pattern": f"^[a-z]*p[a-z]{{{length}}}$"}
         schema = {"type": "object", "properties": fields, "required": list(fields)}
-        await self._ask(
-            "costly schema", chat(SCHEMER_KEY, "p", response_format=schema_format(schema))
-        )
+        request = chat(SCHEMER_KEY, "p", response_format=schema_format(schema))
+        await self._ask("costly schema", request, refused)
 
     async def _deaf(self) -> None:
         """Starts a long stream, and never reads it."""
@@ -94,10 +94,10 @@ class Neighbours:
     async def _stranger(self) -> None:
         await self._hold("silent connection", self.rng.choice([b"", b"POST /v1/"]))
 
-    async def _ask(self, kind: str, request: bytes) -> None:
+    async def _ask(self, kind: str, request: bytes, refused: bool = False) -> None:
         reply = await self.traffic.exchange(request)
-        right = is_whole_answer(reply, CHAT, streamed=False) or is_clean_refusal(reply)
-        self.traffic.judge(kind, right, reply)
+        right = status_of(reply) == 400 if refused else is_whole_answer(reply, CHAT, streamed=False)
+        self.traffic.judge(kind, right or is_clean_refusal(reply), reply)
 
     async def _hold(self, kind: str, sent: bytes) -> None:
         connection: socket.socket = await self.traffic.connect(slow=True)
