@@ -16,13 +16,14 @@
 namespace oriel {
 
 // Runs each tenant's jobs in order, `width` at a time. Tenants take turns, and if several have jobs
-// the lane has more threads than one of them can fill. Threads are started as they are needed.
+// a lane wider than 1 has more threads than one of them can fill. Threads are started as they are
+// needed.
 class Lane {
  public:
   explicit Lane(int width) : width_(width) {}
   ~Lane();  // Waits for every job.
 
-  static constexpr int most_threads(int width) { return width + (width + 1) / 2; }
+  static constexpr int most_threads(int width) { return width + width / 2; }
 
   // `job` must not throw.
   void post(int tenant, std::function<void()> job);

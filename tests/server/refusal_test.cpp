@@ -110,7 +110,7 @@ TEST_CASE("the limits follow the memory that there is") {
   for (const std::size_t bytes : {256U << 20, 1U << 30, 3U << 30}) {
     const Capacity fitted = fit_to_memory(full, bytes);
     CHECK(fitted.body_bytes + fitted.stored_bytes + fitted.unread_bytes < bytes / 3);
-    CHECK(fitted.work_bytes * fitted.large_bodies_at_once < bytes / 2);
+    CHECK(fitted.work_bytes * fitted.large_bodies_at_once <= bytes / 2);
     CHECK(fitted.body_bytes >= fitted.largest_body);
   }
 }

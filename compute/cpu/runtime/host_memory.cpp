@@ -74,7 +74,7 @@ class HostMemory final : public DeviceMemory {
   [[nodiscard]] std::size_t total_bytes() const override {
     // The pool reserves this many addresses to grow into, and must leave some for the rest.
     return std::min<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
-                                 mappable_memory() / 2);
+                                 mappable_memory() / 8);
   }
 
   [[nodiscard]] std::size_t free_bytes() const override { return available_memory(); }

@@ -72,10 +72,11 @@ std::size_t mappable_memory() {
 
 void fit_heap_to_limits() {
 #ifdef __GLIBC__
-  if (std::min(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)) == kNoLimit) return;
-  // Each further arena takes 64 MiB of addresses, and keeps what its thread has freed.
-  mallopt(M_ARENA_MAX, 1);
-  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  // Left alone, these two grow until each thread's arena keeps the largest request that it has had.
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
+  // Each further arena takes 64 MiB of addresses.
+  if (std::min(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)) < kNoLimit) mallopt(M_ARENA_MAX, 1);
 #endif
 }
 

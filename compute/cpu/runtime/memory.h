@@ -18,8 +18,8 @@ Buffer allocate_zeroed(std::size_t bytes);
 // Bytes that can still be mapped under `ulimit -v` and `ulimit -d`. It is huge if neither is set.
 std::size_t mappable_memory();
 
-// Under either limit, keeps malloc from setting memory aside for each thread. It must be called
-// before any thread starts.
+// Has malloc give large blocks back at once and, under either limit, set no memory aside for each
+// thread. It must be called before any thread starts.
 void fit_heap_to_limits();
 
 // Lays weights end to end, so that matrices smaller than a huge page share one. Its memory is
