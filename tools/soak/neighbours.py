@@ -62,7 +62,7 @@ class Neighbours:
 
     async def _hoarder(self) -> None:
         """Asks to have a prompt retained that it never sends again."""
-        hint = self.rng.choice(
+        hint: Any = self.rng.choice(
             [
                 {"prompt_cache_key": self.traffic.text(8), "prompt_cache_retention": "24h"},
                 {"cache_control": {"type": "ephemeral", "ttl": "1h"}},
