@@ -7,6 +7,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <ctime>
 #include <optional>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -17,6 +18,7 @@
 #include "server/monitoring/monitor.h"
 #include "server/responses/store.h"
 #include "server/stall_watch.h"
+#include "text/chat/chat_format.h"
 #include "text/grammar/grammar.h"
 
 namespace oriel {
@@ -202,8 +204,8 @@ class Server::Listener {
   void thin_out_strangers(Connection::Clock::time_point now) {
     std::unordered_map<int, int> counts;  // By address.
     std::vector<std::pair<int, std::shared_ptr<Connection>>> ranked;
-    for (auto weak = connections_.rbegin(); weak != connections_.rend(); ++weak) {
-      std::shared_ptr<Connection> connection = weak->lock();
+    for (const auto& weak : std::views::reverse(connections_)) {
+      std::shared_ptr<Connection> connection = weak.lock();
       const auto stranger = connection ? connection->stranger() : std::nullopt;
       if (stranger) ranked.emplace_back(++counts[stranger->peer], std::move(connection));
     }

@@ -64,6 +64,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
                               {"admin-key", "root"},
                               {"share-cache", "true"},
                               {"allowed-origins", "http://A.test:80/"},
+                              {"trusted-proxies", "10.0.0.0/8"},
                               {"allowed-hosts", "B.test"},
                               {"drain-timeout", "3"},
                               {"max-queued-requests", "0"},
@@ -125,6 +126,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.access.admin_key == "root");
     CHECK(got.access.share_cache);
     CHECK(got.access.allowed_origins == Arguments{"http://a.test"});
+    CHECK(got.access.trusted_proxies == Arguments{"10.0.0.0/8"});
     CHECK(got.access.allowed_hosts == Arguments{"b.test"});
     CHECK(got.drain_timeout == 3);
     CHECK(got.skip_self_test);
