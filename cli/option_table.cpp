@@ -173,6 +173,12 @@ std::span<const OptionSpec> option_table() {
        "N",
        "Most prompt tokens in one step (default: set by the device)",
        [](ServeOptions& o, Text text) { o.max_prefill_length = parse_tokens(text, 1 << 20); }},
+      {{"max-stream-slowdown"},
+       "X|off",
+       "How many times longer prefill may make a stream's step (default: 10)",
+       [](ServeOptions& o, Text text) {
+         o.max_stream_slowdown = parse_number_or_off(text, 2, 1000);
+       }},
       {{"speculation"},
        "auto|on|off",
        "Verify guessed tokens while decoding; auto measures what they cost (default: auto)",

@@ -60,6 +60,15 @@ float parse_number(std::string_view text, float lowest, float highest) {
   throw Error(fmt::format("must be a number from {} to {}", lowest, highest));
 }
 
+std::optional<float> parse_number_or_off(std::string_view text, float lowest, float highest) {
+  if (folded(text) == "off") return std::nullopt;
+  try {
+    return parse_number(text, lowest, highest);
+  } catch (const Error& expectation) {
+    throw Error(fmt::format("{}, or off", expectation.what()));
+  }
+}
+
 std::string parse_json_object(std::string_view text) {
   try {
     ModelConfig::parse(text, "");

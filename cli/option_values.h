@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +19,7 @@ std::string folded(std::string_view text);
 std::string parse_text(std::string_view text);
 int parse_integer(std::string_view text, int lowest, int highest);
 float parse_number(std::string_view text, float lowest, float highest);
+std::optional<float> parse_number_or_off(std::string_view text, float lowest, float highest);
 bool parse_switch(std::string_view text);
 
 // A count from 1 to `highest`. As in vLLM, 32k is 32,000 and 32K is 32,768; m and M go likewise.

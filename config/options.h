@@ -54,6 +54,8 @@ struct OptionOrigin {
   std::string value;  // It is set only for a file or an address, which a message may quote.
 };
 
+inline constexpr float kDefaultStreamSlowdown = 10;
+
 struct ServeOptions {
   std::string model;  // A folder or a hub id.
   std::string revision = "main";
@@ -79,7 +81,8 @@ struct ServeOptions {
   std::optional<int> max_seq_len;
   int max_running_requests = 256;
   int max_queued_requests = 4096;
-  std::optional<int> max_prefill_length;  // Prompt tokens in one step.
+  std::optional<int> max_prefill_length;                              // Prompt tokens in one step.
+  std::optional<float> max_stream_slowdown = kDefaultStreamSlowdown;  // Empty for no limit.
   Speculation speculation = Speculation::kAuto;
 
   int page_size = 16;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <vector>
 
 #include "config/error.h"
@@ -29,12 +30,23 @@ class Audit {
     tree_.for_each_node([this](const Node& node) { check(node); });
     expect(holds_seen_ == std::ssize(holds_) && pins_seen_ == std::ssize(pins_),
            "every hold and pin is on a node of the tree");
-    expect(tokens_ == tree_.order_.tokens_ && proven_tokens_ == tree_.order_.proven_tokens_,
-           "the eviction order knows how many tokens the tree has");
+    for (const auto& [tenant, account] : tree_.shares_.accounts_) {
+      const EvictionOrder& order = account.order;
+      expect(sums_[&order] == Sums{order.tokens_, order.proven_tokens_, order.sheltered_blocks_},
+             "an eviction order knows how much its nodes hold");
+    }
     check_pool();
   }
 
  private:
+  // What the nodes of one eviction order add up to.
+  struct Sums {
+    std::int64_t tokens = 0;
+    std::int64_t proven_tokens = 0;
+    std::int64_t sheltered_blocks = 0;
+    bool operator==(const Sums&) const = default;
+  };
+
   template <Holder kHolder>
   void count(int group, const PageHandle<kHolder>& page) {
     if (page) ++handles_[group].at(raw(page.id()))[raw(kHolder)];
@@ -73,8 +85,12 @@ class Audit {
   }
 
   void count(const Node& node) {
-    tokens_ += std::ssize(node.tokens);
-    if (node.proven) proven_tokens_ += std::ssize(node.tokens);
+    Sums& sums = sums_[node.order];
+    sums.tokens += std::ssize(node.tokens);
+    if (node.proven) sums.proven_tokens += std::ssize(node.tokens);
+    if (std::ranges::max(node.sheltered_until) > tree_.shares_.time()) {
+      sums.sheltered_blocks += node.sheltered_blocks;
+    }
     for (int g = 0; g < std::ssize(groups_); ++g) {
       count(g, node.slots[g].page);
       if (groups_[g].kind != GroupKind::kWindow) continue;
@@ -127,6 +143,7 @@ class Audit {
     std::vector<int> owners(pool_.touched_blocks_ + 1);
     for (const BlockId block : pool_.free_blocks_) ++owners.at(raw(block));
     std::int64_t used_blocks = 0;
+    std::map<const TenantBlocks*, TenantBlocks> tenants;
     for (int g = 0; g < std::ssize(groups_); ++g) {
       const PagePool::GroupPages& pages = pool_.groups_[g];
       const int size = groups_[g].blocks_per_page;
@@ -140,6 +157,11 @@ class Audit {
         expect(times_free[id] == (live ? 0 : 1), "a page is either held or free, once");
         usage.live += live ? 1 : 0;
         usage.used += handles[raw(Holder::kRequest)] > 0 ? 1 : 0;
+        if (live) {
+          TenantBlocks& owned = tenants[pages.records[id].owner];
+          owned.live += size;
+          owned.used += handles[raw(Holder::kRequest)] > 0 ? size : 0;
+        }
         for (int i = 0; live && i < size; ++i) ++owners.at(raw(pages.blocks[id * size + i]));
       }
       expect(usage.live == pages.usage.live && usage.used == pages.usage.used,
@@ -147,6 +169,10 @@ class Audit {
       used_blocks += usage.used * size;
     }
     expect(used_blocks == pool_.used_blocks(), "the pool knows how many blocks are in use");
+    for (const auto& [tenant, held] : pool_.tenants_) {
+      expect(tenants[&held].live == held.live && tenants[&held].used == held.used,
+             "the pool knows how many blocks each tenant has");
+    }
     expect(owners[raw(kNullBlock)] == 0, "the null block belongs to no page");
     expect(std::ranges::count(owners, 1) == pool_.touched_blocks_ &&
                pool_.touched_blocks_ <= pool_.shape().blocks,
@@ -163,8 +189,7 @@ class Audit {
   std::vector<const Node*> pins_;
   std::int64_t holds_seen_ = 0;
   std::int64_t pins_seen_ = 0;
-  std::int64_t tokens_ = 0;
-  std::int64_t proven_tokens_ = 0;
+  std::map<const EvictionOrder*, Sums> sums_;
 };
 
 void audit_cache(const Cache& cache, std::span<const Lease* const> leases,

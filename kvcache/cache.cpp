@@ -10,10 +10,11 @@ Cache::Cache(CacheShape shape, CacheType type, bool poison, std::span<Tier* cons
       tree_(pool_),
       tiers_(type == CacheType::kNaive ? tiers.first(0) : tiers, pool_) {}
 
-bool Cache::evict(std::int64_t blocks) {
+bool Cache::evict(const CacheShares::Demand& demand) {
+  const std::int64_t blocks = demand.blocks;
   const auto groups = static_cast<int>(shape().groups.size());
   for (int g = 0; g < groups; ++g) evicted_pages_[g] += pool_.usage(g).live;
-  while (pool_.free_blocks() < blocks && tree_.evict()) {
+  while (pool_.free_blocks() < blocks && tree_.evict(demand)) {
   }
   for (int g = 0; g < groups; ++g) evicted_pages_[g] -= pool_.usage(g).live;
   return pool_.free_blocks() >= blocks;
@@ -46,7 +47,8 @@ void Cache::shelter(const std::string& salt, std::span<const Token> tokens, int 
 }
 
 std::optional<PoolChange> Cache::resize(int blocks) {
-  if (!make_room(shape().blocks - blocks)) return std::nullopt;
+  constexpr int kNobody = -1;
+  if (!make_room(shape().blocks - blocks, kNobody)) return std::nullopt;
   return pool_.resize(blocks);
 }
 

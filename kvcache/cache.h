@@ -31,9 +31,10 @@ class Cache {
   // has for the first tokens of a page on a pinned path (see Lease::reclaim).
   [[nodiscard]] int available_blocks() const { return shape().blocks - pool_.used_blocks(); }
 
-  // Evicts until `blocks` are free. Evicts nothing if that many are not available.
-  [[nodiscard]] bool make_room(std::int64_t blocks) {
-    return blocks <= pool_.free_blocks() || (blocks <= available_blocks() && evict(blocks));
+  // Evicts until `blocks` are free for `tenant`. Evicts nothing if that many are not available.
+  [[nodiscard]] bool make_room(std::int64_t blocks, int tenant) {
+    return blocks <= pool_.free_blocks() ||
+           (blocks <= available_blocks() && evict({tenant, blocks}));
   }
 
   // Empties the tree of the salts that begin with `salt_prefix`, which is empty or an API key's.
@@ -43,7 +44,7 @@ class Cache {
   // Shelters whatever is cached of `tokens`.
   void shelter(const std::string& salt, std::span<const Token> tokens, int shelter,
                Seconds duration);
-  void set_time(Seconds time) { tree_.set_time(time); }
+  void set_time(Seconds time) { tree_.shares().set_time(time); }
 
   // Empty if requests hold too much, though it may have evicted by then.
   [[nodiscard]] std::optional<PoolChange> resize(int blocks);
@@ -53,6 +54,7 @@ class Cache {
   [[nodiscard]] const CacheShape& shape() const { return pool_.shape(); }
   [[nodiscard]] const PagePool& pool() const { return pool_; }
   [[nodiscard]] const RadixTree& tree() const { return tree_; }
+  [[nodiscard]] const CacheShares& shares() const { return tree_.shares(); }
   [[nodiscard]] TierStack& tiers() { return tiers_; }
   [[nodiscard]] const TierStack& tiers() const { return tiers_; }
   [[nodiscard]] const RecentPrefixes& recent() const { return recent_; }
@@ -63,7 +65,7 @@ class Cache {
   friend class Lease;
   friend class Load;
 
-  bool evict(std::int64_t blocks);
+  bool evict(const CacheShares::Demand& demand);
   // Whether one of the flushes after the first `flushes` has taken in this salt.
   [[nodiscard]] bool flushed_since(std::uint64_t flushes, const std::string& salt) const;
 

@@ -27,6 +27,10 @@ std::int64_t weighted_age(const ResumePoint& point, std::int64_t now) {
   return (now - point.created) << point.rank;
 }
 
+bool is_being_reused(const Node& node, const EvictionOrder::Moment& moment) {
+  return node.proven && node.last_used > moment.recent_after;
+}
+
 }  // namespace
 
 EvictionOrder::EvictionOrder(const CacheShape& shape)
@@ -34,6 +38,9 @@ EvictionOrder::EvictionOrder(const CacheShape& shape)
 
 void EvictionOrder::set_time(Seconds time) {
   if (std::exchange(time_, time) == time) return;
+  while (!expiring_blocks_.empty() && expiring_blocks_.begin()->first <= time) {
+    sheltered_blocks_ -= expiring_blocks_.extract(expiring_blocks_.begin()).mapped();
+  }
   for (Leaves& leaves : std::span(leaves_).subspan(1)) {
     for (auto* queue : {&leaves.unproven, &leaves.proven}) {
       for (auto next = queue->begin(); next != queue->end();) {
@@ -44,13 +51,44 @@ void EvictionOrder::set_time(Seconds time) {
   }
 }
 
-EvictionOrder::Victim EvictionOrder::next(std::int64_t now) {
+void EvictionOrder::shelter(Node& node, int shelter, Seconds until, int blocks) {
+  count_sheltered(node, -1);
+  node.sheltered_until[shelter] = std::max(node.sheltered_until[shelter], until);
+  node.sheltered_blocks = blocks;
+  count_sheltered(node, 1);
+}
+
+void EvictionOrder::count_sheltered(const Node& node, int sign) {
+  const Seconds until = std::ranges::max(node.sheltered_until);
+  if (until <= time_) return;
+  const int blocks = sign * node.sheltered_blocks;
+  sheltered_blocks_ += blocks;
+  if ((expiring_blocks_[until] += blocks) == 0) expiring_blocks_.erase(until);
+}
+
+EvictionOrder::Victim EvictionOrder::next(const Moment& moment) {
+  const std::int64_t now = moment.now;
   if (!spare_.empty()) return &spare_.front();
-  Node* leaf = poorest_leaf(now);
+  Node* leaf = poorest_leaf(moment);
   if (ResumePoint* point = poorest_point(now, leaf ? now - leaf->last_used : 0)) return point;
   if (leaf) return leaf;
   if (!points_[0].empty()) return &*points_[0].begin();
   return std::monostate();
+}
+
+EvictionOrder::Worth EvictionOrder::worth_of(const Victim& victim, const Moment& moment) const {
+  if (ResumePoint* const* point = std::get_if<ResumePoint*>(&victim)) {
+    return {(*point)->rank == 0 ? Kind::kLastingPoint : Kind::kOrdinary,
+            moment.now - weighted_age(**point, moment.now)};
+  }
+  if (!std::holds_alternative<Node*>(victim)) return {Kind::kSpare, 0};
+  const Node& leaf = *std::get<Node*>(victim);
+  Kind kind = leaf.proven ? Kind::kProven : Kind::kOrdinary;
+  if (std::ranges::max(leaf.sheltered_until) > time_ && sheltered_blocks_ <= moment.most_retained) {
+    kind = Kind::kSheltered;
+  }
+  if (is_being_reused(leaf, moment)) kind = Kind::kBeingReused;
+  return {is_stale(leaf, moment.now) ? Kind::kOrdinary : kind, leaf.last_used};
 }
 
 bool EvictionOrder::is_stale(const Node& node, std::int64_t now) const {
@@ -63,20 +101,33 @@ EvictionOrder::Leaves& EvictionOrder::leaves_for(const Node& node) {
   return leaves_[shelter];
 }
 
-Node* EvictionOrder::poorest_leaf(std::int64_t now) {
+Node* EvictionOrder::poorest_leaf(const Moment& moment) {
+  const std::int64_t now = moment.now;
   Node* poorest = nullptr;
   for (Leaves& leaves : leaves_) {
-    Node* leaf = oldest_leaf(leaves, now);
+    Node* leaf = oldest_leaf({&leaves, 1}, now);
     if (leaf && (!poorest || (is_stale(*leaf, now) && leaf->last_used < poorest->last_used))) {
       poorest = leaf;
     }
   }
-  return poorest;
+  const bool shelters_hold =
+      sheltered_blocks_ <= moment.most_retained && !(poorest && is_being_reused(*poorest, moment));
+  return shelters_hold ? poorest : oldest_leaf(leaves_, now);
 }
 
-Node* EvictionOrder::oldest_leaf(Leaves& leaves, std::int64_t now) {
-  Node* unproven = leaves.unproven.empty() ? nullptr : &*leaves.unproven.begin();
-  Node* proven = leaves.proven.empty() ? nullptr : &*leaves.proven.begin();
+// Treats the leaves of all `shelters` alike.
+Node* EvictionOrder::oldest_leaf(std::span<Leaves> shelters, std::int64_t now) {
+  const auto oldest_of = [&](auto Leaves::* queue) {
+    Node* oldest = nullptr;
+    for (Leaves& leaves : shelters) {
+      if ((leaves.*queue).empty()) continue;
+      Node& first = *(leaves.*queue).begin();
+      if (!oldest || first.last_used < oldest->last_used) oldest = &first;
+    }
+    return oldest;
+  };
+  Node* unproven = oldest_of(&Leaves::unproven);
+  Node* proven = oldest_of(&Leaves::proven);
   if (!unproven || !proven) return unproven ? unproven : proven;
   const bool shielded = may_shield(proven_tokens_) && !is_stale(*proven, now);
   return shielded || unproven->last_used <= proven->last_used ? unproven : proven;
@@ -142,6 +193,11 @@ bool EvictionOrder::has_place_for(std::int64_t tokens, std::int64_t last_used) c
 void EvictionOrder::count_tokens(std::int64_t all, std::int64_t proven) {
   tokens_ += all;
   proven_tokens_ += proven;
+}
+
+void EvictionOrder::forget(const Node& node) {
+  count_tokens(-std::ssize(node.tokens), node.proven ? -std::ssize(node.tokens) : 0);
+  count_sheltered(node, -1);
 }
 
 }  // namespace oriel

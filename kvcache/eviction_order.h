@@ -1,4 +1,4 @@
-// Decides what the cache gives up next. It only keeps queues: the tree tells it what changed, and
+// Decides what a tenant gives up next. It only keeps queues: the tree tells it what changed, and
 // does the dropping. Each decision costs the logarithm of a queue's length.
 //
 //  1. Spare window pages, which no resume point and no request needs, go first, oldest first.
@@ -11,13 +11,18 @@
 // wanted again is proven if it pushes out nothing more recent, so a working set that is too large
 // keeps a part of itself instead of losing every hit in turn.
 //
-// All of that holds within each shelter, and a sheltered leaf goes only when no other is left.
+// All of that holds within each shelter, and a sheltered leaf goes after the others. But shelters
+// are ignored while they cover too much, and whenever they would push out a leaf that is *being
+// reused*: one that is proven, and was used recently.
 #pragma once
 
 #include <array>
 #include <boost/intrusive/list.hpp>
 #include <boost/intrusive/set.hpp>
 #include <cstdint>
+#include <map>
+#include <span>
+#include <utility>
 #include <variant>
 
 #include "kvcache/node.h"
@@ -29,14 +34,26 @@ class EvictionOrder {
   // A window page, a resume point, a leaf, or nothing at all.
   using Victim = std::variant<std::monostate, Slot*, ResumePoint*, Node*>;
 
+  // Compares victims of different tenants, by their kind and then by the time of their last use.
+  enum class Kind { kSpare, kOrdinary, kProven, kSheltered, kBeingReused, kLastingPoint };
+  using Worth = std::pair<Kind, std::int64_t>;
+
+  struct Moment {
+    std::int64_t now = 0;            // On the pool's clock.
+    std::int64_t recent_after = 0;   // A later use is recent.
+    std::int64_t most_retained = 0;  // The blocks that shelters may cover.
+  };
+
   // `shape` outlives it.
   explicit EvictionOrder(const CacheShape& shape);
 
   // Ends the shelter of those whose time is up.
   void set_time(Seconds time);
-  [[nodiscard]] Seconds time() const { return time_; }
+  // Keeps `node` in `shelter` until then at least. It counts as `blocks` of retention meanwhile.
+  void shelter(Node& node, int shelter, Seconds until, int blocks);
 
-  [[nodiscard]] Victim next(std::int64_t now);
+  [[nodiscard]] Victim next(const Moment& moment);
+  [[nodiscard]] Worth worth_of(const Victim& victim, const Moment& moment) const;
 
   // Each of these puts its argument in the queue that its present state calls for, or in none.
   void update(Slot& window_slot, bool first_in_line = false);
@@ -47,6 +64,11 @@ class EvictionOrder {
   [[nodiscard]] bool has_place_for(std::int64_t tokens, std::int64_t last_used) const;
 
   void count_tokens(std::int64_t all, std::int64_t proven);
+  // Takes a node that is about to be destroyed out of every count.
+  void forget(const Node& node);
+  [[nodiscard]] double proven_part() const {
+    return tokens_ == 0 ? 0 : static_cast<double>(proven_tokens_) / static_cast<double>(tokens_);
+  }
 
  private:
   friend class Audit;
@@ -74,8 +96,9 @@ class EvictionOrder {
   [[nodiscard]] bool may_shield(std::int64_t tokens) const { return 4 * tokens <= 3 * tokens_; }
   [[nodiscard]] bool is_stale(const Node& node, std::int64_t now) const;
   Leaves& leaves_for(const Node& node);
-  Node* poorest_leaf(std::int64_t now);
-  Node* oldest_leaf(Leaves& leaves, std::int64_t now);
+  Node* poorest_leaf(const Moment& moment);
+  Node* oldest_leaf(std::span<Leaves> shelters, std::int64_t now);
+  void count_sheltered(const Node& node, int sign);
   ResumePoint* poorest_point(std::int64_t now, std::int64_t least_age);
   [[nodiscard]] int rank_of(const ResumePoint& point) const;
 
@@ -84,6 +107,8 @@ class EvictionOrder {
   boost::intrusive::list<Slot, NoSize> spare_;
   std::array<Leaves, kShelters + 1> leaves_;  // Those in no shelter first.
   Seconds time_{};
+  std::int64_t sheltered_blocks_ = 0;
+  std::map<Seconds, std::int64_t> expiring_blocks_;  // The same blocks, by when their shelter ends.
   std::array<Queue<ResumePoint, Created>, kWorstRank + 1> points_;
   std::int64_t tokens_ = 0;
   std::int64_t proven_tokens_ = 0;

@@ -1,6 +1,7 @@
 #include "kvcache/lease.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "config/error.h"
 #include "kvcache/footprint.h"
@@ -34,7 +35,7 @@ Lease::Lease(Cache& cache, const std::string& salt, const Match& match, const Vi
 }
 
 void Lease::resume(const Match& match) {
-  cursor_ = &tree().resume_node(salt_, match);
+  cursor_ = &tree().resume_node(salt_, match, visit_.tenant);
   tree().pin(*cursor_);
   page_ends_ = tree().page_ends(cursor_, hit_);
   for (int g = 0; g < std::ssize(groups()); ++g) {
@@ -57,7 +58,7 @@ void Lease::begin_replay(const Match& match, Position begin) {
   begin_ = computed_ = begin;
   hit_ = match.matched;
   committed_ = 0;
-  cursor_ = &tree().resume_node(salt_, {});
+  cursor_ = &tree().resume_node(salt_, {}, visit_.tenant);
   tree().pin(*cursor_);
   const std::vector<Node*> ends = tree().page_ends(match.last, hit_);
   for (int g = 0; g < std::ssize(groups()); ++g) {
@@ -103,6 +104,28 @@ bool Lease::has_exact_windows(Position position) const {
   return true;
 }
 
+// Admission asks this of every lease in a step, so a long row is only sampled.
+std::int64_t Lease::blocks_held() const {
+  constexpr int kSamples = 16;
+  double blocks = 0;
+  for (int g = 0; g < std::ssize(groups()); ++g) {
+    const std::int64_t pages = rows_[g].size() - first_page_[g];
+    const auto samples = std::min<std::int64_t>(pages, kSamples);
+    for (int i = 0; i < samples; ++i) {
+      const auto index = static_cast<int>(first_page_[g] + (2 * i + 1) * pages / (2 * samples));
+      blocks += static_cast<double>(pages * groups()[g].blocks_per_page) /
+                static_cast<double>(samples * rows_[g][index].readers());
+    }
+  }
+  return std::llround(blocks);
+}
+
+double Lease::proven_part() const {
+  if (!commits() || page_ends_.empty()) return 0;
+  const auto first_unproven = std::ranges::partition_point(page_ends_, &Node::proven);
+  return static_cast<double>(first_unproven - page_ends_.begin()) * page_size_ / computed_;
+}
+
 std::int64_t Lease::blocks_needed(Position end) const {
   if (end <= reach_) return 0;
   std::int64_t blocks = 0;
@@ -132,7 +155,7 @@ void Lease::extend(Position end, StepPlan& plan) {
     PageRow& row = rows_[g];
     const int first_new = row.size();
     const int pages = pages_through(groups()[g], end);
-    while (row.size() < pages) row.append(cache_->pool_.allocate(g, plan));
+    while (row.size() < pages) row.append(cache_->pool_.allocate(g, plan, visit_.tenant));
     if (sources_[g]) {
       const int tokens = groups()[g].kind == GroupKind::kState ? hit_ : hit_ % page_size_;
       expect(sources_[g].tokens() >= tokens, "only computed tokens are copied");
@@ -170,10 +193,10 @@ void Lease::plan_snapshots(int chunk, std::int64_t& allowance, StepPlan& plan) {
       if (allowance <= 0) continue;
       allowance -= blocks;
     }
-    if (!cache_->make_room(blocks)) return;
+    if (!cache_->make_room(blocks, visit_.tenant)) return;
     for (int g = 0; g < std::ssize(groups()); ++g) {
       if (groups()[g].kind != GroupKind::kState) continue;
-      snapshots[g] = cache_->pool_.allocate(g, plan);
+      snapshots[g] = cache_->pool_.allocate(g, plan, visit_.tenant);
       snapshots[g].set_tokens(position);
       plan.snapshots.push_back({chunk, g, position, snapshots[g].id()});
     }
@@ -199,11 +222,12 @@ void Lease::commit(std::span<const Token> tokens) {
     Position end = std::min(edge, static_cast<Position>(tokens.size()));
     if (point != wanted_points_.end()) end = std::min(end, point->first);
 
-    tree().append(cursor_, tokens.subspan(committed_, end - committed_), [&](Node& added) {
-      for (int g = 0; g < std::ssize(groups()); ++g) {
-        if (groups()[g].kind != GroupKind::kState) merge_page(added, g);
-      }
-    });
+    tree().append(cursor_, tokens.subspan(committed_, end - committed_), visit_.tenant,
+                  [&](Node& added) {
+                    for (int g = 0; g < std::ssize(groups()); ++g) {
+                      if (groups()[g].kind != GroupKind::kState) merge_page(added, g);
+                    }
+                  });
     Node& node = *cursor_;
     node.earliest_turn = std::min(node.earliest_turn, visit_.latest_turn);
     if (end == edge) {
@@ -260,8 +284,13 @@ void Lease::finish(std::span<const Token> tokens) {
   tree().supersede_resume_points(*cursor_, std::min(visit_.latest_turn, computed_));
   write_through_.save_path(*cursor_, tokens);
 
-  const auto lost =
-      cache_->recent_.record(salt_, tokens, hit_, visit_.latest_turn, cache_->pool_.clock());
+  const auto lost = cache_->recent_.record(salt_, tokens, hit_, visit_.latest_turn,
+                                           {visit_.tenant, cache_->pool_.clock()});
+  // It has left resume points at the ends of its prompt and of its reply.
+  const std::int64_t blocks =
+      peak_blocks(cache_->shape(), computed_, 1) + 2 * resume_point_blocks(cache_->shape());
+  const Position reused = !visit_.tail_hash ? 0 : lost ? computed_ : hit_;
+  tree().shares().note_use(visit_.tenant, blocks, blocks * reused / computed_);
   if (!visit_.tail_hash) return;
   if (lost ? tree().merits_proof(*cursor_, *lost) : continues_conversation_) tree().prove(*cursor_);
 }

@@ -30,6 +30,7 @@ namespace oriel {
 
 // What eviction should make of a request.
 struct Visit {
+  int tenant = 0;  // Its pages count towards this tenant's share.
   // Of the resume points that it leaves, those from here on supersede those before.
   Position latest_turn = 0;
   // Of its tokens after the hit, so that a repeated prompt counts once. With none, it does not
@@ -56,6 +57,10 @@ class Lease {
   // False in a naive cache, and after a flush.
   [[nodiscard]] bool commits() const { return cursor_ && !cache_->flushed_since(flushes_, salt_); }
 
+  // About how many blocks it holds. A page that several requests read is split between them.
+  [[nodiscard]] std::int64_t blocks_held() const;
+  // The part of its tokens that lies on a proven path, from 0 to 1.
+  [[nodiscard]] double proven_part() const;
   // What `extend(end)` will allocate.
   [[nodiscard]] std::int64_t blocks_needed(Position end) const;
   // How far its memory may yet grow on the way to `end`, at most `chunk` tokens in a step.

@@ -13,16 +13,18 @@ int Lease::make_room_for_draft(int chunk, int wanted, std::int64_t& allowance, S
   const std::int64_t state = state_blocks();
   int size =
       state > 0 ? static_cast<int>(std::min<std::int64_t>(wanted, allowance / state)) : wanted;
-  while (size > 0 && !cache_->make_room(blocks_needed(begin + size) + size * state)) size /= 2;
+  while (size > 0 && !cache_->make_room(blocks_needed(begin + size) + size * state, visit_.tenant))
+    size /= 2;
   allowance -= size * state;
   drafted_ = size;
   reach_ = pages_for(begin + size, page_size_) * page_size_;
   if (state > 0) draft_states_.resize(size);
   for (int g = 0; g < std::ssize(groups()); ++g) {
     const int pages = pages_through(groups()[g], begin + size);
-    while (rows_[g].size() < pages) rows_[g].append(cache_->pool_.allocate_spare(g, plan));
+    while (rows_[g].size() < pages)
+      rows_[g].append(cache_->pool_.allocate_spare(g, plan, visit_.tenant));
     for (int i = 0; groups()[g].kind == GroupKind::kState && i < size; ++i) {
-      draft_states_[i][g] = cache_->pool_.allocate_spare(g, plan);
+      draft_states_[i][g] = cache_->pool_.allocate_spare(g, plan, visit_.tenant);
       plan.snapshots.push_back({chunk, g, begin + i, draft_states_[i][g].id()});
     }
   }
@@ -54,7 +56,7 @@ int Lease::continuation(std::span<const Token> tokens, std::span<Token> next) co
 }
 
 void Lease::share_reply(std::span<const Token> reply) const {
-  if (commits()) cache_->replies_.record(salt_, reply);
+  if (commits()) cache_->replies_.record(salt_, reply, visit_.tenant);
 }
 
 }  // namespace oriel

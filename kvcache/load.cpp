@@ -116,8 +116,8 @@ Stored find_stored(const Cache& cache, const std::string& salt, std::span<const 
   return stored;
 }
 
-Load::Load(Cache& cache, const Match& match, Stored stored)
-    : cache_(&cache), stored_(std::move(stored)) {
+Load::Load(Cache& cache, const Match& match, Stored stored, int tenant)
+    : cache_(&cache), tenant_(tenant), stored_(std::move(stored)) {
   const CacheShape& shape = cache.shape();
   const std::vector<Node*> ends =
       cache.tree().page_ends(match.last, std::min(match.matched, stored_.end));
@@ -152,7 +152,7 @@ void Load::allocate(StepPlan& plan) {
   const CacheShape& shape = cache_->shape();
   for (const Stored::Page& page : stored_.pages) {
     const bool state = shape.groups[page.group].kind == GroupKind::kState;
-    RequestPage& place = place_of(page) = cache_->pool_.allocate(page.group, plan);
+    RequestPage& place = place_of(page) = cache_->pool_.allocate(page.group, plan, tenant_);
     place.set_tokens(state ? page.end : (page.end - 1) % shape.page_size + 1);
   }
 }
@@ -184,11 +184,11 @@ void Load::take(const TierStack::EndedLoad& ended) {
 void Load::commit(const std::string& salt, std::span<const Token> tokens) {
   const CacheShape& shape = cache_->shape();
   RadixTree& tree = cache_->tree_;
-  Node* cursor = &tree.resume_node(salt, {});
+  Node* cursor = &tree.resume_node(salt, {}, tenant_);
   tree.pin(*cursor);
   for (int index = 0; cursor->end < stored_.end; ++index) {
     const int count = std::min(shape.page_size, stored_.end - cursor->end);
-    tree.append(cursor, tokens.subspan(cursor->end, count), [&](Node& node) {
+    tree.append(cursor, tokens.subspan(cursor->end, count), tenant_, [&](Node& node) {
       for (int g = 0; g < std::ssize(shape.groups); ++g) {
         if (shape.groups[g].kind == GroupKind::kState || !pages_[g][index]) continue;
         tree.merge_page(node, g, pages_[g][index]);

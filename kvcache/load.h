@@ -36,7 +36,7 @@ class Load {
   enum class State { kUnderWay, kArrived, kFailed };
 
   // Takes handles on the full pages that the tree already has, and allocates nothing.
-  Load(Cache& cache, const Match& match, Stored stored);
+  Load(Cache& cache, const Match& match, Stored stored, int tenant);
   ~Load();
   Load(const Load&) = delete;
   Load& operator=(const Load&) = delete;
@@ -64,6 +64,7 @@ class Load {
   [[nodiscard]] RequestPage& place_of(const Stored::Page& page);
 
   Cache* cache_;
+  int tenant_;
   Stored stored_;
   std::array<std::vector<RequestPage>, kMaxGroups> pages_;  // By group and index.
   std::vector<Transfer> transfers_;

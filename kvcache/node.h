@@ -16,6 +16,7 @@
 
 namespace oriel {
 
+class EvictionOrder;
 struct Node;
 
 using Seconds = std::chrono::seconds;
@@ -63,6 +64,7 @@ struct Node : SetHook {
   [[nodiscard]] Position begin() const { return end - static_cast<Position>(tokens.size()); }
 
   Node* parent = nullptr;
+  EvictionOrder* order = nullptr;  // That of the tenant whose request added it.
   Position end = 0;
   int pins = 0;  // Requests whose committed tokens end here. They keep the whole path above.
   boost::container::small_vector<Token, 16> tokens;
@@ -79,6 +81,7 @@ struct Node : SetHook {
   bool proven = false;    // Whether it has been worth caching. If so, its parent has too.
   bool replayed = false;  // Whether a request has had to replay in order to resume at `end`.
   std::array<Seconds, kShelters> sheltered_until{};  // By shelter.
+  int sheltered_blocks = 0;  // What it counts for in its tenant's retention, until those times.
 };
 
 // Visits the last node of each page in the window before `node`'s end. Splits never change that

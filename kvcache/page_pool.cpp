@@ -20,12 +20,12 @@ PagePool::PagePool(CacheShape shape, bool poison)
   }
 }
 
-RequestPage PagePool::allocate(int group, StepPlan& plan) {
+RequestPage PagePool::allocate(int group, StepPlan& plan, int tenant) {
   count_kept(group);
-  return allocate_spare(group, plan);
+  return allocate_spare(group, plan, tenant);
 }
 
-RequestPage PagePool::allocate_spare(int group, StepPlan& plan) {
+RequestPage PagePool::allocate_spare(int group, StepPlan& plan, int tenant) {
   const int size = shape_.groups[group].blocks_per_page;
   expect(free_blocks() >= size, "room is made before a page is allocated");
   GroupPages& pages = groups_[group];
@@ -38,6 +38,8 @@ RequestPage PagePool::allocate_spare(int group, StepPlan& plan) {
   pages.free_ids.pop_back();
   record.tokens = 0;
   record.born = births_++;
+  record.owner = &tenants_[tenant];
+  record.owner->live += size;
 
   plan.mappings.push_back({group, record.id, static_cast<int>(plan.mapped_blocks.size())});
   for (BlockId& block : std::span(pages.blocks).subspan(raw(record.id) * size, size)) {
@@ -98,7 +100,9 @@ void PagePool::first_handle_came(const PageRecord& record, Holder holder) {
   if (holder != Holder::kRequest) return;
   Usage& usage = groups_[record.group].usage;
   usage.peak_used = std::max(usage.peak_used, ++usage.used);
-  used_blocks_ += shape_.groups[record.group].blocks_per_page;
+  const int size = shape_.groups[record.group].blocks_per_page;
+  used_blocks_ += size;
+  record.owner->used += size;
 }
 
 void PagePool::last_handle_went(const PageRecord& record, Holder holder) {
@@ -107,10 +111,12 @@ void PagePool::last_handle_went(const PageRecord& record, Holder holder) {
   if (holder == Holder::kRequest) {
     --pages.usage.used;
     used_blocks_ -= size;
+    record.owner->used -= size;
   }
   if (is_live(record)) return;
 
   --pages.usage.live;
+  record.owner->live -= size;
   pages.free_ids.push_back(record.id);
   for (const BlockId block : std::span(pages.blocks).subspan(raw(record.id) * size, size)) {
     free_blocks_.push_back(block);

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <span>
 #include <utility>
 #include <vector>
@@ -19,6 +20,12 @@ class PagePool;
 // Handles are counted by kind, because a page that only the tree holds is memory on offer.
 enum class Holder { kTree, kRequest };
 
+// The blocks in the pages that were made for one tenant.
+struct TenantBlocks {
+  std::int64_t live = 0;  // In pages with any handle.
+  std::int64_t used = 0;  // In pages with a request's handle.
+};
+
 // The pool's record of a page. Only the pool and handles touch it.
 struct PageRecord {
   PagePool* pool = nullptr;
@@ -27,6 +34,7 @@ struct PageRecord {
   std::array<int, 2> handles{};  // By Holder.
   Position tokens = 0;
   std::int64_t born = 0;  // Tells the page from others that have had its id.
+  TenantBlocks* owner = nullptr;
 };
 
 // Names a page without holding it.
@@ -52,6 +60,8 @@ class PageHandle {
   explicit operator bool() const { return record_ != nullptr; }
   [[nodiscard]] PageId id() const { return record_ ? record_->id : kNullPage; }
   [[nodiscard]] WeakPage weak() const { return {record_, record_->born}; }
+  // How many requests' handles the page has.
+  [[nodiscard]] int readers() const { return record_->handles[raw(Holder::kRequest)]; }
 
   // How many slots are computed; for a state, how many tokens it has consumed.
   [[nodiscard]] Position tokens() const { return record_->tokens; }
@@ -88,9 +98,9 @@ class PagePool {
   PagePool& operator=(const PagePool&) = delete;
 
   // There must be enough free blocks. The page's mapping is added to `plan`.
-  [[nodiscard]] RequestPage allocate(int group, StepPlan& plan);
+  [[nodiscard]] RequestPage allocate(int group, StepPlan& plan, int tenant = 0);
   // The same for a page that may go after one step. The clock counts it only if told to.
-  [[nodiscard]] RequestPage allocate_spare(int group, StepPlan& plan);
+  [[nodiscard]] RequestPage allocate_spare(int group, StepPlan& plan, int tenant = 0);
   void count_kept(int group) { clock_ += shape_.groups[group].blocks_per_page; }
   void hand_over_freed_blocks(StepPlan& plan);
 
@@ -106,6 +116,8 @@ class PagePool {
   }
   [[nodiscard]] int used_blocks() const { return used_blocks_; }
   [[nodiscard]] const Usage& usage(int group) const { return groups_[group].usage; }
+  // The reference stays valid, and is kept up to date.
+  [[nodiscard]] const TenantBlocks& blocks_held_by(int tenant) { return tenants_[tenant]; }
 
   // Blocks handed out so far. Ages are measured in it, so that they mean the same under any load.
   [[nodiscard]] std::int64_t clock() const { return clock_; }
@@ -129,6 +141,7 @@ class PagePool {
   CacheShape shape_;
   bool poison_;
   std::vector<GroupPages> groups_;
+  std::map<int, TenantBlocks> tenants_;
   // Freed blocks are reused before new ones, so that memory is touched only as it is needed.
   std::vector<BlockId> free_blocks_;
   int touched_blocks_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/error.h"
+#include "kvcache/footprint.h"
 
 namespace oriel {
 namespace {
@@ -57,11 +58,11 @@ const Node* likeliest_child(const Node& node) {
 
 }  // namespace
 
-RadixTree::RadixTree(const PagePool& pool)
+RadixTree::RadixTree(PagePool& pool)
     : pool_(&pool),
       groups_(pool.shape().groups),
       page_size_(pool.shape().page_size),
-      order_(pool.shape()) {
+      shares_(pool) {
   for (int g = 0; g < std::ssize(groups_); ++g) {
     if (groups_[g].kind == GroupKind::kWindow) window_groups_.push_back(g);
     if (groups_[g].kind == GroupKind::kState) state_groups_.push_back(g);
@@ -104,12 +105,13 @@ std::vector<Node*> RadixTree::page_ends(Node* node, Position length) const {
   return ends;
 }
 
-Node& RadixTree::resume_node(const std::string& salt, const Match& match) {
+Node& RadixTree::resume_node(const std::string& salt, const Match& match, int tenant) {
   if (match.node) return split(*match.node, match.reusable);
   auto& [key, root] = *roots_.try_emplace(salt).first;
   if (!root) {
     root = std::make_unique<Node>();
     root->salt = &key;
+    root->order = &shares_.order_of(tenant);
   }
   return *root;
 }
@@ -137,17 +139,18 @@ int RadixTree::continuation(const Node& from, std::span<const Token> tokens,
   return count;
 }
 
-Node& RadixTree::insert(Node& from, std::span<const Token> tokens) {
+Node& RadixTree::insert(Node& from, std::span<const Token> tokens, EvictionOrder& order) {
   Node* node = &from;
   while (!tokens.empty()) {
     std::unique_ptr<Node>& child = node->children[tokens.front()];
     if (!child) {
       child = std::make_unique<Node>();
       child->parent = node;
+      child->order = &order;
       child->tokens.assign(tokens.begin(), tokens.end());
       child->end = node->end + static_cast<Position>(tokens.size());
-      order_.update(*node);
-      order_.count_tokens(std::ssize(tokens), 0);
+      node->order->update(*node);
+      order.count_tokens(std::ssize(tokens), 0);
       return *child;
     }
     const int common = common_length(*child, tokens);
@@ -165,6 +168,7 @@ Node& RadixTree::split(Node& node, Position at) {
   upper->tokens.assign(node.tokens.begin(), cut);
   node.tokens.erase(node.tokens.begin(), cut);
   upper->parent = std::exchange(node.parent, upper.get());
+  upper->order = node.order;
   upper->end = at;
   upper->proven = node.proven;
   upper->sheltered_until = node.sheltered_until;
@@ -185,7 +189,7 @@ void RadixTree::set_page(Node& node, int group, TreePage page) {
     Slot& slot = sharer->slots[group];
     const bool gained = !slot.page;
     slot.page = page;
-    if (window) order_.update(slot);
+    if (window) sharer->order->update(slot);
     if (!shares_page_with_parent(*sharer)) return;
     if (window && gained) hold(sharer->parent->slots[group]);
   }
@@ -198,7 +202,7 @@ void RadixTree::merge_page(Node& node, int group, const RequestPage& page) {
 
 void RadixTree::pin(Node& node) {
   ++node.pins;
-  order_.update(node);
+  node.order->update(node);
   if (node.end % page_size_ == 0) return;
   for (const int g : window_groups_) hold(node.slots[g]);
 }
@@ -210,17 +214,19 @@ void RadixTree::unpin(Node& node) {
   --node.pins;
   node.unlink();  // Its place in a queue depends on the time that is about to change.
   node.last_used = pool_->clock();
-  order_.update(node);
+  node.order->update(node);
+  // An empty root holds no page, so nothing would make eviction come for it.
+  if (!node.parent && node.is_linked()) drop_leaf(node);
 }
 
 void RadixTree::hold(Slot& slot) {
   ++slot.holds;
-  order_.update(slot);
+  slot.node->order->update(slot);
 }
 
 void RadixTree::release(Slot& slot) {
   --slot.holds;
-  order_.update(slot);
+  slot.node->order->update(slot);
 }
 
 void RadixTree::for_each_window_slot(Node& node, void (RadixTree::*action)(Slot&)) {
@@ -241,7 +247,7 @@ void RadixTree::add_resume_point(Node& node, const Snapshots& snapshots, bool su
   node.point = std::make_unique<ResumePoint>();
   node.point->node = &node;
   node.point->created = pool_->clock();
-  order_.update(*node.point, superseded && !is_shared(node));
+  node.order->update(*node.point, superseded && !is_shared(node));
 }
 
 void RadixTree::supersede_resume_points(Node& node, Position latest) {
@@ -249,47 +255,58 @@ void RadixTree::supersede_resume_points(Node& node, Position latest) {
   for (Node* above = &node; above; above = above->parent) {
     if (!above->point) continue;
     const bool superseded =
-        above->end < latest && !is_shared(*above) && above->point->kept_until <= order_.time();
-    if (superseded != (above->point->rank > 0)) order_.update(*above->point, superseded);
+        above->end < latest && !is_shared(*above) && above->point->kept_until <= shares_.time();
+    if (superseded != (above->point->rank > 0)) above->order->update(*above->point, superseded);
   }
 }
 
 void RadixTree::count_resume(Node& node, std::uint64_t tail_hash) {
   if (std::exchange(node.last_tail_hash, tail_hash) == tail_hash) return;
   if (++node.resumes >= kProvingResumes || unproven_length(node) >= kProvingLength) prove(node);
-  if (node.point && is_shared(node)) order_.update(*node.point, false);
+  if (node.point && is_shared(node)) node.order->update(*node.point, false);
 }
 
 void RadixTree::prove(Node& node) {
   for (Node* above = &node; above && !above->proven; above = above->parent) {
     above->proven = true;
-    order_.count_tokens(0, std::ssize(above->tokens));
+    above->order->count_tokens(0, std::ssize(above->tokens));
   }
-  order_.update(node);
+  node.order->update(node);
 }
 
 bool RadixTree::merits_proof(const Node& node, std::int64_t last_used) const {
-  return order_.has_place_for(unproven_length(node), last_used);
+  return node.order->has_place_for(unproven_length(node), last_used);
 }
 
 void RadixTree::shelter(Node& node, int shelter, Seconds duration) {
-  const Seconds until = order_.time() + duration;
+  const Seconds until = shares_.time() + duration;
   for (Node* above = &node; above && above->sheltered_until[shelter] < until;
        above = above->parent) {
-    above->sheltered_until[shelter] = until;
+    above->order->shelter(*above, shelter, until, blocks_kept_by(*above, above == &node));
   }
-  order_.update(node);
+  node.order->update(node);
 
   // The prefix is of use only as far as its last resume point, so that must not be thinned out.
   Node* last = &node;
   while (last && !last->point) last = last->parent;
   if (!last) return;
   last->point->kept_until = std::max(last->point->kept_until, until);
-  order_.update(*last->point, false);
+  last->order->update(*last->point, false);
 }
 
-bool RadixTree::evict() {
-  const EvictionOrder::Victim victim = order_.next(pool_->clock());
+// A page counts for the last node in it. Superseded resume points are thinned out in any shelter.
+int RadixTree::blocks_kept_by(const Node& node, bool is_last) const {
+  std::int64_t blocks =
+      node.point && (is_last || node.point->rank == 0) ? resume_point_blocks(pool_->shape()) : 0;
+  if (!node.parent || !(is_last || node.end % page_size_ == 0)) return static_cast<int>(blocks);
+  for (const Group& group : groups_) {
+    if (group.kind == GroupKind::kFull) blocks += group.blocks_per_page;
+  }
+  return static_cast<int>(blocks);
+}
+
+bool RadixTree::evict(const CacheShares::Demand& demand) {
+  const EvictionOrder::Victim victim = shares_.next_victim(demand);
   if (Slot* const* slot = std::get_if<Slot*>(&victim)) drop_page(**slot);
   if (ResumePoint* const* point = std::get_if<ResumePoint*>(&victim)) {
     drop_resume_point(*(*point)->node);
@@ -307,7 +324,7 @@ void RadixTree::drop_page(Slot& slot) {
   Slot& above = parent.slots[slot.group];
   if (groups_[slot.group].kind == GroupKind::kWindow) {
     --above.holds;
-    order_.update(above, true);  // It may be all that keeps the page from being free.
+    parent.order->update(above, true);  // It may be all that keeps the page from being free.
   }
   if (above.page.id() != dropped) return;
   // The parent can use any child's page, and so let this one go.
@@ -335,12 +352,12 @@ void RadixTree::drop_leaf(Node& node) {
   prefetch(node.parent->parent);
   if (node.point) drop_resume_point(node);
   for (int g = 0; g < std::ssize(groups_); ++g) drop_page(node.slots[g]);
-  order_.count_tokens(-std::ssize(node.tokens), node.proven ? -std::ssize(node.tokens) : 0);
+  node.order->forget(node);
 
   Node& parent = *node.parent;
   parent.last_used = std::max(parent.last_used, node.last_used);
   parent.children.erase(parent.children.find(node.tokens.front()));
-  order_.update(parent);
+  parent.order->update(parent);
 }
 
 void RadixTree::clear(const std::string& salt_prefix) {
@@ -352,7 +369,7 @@ void RadixTree::clear(const std::string& salt_prefix) {
   while (!pending.empty()) {
     const std::unique_ptr<Node> node = std::move(pending.back());
     pending.pop_back();
-    order_.count_tokens(-std::ssize(node->tokens), node->proven ? -std::ssize(node->tokens) : 0);
+    node->order->forget(*node);
     for (auto& [token, child] : node->children) pending.push_back(std::move(child));
   }
 }

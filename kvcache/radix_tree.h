@@ -17,7 +17,7 @@
 #include <utility>
 #include <vector>
 
-#include "kvcache/eviction_order.h"
+#include "kvcache/cache_shares.h"
 #include "kvcache/node.h"
 
 namespace oriel {
@@ -34,7 +34,7 @@ using Snapshots = std::array<RequestPage, kMaxGroups>;  // By group; empty but f
 
 class RadixTree {
  public:
-  explicit RadixTree(const PagePool& pool);
+  explicit RadixTree(PagePool& pool);
   ~RadixTree() { clear(); }
 
   [[nodiscard]] Match match(const std::string& salt, std::span<const Token> tokens) const;
@@ -43,17 +43,18 @@ class RadixTree {
   [[nodiscard]] std::vector<Node*> page_ends(Node* node, Position length) const;
 
   // The node that ends exactly where `match` resumes.
-  Node& resume_node(const std::string& salt, const Match& match);
+  Node& resume_node(const std::string& salt, const Match& match, int tenant);
 
   // Fills `next` with what has come after `from` and then `tokens`, and returns how much there is.
   // At a fork it takes the branch last used.
   int continuation(const Node& from, std::span<const Token> tokens, std::span<Token> next) const;
 
   // Moves a pinned `cursor` past `tokens`, which cross no page edge. `give_pages(node)` is called
-  // for its new node while the old one is still pinned.
+  // for its new node while the old one is still pinned. Nodes that it adds are `tenant`'s.
   template <typename GivePages>
-  void append(Node*& cursor, std::span<const Token> tokens, const GivePages& give_pages) {
-    Node& node = insert(*cursor, tokens);
+  void append(Node*& cursor, std::span<const Token> tokens, int tenant,
+              const GivePages& give_pages) {
+    Node& node = insert(*cursor, tokens, shares_.order_of(tenant));
     pin(node);
     give_pages(node);
     unpin(*std::exchange(cursor, &node));
@@ -83,10 +84,11 @@ class RadixTree {
 
   // Shelters the path to `node`. See EvictionOrder.
   void shelter(Node& node, int shelter, Seconds duration);
-  void set_time(Seconds time) { order_.set_time(time); }
+  [[nodiscard]] CacheShares& shares() { return shares_; }
+  [[nodiscard]] const CacheShares& shares() const { return shares_; }
 
   // Drops the least valuable thing, which may free no page yet. False if nothing can go.
-  bool evict();
+  bool evict(const CacheShares::Demand& demand);
   // Drops the salts that begin with `salt_prefix`. Every pointer to one of their nodes dies.
   void clear(const std::string& salt_prefix = {});
 
@@ -101,7 +103,8 @@ class RadixTree {
   [[nodiscard]] bool shares_page_with_parent(const Node& node) const {
     return node.begin() % page_size_ != 0;
   }
-  Node& insert(Node& from, std::span<const Token> tokens);
+  Node& insert(Node& from, std::span<const Token> tokens, EvictionOrder& order);
+  [[nodiscard]] int blocks_kept_by(const Node& node, bool is_last) const;
   Node& split(Node& node, Position at);
   void for_each_window_slot(Node& node, void (RadixTree::*action)(Slot&));
   void drop_page(Slot& slot);
@@ -113,7 +116,7 @@ class RadixTree {
   int page_size_;
   std::vector<int> window_groups_;
   std::vector<int> state_groups_;
-  EvictionOrder order_;
+  CacheShares shares_;
   std::map<std::string, std::unique_ptr<Node>> roots_;  // By salt.
 };
 

@@ -1,9 +1,11 @@
 // Remembers, for longer than the cache can, when sequences were last computed. It tells a request
 // that comes back after its prefix was evicted from one that is new. It holds hashes in tables of
 // fixed size, so it can forget or be wrong: it steers eviction and explains misses, and never
-// decides what is reused.
+// decides what is reused. The tables are set-associative, and in a full set the tenant with the
+// most entries loses its oldest. So one tenant's flood does not make them forget another's.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -16,10 +18,15 @@ namespace oriel {
 
 class RecentPrefixes {
  public:
+  struct Stamp {
+    int tenant = 0;
+    std::int64_t time = 0;
+  };
+
   // Records `tokens`. Returns when a sequence was recorded that is a prefix of them and longer than
   // `hit`, if one was. Their part before `latest_turn` is the likeliest to be sent again.
   std::optional<std::int64_t> record(const std::string& salt, std::span<const Token> tokens,
-                                     Position hit, Position latest_turn, std::int64_t now);
+                                     Position hit, Position latest_turn, Stamp stamp);
 
   // Whether more than the first `matched` of `tokens` were part of a recorded sequence.
   [[nodiscard]] bool knew_more(const std::string& salt, std::span<const Token> tokens,
@@ -27,12 +34,16 @@ class RecentPrefixes {
 
  private:
   struct Entry {
-    std::uint64_t hash = 0;
-    std::int64_t time = 0;
+    std::uint64_t hash = 0;  // 0 if it is empty.
+    Stamp stamp;
   };
+  using Set = std::array<Entry, 8>;  // The latest entry is first.
 
-  std::vector<Entry> entries_;
-  std::vector<std::uint64_t> landmarks_;  // A few prefixes of each sequence.
+  static const Entry* find(const std::vector<Set>& table, std::uint64_t hash);
+  static void insert(std::vector<Set>& table, const Entry& entry);
+
+  std::vector<Set> ends_;
+  std::vector<Set> landmarks_;  // A few prefixes of each sequence.
 };
 
 }  // namespace oriel

@@ -1,6 +1,7 @@
 #include "kvcache/recent_replies.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace oriel {
 namespace {
@@ -10,14 +11,18 @@ constexpr std::size_t kShortestReply = 4;
 
 }  // namespace
 
-void RecentReplies::record(const std::string& salt, std::span<const Token> reply) {
+void RecentReplies::record(const std::string& salt, std::span<const Token> reply, int tenant) {
   if (reply.size() < kShortestReply) return;
   if (texts_.size() == kMostSalts && !texts_.contains(salt)) {
-    texts_.erase(std::ranges::min_element(
-        texts_, {}, [](const auto& entry) { return entry.second.last_recorded; }));
+    std::map<int, int> salts{{tenant, 1}};  // By tenant.
+    for (const auto& [name, text] : texts_) ++salts[text.tenant];
+    texts_.erase(std::ranges::min_element(texts_, {}, [&](const auto& entry) {
+      return std::pair(-salts[entry.second.tenant], entry.second.last_recorded);
+    }));
   }
   Text& text = texts_[salt];
   text.last_recorded = ++recorded_;
+  text.tenant = tenant;
   reply = reply.last(std::min(reply.size(), kMostTokens / 2 - 1));
   if (text.tokens.size() + reply.size() >= kMostTokens) {
     text.tokens.erase(text.tokens.begin(), text.tokens.end() - kMostTokens / 2);

@@ -1,5 +1,6 @@
 // The latest replies of each salt, for speculation to draft from. Every salt has a text and an
 // index of its own, so what one can find, and how quickly, says nothing of another's tokens.
+// When there are too many salts, the tenant that has the most loses its oldest.
 #pragma once
 
 #include <cstdint>
@@ -21,9 +22,10 @@ class RecentReplies {
     std::vector<Token> tokens;  // kNoToken ends each reply.
     NgramIndex index;
     std::int64_t last_recorded = 0;
+    int tenant = 0;  // Of the last reply.
   };
 
-  void record(const std::string& salt, std::span<const Token> reply);
+  void record(const std::string& salt, std::span<const Token> reply, int tenant = 0);
   void forget(const std::string& salt_prefix);
 
   // Null if the salt has none. Valid until the next `record`.

@@ -52,6 +52,7 @@ SchedulerSettings scheduler_settings(const ServeOptions& options, const Backend&
           .max_seq_len = length,
           .max_running_requests = options.max_running_requests,
           .max_prefill_length = options.max_prefill_length.value_or(backend.default_prefill_length),
+          .max_stream_slowdown = options.max_stream_slowdown,
           .check_cache = options.check_cache,
           .replay = options.window_replay,
           .speculation = options.speculation,
@@ -186,6 +187,8 @@ void PlannedModel::plan_for_devices() {
   later_bytes = graph_bytes + kernel_bytes;
   memory = plan_and_warn(needs, *ranks, options);
   size_cache(memory, options, layout, settings);
+  settings.least_prefill_length =
+      least_prefill_length(gpu, needs.experts > 0, memory.cached_experts.has_value());
   if (memory.cached_experts) graph_rows = 0;  // Offload waits for each layer's routing.
 }
 

@@ -1,7 +1,9 @@
 oriel_library(scheduler
-  SOURCES admission.cpp cache_report.cpp drafter.cpp engine.cpp engine_mailbox.cpp loads.cpp
-          mask_account.cpp mask_budget.cpp
-          scheduler.cpp sequence.cpp settings.cpp speculation.cpp step_costs.cpp tree_outline.cpp
-          waiting_queue.cpp
+  SOURCES engine.cpp engine_mailbox.cpp mask_account.cpp mask_budget.cpp scheduler.cpp sequence.cpp
+          settings.cpp step_costs.cpp tree_outline.cpp
+          admission/admission.cpp admission/cache_report.cpp admission/loads.cpp
+          admission/memory_shares.cpp admission/reservation.cpp admission/waiting_queue.cpp
+          prefill/prefill_budget.cpp prefill/step_times.cpp
+          speculation/drafter.cpp speculation/speculator.cpp
   USES oriel_kvcache
   PRIVATE_USES spdlog::spdlog Threads::Threads)

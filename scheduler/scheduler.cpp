@@ -25,6 +25,7 @@ Scheduler::Scheduler(SchedulerSettings settings)
       max_length_(longest_sequence(settings_)),
       cache_(make_cache(settings_)) {
   settings_.max_blocks = std::max(settings_.max_blocks, settings_.cache.blocks);
+  admission_.emplace(settings_, *cache_, totals_);
 }
 
 void Scheduler::add(RequestId id, Request request) {
@@ -39,7 +40,7 @@ void Scheduler::add(RequestId id, Request request) {
     return;
   }
   auto& sequence = sequences_[id] = std::make_unique<Sequence>(id, std::move(request), max_length_);
-  waiting_.add_new(*sequence, *cache_, running_);
+  admission_->add(*sequence);
 }
 
 void Scheduler::abort(RequestId id) {
@@ -47,11 +48,11 @@ void Scheduler::abort(RequestId id) {
   if (found == sequences_.end()) return;
   Sequence& sequence = *found->second;
   sequence.aborted = true;
-  if (!sequence.planned) retire(sequence);  // Otherwise commit() does.
+  if (!sequence.is_planned()) retire(sequence);  // Otherwise commit() does.
 }
 
 void Scheduler::flush_cache(const std::string& salt_prefix, ClearDone done) {
-  loads_.give_up_under(salt_prefix);
+  admission_->loads().give_up_under(salt_prefix);
   cache_->flush(salt_prefix);
   const auto owner = salt_prefix.empty() ? std::nullopt : std::optional(owner_of(salt_prefix));
   cache_->tiers().clear(owner, std::move(done));
@@ -64,7 +65,7 @@ void Scheduler::retain(const Retention& retention) {
 bool Scheduler::poll_tiers() {
   std::vector<TierStack::EndedLoad> ended;
   const bool busy = cache_->tiers().poll(ended);
-  if (!ended.empty()) loads_.take(ended);
+  if (!ended.empty()) admission_->loads().take(ended);
   return busy;
 }
 
@@ -77,18 +78,11 @@ const StepPlan& Scheduler::plan() {
   plan_.copies.clear();
   plan_.chunks.clear();
   plan_.snapshots.clear();
-  prefill_budget_ = settings_.max_prefill_length;
-
   started_.clear();
+
   plan_masks();
-  waiting_.wake_followers(*cache_, running_);
-  waiting_.note_prefills(running_);
-  make_way();
-  const bool short_of_memory = !plan_running();
-  while (!short_of_memory && prefill_budget_ > 0) {
-    Sequence* next = next_to_admit();
-    if (!next || !admit(*next)) break;
-  }
+  admission_->admit(PrefillBudget(settings_, times_, admission_->running()), plan_);
+  const bool has_room_left = plan_chunks();
   // Last, so that a snapshot never takes memory from a token.
   if (cache_->tree().has_state()) {
     std::int64_t allowance = settings_.cache.blocks / kSnapshotShare;
@@ -96,9 +90,9 @@ const StepPlan& Scheduler::plan() {
       planned_[i]->lease->plan_snapshots(i, allowance, plan_);
     }
   }
-  if (!short_of_memory) plan_drafts();
+  if (has_room_left) speculator_.add_drafts(planned_, *cache_, plan_);
   cache_->hand_over_freed_blocks(plan_);
-  expect(!planned_.empty() || !owed_.empty() || loads_.waiting() > 0 || idle() ||
+  expect(!planned_.empty() || !owed_.empty() || admission_->loads().waiting() > 0 || idle() ||
              mask_budget_.holds_any(),
          "some request advances in every step");
   return plan_;
@@ -107,88 +101,73 @@ const StepPlan& Scheduler::plan() {
 // A sequence whose sample went unused has computed its last token, and can do that again only by
 // being admitted again.
 void Scheduler::plan_masks() {
-  mask_budget_.begin_step(running_);
-  for (std::size_t i = running_.size(); i-- > 0;) {
-    Sequence& sequence = *running_[i];
-    if (!sequence.due && !sequence.masks.held && sequence.uncomputed() == 0) preempt(sequence);
+  mask_budget_.begin_step(admission_->running());
+  for (std::size_t i = admission_->running().size(); i-- > 0;) {
+    Sequence& sequence = *admission_->running()[i];
+    if (sequence.masks.held) {
+      sequence.spend_step();
+    } else if (!sequence.due && sequence.uncomputed() == 0) {
+      admission_->preempt(sequence);
+    }
   }
 }
 
-// On shortage: evict, shrink the chunk, wait, preempt. Returns whether there was memory for all.
-bool Scheduler::plan_running() {
-  bool enough = true;
-  for (std::size_t i = 0; i < running_.size(); ++i) {
-    Sequence& sequence = *running_[i];
+// On shortage: evict, shrink the chunk, wait, preempt. Returns whether there was memory and time
+// for all.
+bool Scheduler::plan_chunks() {
+  const auto running = [this] { return admission_->running(); };
+  PrefillBudget budget(settings_, times_, running());
+  const std::vector<int> sizes = budget.divide();
+  bool enough = !budget.is_out_of_time();
+  for (std::size_t i = 0; i < running().size(); ++i) {
+    Sequence& sequence = *running()[i];
     if (sequence.uncomputed() == 0) continue;  // Its last result is on its way.
-    if (sequence.masks.held) continue;
-    const bool decodes = sequence.uncomputed() == 1;
-    const int wanted = decodes ? 1 : std::min(sequence.uncomputed(), prefill_share(i));
-    int size = make_room(sequence, wanted);
+    if (sequence.sits_out()) continue;
+    // A new lease is used at once, so that its hit is what the sequence reports.
+    const bool must_advance = i == 0 || sequence.state == Sequence::State::kAdmitted;
+    const int wanted = std::max(sizes[i], must_advance ? 1 : 0);
+    int size = admission_->make_room(sequence, wanted);
     enough = enough && size == wanted;
     // A prefill can wait for older requests to finish, unless there are none. A stream should not.
-    while (size == 0 && (decodes || i == 0) && i + 1 < running_.size()) {
-      preempt_youngest();
-      size = make_room(sequence, wanted);
+    while (size == 0 && (sequence.uncomputed() == 1 || i == 0) && i + 1 < running().size()) {
+      admission_->preempt(*running().back());
+      size = admission_->make_room(sequence, wanted);
     }
-    if (size == 0) continue;
-    if (!decodes) prefill_budget_ -= size;
-    add_chunk(sequence, size);
+    if (size > 0) add_chunk(sequence, size);
+  }
+  for (std::size_t i = running().size(); i-- > 0;) {
+    if (running()[i]->state == Sequence::State::kAdmitted) admission_->preempt(*running()[i]);
   }
   return enough;
 }
 
-// All of its tenant's share, or half if someone with a lower priority or far less to do is behind:
-// a long prefill must not keep a short one from its first token.
-int Scheduler::prefill_share(std::size_t index) const {
-  const auto is_more_urgent = [&](const Sequence* other) {
-    if (!other || (other->lease && other->uncomputed() <= 1)) return false;
-    if (other->tenant() != running_[index]->tenant()) return false;
-    if (other->priority() < running_[index]->priority()) return true;
-    const int left = other->lease ? other->uncomputed() : other->length() - other->expected_hit;
-    return 2 * left <= running_[index]->uncomputed();
-  };
-  const bool yields = is_more_urgent(next_to_admit()) ||
-                      std::ranges::any_of(std::span(running_).subspan(index + 1), is_more_urgent);
-  const int share = tenant_share(index);
-  return yields ? (share + 1) / 2 : share;
-}
-
-// Frees the blocks for up to `wanted` more tokens, and returns for how many.
-int Scheduler::make_room(Sequence& sequence, int wanted) {
-  Lease& lease = *sequence.lease;
-  for (int size = wanted; size > 0; size /= 2) {
-    const std::int64_t blocks = lease.blocks_needed(lease.computed() + size);
-    if (cache_->make_room(blocks)) return size;
-    if (loads_.give_up() && cache_->make_room(blocks)) return size;
-    if (blocks > cache_->available_blocks()) continue;
-    lease.reclaim();
-    if (cache_->make_room(blocks)) return size;
-  }
-  return 0;
-}
-
 void Scheduler::add_chunk(Sequence& sequence, int size) {
+  if (sequence.state == Sequence::State::kAdmitted && admission_->confirm(sequence)) {
+    started_.push_back(sequence.id());
+  }
   sequence.lease->extend(sequence.lease->computed() + size, plan_);
   sequence.describe(size, plan_.chunks.emplace_back());
-  sequence.planned = true;
+  sequence.state = Sequence::State::kPlanned;
+  if (size > 1) sequence.last_step = totals_.steps;
   planned_.push_back(&sequence);
 }
 
 void Scheduler::commit() {
   expect(owed_.empty(), "a step's result is accepted before the next step is committed");
-  loads_.start();
+  admission_->loads().start();
   int results = 0;
   committed_ = {.chunks = static_cast<int>(planned_.size())};
+  committed_work_ = times_.work_of(plan_);
   for (int i = 0; i < std::ssize(planned_); ++i) {
     Sequence& sequence = *planned_[i];
     Chunk& chunk = plan_.chunks[i];
-    sequence.planned = false;
+    sequence.state = Sequence::State::kRunning;
     sequence.advance(chunk);
     sequence.complete(chunk, results, mask_budget_, events_);
     results += chunk.scored() + chunk.sampled();
     committed_.rows += chunk.size();
     committed_.drafted += chunk.drafted();
-    waiting_.count_work(chunk.size());
+    admission_->queue().count_work(chunk.size());
     if (sequence.ended || sequence.aborted) {
       retire(sequence);
     } else {
@@ -203,42 +182,40 @@ void Scheduler::commit() {
 }
 
 void Scheduler::accept(const StepResult& result, StepTime took) {
-  if (settings_.speculation == Speculation::kAuto) meter_.record(committed_, took);
+  record_time(took);
   committed_ = {};
   for (Sequence* sequence : owed_) {
     totals_.accepted_tokens += sequence->accept(result, events_);
-    if (sequence->ended && !sequence->planned) retire(*sequence);
+    if (sequence->ended && !sequence->is_planned()) retire(*sequence);
   }
   owed_.clear();
 }
 
-// The one path by which a sequence gives up its memory: at its end, abort or preemption.
-void Scheduler::stop_running(Sequence& sequence) {
-  waiting_.stop(sequence);
-  if (sequence.lease) sequence.lease->finish(sequence.tokens().first(sequence.lease->computed()));
-  sequence.lease.reset();
-}
-
-void Scheduler::preempt(Sequence& victim) {
-  std::erase(running_, &victim);
-  stop_running(victim);
-  waiting_.put_back(victim);
-  ++totals_.preemptions;
+void Scheduler::record_time(StepTime took) {
+  speculator_.record(committed_, took);
+  if (committed_.chunks == 0 || committed_.drafted > 0) return;
+  // Where steps overlap, the time may include the next step's launch, or all of that step if the
+  // host has to wait inside it. So it tells nothing unless the two are of about the same size.
+  if (!planned_.empty()) {
+    const double ratio = times_.time_of(times_.work_of(plan_)) / times_.time_of(committed_work_);
+    if (ratio > 2 || ratio < 0.5) return;
+  }
+  times_.record(committed_work_, took);
 }
 
 void Scheduler::retire(Sequence& sequence) {
   if (!sequence.ended) events_.push_back(sequence.last_event(FinishReason::kAborted));
   if (sequence.due) std::erase(owed_, &sequence);
-  if (std::erase(running_, &sequence) > 0) {
-    if (sequence.lease && settings_.speculation != Speculation::kOff) {
-      sequence.lease->share_reply(sequence.tokens().subspan(sequence.prompt_length()));
-    }
-    stop_running(sequence);
-  } else {
-    loads_.forget(sequence);
-    waiting_.remove(sequence);
+  if (sequence.lease && settings_.speculation != Speculation::kOff) {
+    sequence.lease->share_reply(sequence.tokens().subspan(sequence.prompt_length()));
   }
+  admission_->remove(sequence);
   retired_.push_back(std::move(sequences_.extract(sequence.id()).mapped()));
+}
+
+int Scheduler::batch_size() const {
+  return admission_->queue().has_line() ? static_cast<int>(admission_->running().size())
+                                        : settings_.max_running_requests;
 }
 
 std::string Scheduler::refuse_size(int blocks) const {
@@ -256,11 +233,11 @@ std::string Scheduler::refuse_size(int blocks) const {
 
 PoolChange Scheduler::resize(int blocks) {
   expect(planned_.empty() && owed_.empty(), "the pool is resized between steps");
-  if (blocks < settings_.cache.blocks) loads_.give_up();
+  if (blocks < settings_.cache.blocks) admission_->loads().give_up();
   std::optional<PoolChange> change;
   while (!(change = cache_->resize(blocks))) {
-    expect(!running_.empty(), "with nothing running, everything can be evicted");
-    preempt_youngest();
+    expect(!admission_->running().empty(), "with nothing running, everything can be evicted");
+    admission_->preempt_largest();
   }
   settings_.cache.blocks = blocks;
   return *std::move(change);
@@ -268,10 +245,10 @@ PoolChange Scheduler::resize(int blocks) {
 
 void Scheduler::audit() {
   std::vector<const Lease*> leases;
-  leases.reserve(running_.size());
-  for (const Sequence* sequence : running_) leases.push_back(&*sequence->lease);
+  leases.reserve(admission_->running().size());
+  for (const Sequence* sequence : admission_->running()) leases.push_back(&*sequence->lease);
   ++totals_.integrity_checks;
-  audit_cache(*cache_, leases, loads_.all());
+  audit_cache(*cache_, leases, admission_->loads().all());
 }
 
 void Scheduler::rebuild(const std::string& why) {
@@ -279,6 +256,7 @@ void Scheduler::rebuild(const std::string& why) {
   cache_->flush();  // So that no lease touches a tree that cannot be trusted.
   end_all(FinishReason::kFailed, "the cache failed its integrity check and was rebuilt: " + why);
   cache_ = make_cache(settings_);
+  admission_.emplace(settings_, *cache_, totals_);
   cache_->tiers().discard();  // A wrong page there would outlast a restart.
 }
 
@@ -286,21 +264,18 @@ void Scheduler::end_all(FinishReason reason, const std::string& error) {
   for (const auto& [id, sequence] : sequences_) {
     if (!sequence->ended) events_.push_back(sequence->last_event(reason, error));
   }
-  loads_.give_up();
-  waiting_.clear();
-  running_.clear();
+  admission_.emplace(settings_, *cache_, totals_);
   planned_.clear();
   owed_.clear();
   committed_ = {};
-  refusal_.reset();
   sequences_.clear();
   retired_.clear();
 }
 
 void Scheduler::read_status(SchedulerStatus& status) const {
   status = totals_;
-  status.running = static_cast<int>(running_.size());
-  status.waiting = waiting_.size() + loads_.waiting();
+  status.running = static_cast<int>(admission_->running().size());
+  status.waiting = admission_->waiting();
   status.page_size = settings_.cache.page_size;
   status.total_blocks = settings_.cache.blocks;
   status.free_blocks = cache_->pool().free_blocks();

@@ -5,8 +5,9 @@
 // next step may be planned before that `accept`, but not committed. After a step with drafts it
 // may not be planned either.
 //
-// Running sequences are served oldest first, and the oldest is never preempted. So it always
-// advances. A victim is never already in the plan.
+// A plan has three parts: Admission chooses who runs, a PrefillBudget sizes their chunks, and the
+// Speculator adds drafts. Chunks get their memory oldest first, and only a younger sequence is
+// preempted for one. So the oldest always advances, and a victim is never already in the plan.
 #pragma once
 
 #include <cstdint>
@@ -18,18 +19,21 @@
 #include <vector>
 
 #include "kvcache/cache.h"
-#include "scheduler/loads.h"
+#include "scheduler/admission/admission.h"
+#include "scheduler/prefill/step_times.h"
 #include "scheduler/request.h"
 #include "scheduler/sequence.h"
 #include "scheduler/settings.h"
+#include "scheduler/speculation/speculator.h"
 #include "scheduler/status.h"
-#include "scheduler/waiting_queue.h"
 
 namespace oriel {
 
 class Scheduler {
  public:
   explicit Scheduler(SchedulerSettings settings);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
 
   // These may be called at any time, also while a step is in flight. Ids must rise.
   void add(RequestId id, Request request);
@@ -62,9 +66,7 @@ class Scheduler {
   // Those that the last plan admitted for the first time.
   [[nodiscard]] const std::vector<RequestId>& started() const { return started_; }
   // How many sequences can run: those that do, if others are left waiting.
-  [[nodiscard]] int batch_size() const {
-    return waiting_.front() ? static_cast<int>(running_.size()) : settings_.max_running_requests;
-  }
+  [[nodiscard]] int batch_size() const;
 
   // Throws BrokenInvariant if the cache's books do not balance.
   void audit();
@@ -77,59 +79,28 @@ class Scheduler {
   [[nodiscard]] const Cache& cache() const { return *cache_; }
 
  private:
-  // Why the front of the queue was last refused, so that it is not matched again at every step.
-  struct Refusal {
-    RequestId request{};
-    int available_blocks = 0;
-    std::size_t running = 0;
-    int loading = 0;
-  };
-
-  // scheduler.cpp
   void plan_masks();
-  bool plan_running();
-  [[nodiscard]] int prefill_share(std::size_t index) const;
-  int make_room(Sequence& sequence, int wanted);
+  bool plan_chunks();
   void add_chunk(Sequence& sequence, int size);
-  void stop_running(Sequence& sequence);
-  void preempt_youngest() { preempt(*running_.back()); }
-  void preempt(Sequence& victim);
+  void record_time(StepTime took);
   void retire(Sequence& sequence);
-
-  // speculation.cpp
-  void plan_drafts();
-
-  // admission.cpp
-  void make_way();
-  [[nodiscard]] int tenant_share(std::size_t index) const;
-  [[nodiscard]] Sequence* next_to_admit() const;
-  bool admit(Sequence& sequence);
-  std::optional<bool> load(Sequence& sequence, const Match& match, Stored stored);
-  int first_chunk(Sequence& sequence);
-  void count(const Sequence& sequence);
-  [[nodiscard]] bool alone() const { return running_.empty() && loads_.waiting() == 0; }
-  [[nodiscard]] bool fits_beside_running(std::int64_t blocks) const;
-  [[nodiscard]] Position headroom_end(const Sequence& sequence) const;
-  [[nodiscard]] std::int64_t blocks_to_come(const Sequence& sequence) const;
 
   SchedulerSettings settings_;
   Position max_length_;
   std::unique_ptr<Cache> cache_;
   std::unordered_map<RequestId, std::unique_ptr<Sequence>> sequences_;
   std::vector<std::unique_ptr<Sequence>> retired_;  // Ended, but the plan may point into them.
-  WaitingQueue waiting_;
-  Loads loads_{waiting_};
-  std::vector<Sequence*> running_;  // Oldest first.
-  std::optional<Refusal> refusal_;
+  std::optional<Admission> admission_;  // Never empty. It is made anew to forget every sequence.
   std::vector<RequestId> started_;
 
   StepPlan plan_;
   std::vector<Sequence*> planned_;  // One for each chunk of the step that is not yet committed.
   std::vector<Sequence*> owed_;     // Those to whom the committed step owes its result.
-  int prefill_budget_ = 0;
-  StepSize committed_;  // Until its result is accepted.
+  StepSize committed_;  // These two are of the committed step, until its result is accepted.
+  StepTimes::Work committed_work_{};
   MaskBudget mask_budget_;
-  CostMeter meter_{settings_.costs};
+  StepTimes times_{settings_.cache, settings_.costs};
+  Speculator speculator_{settings_};
 
   std::vector<Event> events_;
   SchedulerStatus totals_;

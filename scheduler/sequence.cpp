@@ -8,6 +8,13 @@
 #include "config/error.h"
 
 namespace oriel {
+namespace {
+
+// A turn has this many steps of new work, and one more for each step that repeats lost work. So a
+// sequence that is preempted again and again still spends half of its time on advancing.
+constexpr int kTurnSteps = 16;
+
+}  // namespace
 
 Sequence::Sequence(RequestId id, Request request, Position max_length)
     : masks(request.constraint.get()),
@@ -31,7 +38,7 @@ std::span<const Token> Sequence::reusable_tokens() const {
 void Sequence::take_lease(Cache& cache, const Match& match, bool may_replay) {
   // The next turn may rewrite the reply, so the last boundary matters as much as the prompt's end.
   const std::vector<Position>& points = request_.resume_points;
-  Visit visit{.latest_turn = points[points.size() < 2 ? 0 : points.size() - 2]};
+  Visit visit{.tenant = tenant(), .latest_turn = points[points.size() < 2 ? 0 : points.size() - 2]};
   // Finding its own work, or that of another choice for its prompt, says nothing of a prefix's
   // worth.
   const bool another_choice = times_followed > 0 && match.reusable == length() - 1;
@@ -40,6 +47,7 @@ void Sequence::take_lease(Cache& cache, const Match& match, bool may_replay) {
     visit.tail_hash =
         std::hash<std::string_view>()({reinterpret_cast<const char*>(tail.data()), tail.size()});
   }
+  turn_left_ = kTurnSteps;
   lease.emplace(cache, salt(), match, visit, may_replay);
   for (const Position point : points) lease->want_resume_point(point);
 }
@@ -96,6 +104,12 @@ void Sequence::add_draft(std::span<const Token> draft, int chunk, std::int64_t& 
 void Sequence::advance(const Chunk& chunk) {
   scored_ += chunk.scored();
   const Position end = chunk.draft_begin();
+  if (end > furthest_) {
+    spend_step();
+  } else {
+    ++turn_left_;
+  }
+  furthest_ = std::max(furthest_, end);
   if (end > length()) {
     tokens_.push_back(Token{0});  // So that the rest of the step has something to read.
     lease.reset();

@@ -2,6 +2,7 @@
 // survives preemption, which takes only the lease.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,15 +11,25 @@
 #include <vector>
 
 #include "kvcache/lease.h"
-#include "scheduler/drafter.h"
 #include "scheduler/mask_account.h"
 #include "scheduler/mask_budget.h"
 #include "scheduler/request.h"
+#include "scheduler/speculation/drafter.h"
 
 namespace oriel {
 
 class Sequence {
  public:
+  enum class State {
+    kQueued,     // It is in its tenant's line.
+    kFollowing,  // It waits for a running sequence to compute a prefix that they share.
+    kLoading,    // It waits for its prefix to come from a tier.
+    // In the states from here on it has a lease.
+    kAdmitted,  // It got the lease in the step that is being planned, and has no chunk yet.
+    kRunning,
+    kPlanned,  // It has a chunk in a step that is not yet committed.
+  };
+
   // What a step owes a sequence.
   struct Due {
     int first = 0;  // Its first token's index in the step's result.
@@ -41,6 +52,15 @@ class Sequence {
   [[nodiscard]] Position final_length() const { return final_length_; }
   [[nodiscard]] bool awaits_token() const { return due && due->sampled > 0; }
   [[nodiscard]] bool is_scoring() const { return scored_ < prompt_length_ - 1; }
+  [[nodiscard]] bool is_running() const { return state >= State::kAdmitted; }
+  [[nodiscard]] bool is_planned() const { return state == State::kPlanned; }
+  // The tokens that it is expected to compute before its next one, while it waits.
+  [[nodiscard]] int expected_work() const { return length() - expected_hit; }
+  // Whether it has run long enough, since it was last admitted, to be worth preempting.
+  [[nodiscard]] bool had_turn() const { return turn_left_ <= 0; }
+  // Whether it has to skip this step, to earn its next mask. That uses up a step of its turn.
+  [[nodiscard]] bool sits_out() const { return masks.held && state == State::kRunning; }
+  void spend_step() { turn_left_ = std::max(0, turn_left_ - 1); }
 
   // The tokens that may come from the cache. The last is always computed, for its logits, and so is
   // every position whose score is still wanted.
@@ -67,19 +87,29 @@ class Sequence {
   int accept(const StepResult& result, std::vector<Event>& events);
   [[nodiscard]] Event last_event(FinishReason reason, std::string error = {}) const;
 
+  State state = State::kQueued;
   std::optional<Lease> lease;         // While it runs.
   std::optional<CacheReport> report;  // Of its first admission.
   std::optional<Due> due;
   MaskAccount masks;
-  bool planned = false;  // Whether it is in a step that is not yet committed.
   bool aborted = false;
-  bool ended = false;   // Whether its last event has been added.
-  int loads_tried = 0;  // Since it last ran.
+  bool ended = false;          // Whether its last event has been added.
+  std::int64_t last_step = 0;  // The last step that gave it prefill, or the one before it started.
+
+  // Kept by Admission.
+  CacheReport first_report;  // It becomes `report` once the sequence has a chunk.
+  int loads_tried = 0;       // These two count since it last ran.
+  int times_refused = 0;
+  std::int64_t measured_in = 0;  // The epoch in which `blocks_wanted` was last measured.
+  std::int64_t reservation = 0;  // The number of the one that was held when it last started.
+  bool recalled = false;         // Whether it has been preempted for a reservation's holder.
 
   // Kept by WaitingQueue.
   std::int64_t arrival = 0;
   std::int64_t deadline = 0;
   Position expected_hit = 0;
+  Position matched = 0;            // Its tokens that were in the cache, usable or not.
+  std::int64_t blocks_wanted = 0;  // A low estimate, until admission has measured it.
   int times_followed = 0;
 
  private:
@@ -98,7 +128,9 @@ class Sequence {
   std::vector<Token> tokens_;
   Position prompt_length_;
   Position final_length_;
-  Position scored_;  // Positions before this need no score, or have one on its way.
+  Position scored_;        // Positions before this need no score, or have one on its way.
+  Position furthest_ = 0;  // The most that it has ever computed.
+  int turn_left_ = 0;      // In steps.
   Request request_;
   std::vector<ScoredToken> prompt_scores_;
   std::unique_ptr<Drafter> drafter_;  // From its first guess on.

@@ -1,6 +1,7 @@
 // What a scheduler is built from.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "config/options.h"
@@ -17,6 +18,9 @@ struct SchedulerSettings {
   Position max_seq_len = 0;  // Prompt and output together.
   int max_running_requests = 256;
   int max_prefill_length = 512;  // Prompt tokens in one step; decodes come on top.
+  // A step may take this many times as long as its decodes would alone. Empty for no limit.
+  std::optional<float> max_stream_slowdown = kDefaultStreamSlowdown;
+  int least_prefill_length = 8;  // That limit leaves a step this many prompt tokens in any case.
   bool check_cache = false;      // Audit after every step, and have freed blocks filled with NaN.
   // Admission leaves each sequence room to decode this many tokens. It does not reserve max_tokens,
   // which clients set far above what they use; preemption covers the rest.
@@ -32,6 +36,9 @@ struct SchedulerSettings {
     return {max_prefill_length + max_running_requests, max_running_requests, max_seq_len};
   }
 };
+
+// The fewest prompt tokens that are worth a step.
+int least_prefill_length(bool gpu, bool has_experts, bool offloads_experts);
 
 // The longest sequence, up to max_seq_len, that can run alone in an empty pool.
 Position longest_sequence(const SchedulerSettings& settings);

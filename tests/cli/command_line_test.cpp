@@ -81,6 +81,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
                               {"max-seq-len", "99"},
                               {"max-running-requests", "7"},
                               {"max-prefill-length", "5"},
+                              {"max-stream-slowdown", "2.5"},
                               {"speculation", "off"},
                               {"page-size", "256"},
                               {"kv-cache-size", "2MiB"},
@@ -150,6 +151,7 @@ TEST_CASE("every option reaches its field from a flag, a variable and a key") {
     CHECK(got.max_seq_len == 99);
     CHECK(got.max_running_requests == 7);
     CHECK(got.max_prefill_length == 5);
+    CHECK(got.max_stream_slowdown == 2.5F);
     CHECK(got.speculation == Speculation::kOff);
     CHECK(got.page_size == 256);
     CHECK(got.kv_cache_size == 2U << 20);

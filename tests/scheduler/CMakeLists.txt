@@ -1,4 +1,5 @@
-oriel_library(rig SOURCES fake_tier.cpp hash_runner.cpp rig.cpp USES oriel_scheduler)
+oriel_library(rig SOURCES fake_tier.cpp hash_runner.cpp neighbours.cpp rig.cpp
+  USES oriel_scheduler)
 
 add_executable(cache_simulation simulation.cpp)
 target_link_libraries(cache_simulation PRIVATE oriel_rig)
@@ -7,7 +8,8 @@ add_test(NAME cache_simulation
 add_dependencies(unit_tests cache_simulation)
 
 oriel_test(scheduler
-  SOURCES engine_test.cpp fairness_test.cpp masks_test.cpp memory_test.cpp replay_test.cpp retention_test.cpp
+  SOURCES engine_test.cpp fairness_test.cpp masks_test.cpp memory_test.cpp neighbours_test.cpp
+          pacing_test.cpp replay_test.cpp retention_test.cpp
           reuse_test.cpp scenarios_test.cpp scheduling_test.cpp speculation_test.cpp tiers_test.cpp
           tree_outline_test.cpp
   USES oriel_rig)

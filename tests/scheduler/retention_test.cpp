@@ -14,39 +14,60 @@ bool is_whole(const Rig& rig, const Tokens& prompt) {
          std::ssize(prompt) - 1;
 }
 
-TEST_CASE("a retained prefix outlasts newer and proven ones, until its time is up") {
+TEST_CASE("a retained prefix outlasts newer ones and those reused long ago, until its time is up") {
   Rig rig(settings(GENERATE(std::vector{kFull}, std::vector{kFull, window(16), kState}), 16, 100));
   const Tokens kept = text(0, 320);
   rig.run({kept});
-  rig.retain(kept, Kind::kAskedFor, kFiveMinutes);
+  rig.retain(kept, Kind::kAskedFor, 100 * kFiveMinutes);
   int name = 0;
-  const auto press = [&] {
+  const auto press = [&](int sent, Seconds time) {
     for (int i = 0; i < 8; ++i) {
+      rig.scheduler().set_time(time + i * 2 * CacheShares::kPeriod);
       ++name;
-      for (int user = 1; user <= 2; ++user) rig.run({text(name, 320) + text(user, 3)});
+      for (int user = 1; user <= sent; ++user) rig.run({text(name, 320) + text(user, 3)});
     }
   };
-  rig.scheduler().set_time(kFiveMinutes - Seconds(1));
-  press();
+  press(1, Seconds(0));
+  press(2, 20 * kFiveMinutes);
   CHECK(is_whole(rig, kept));
-  rig.scheduler().set_time(kFiveMinutes);
-  press();
+  press(2, 100 * kFiveMinutes);
   CHECK(rig.match(kept).matched == 0);
   rig.close();
 }
 
+TEST_CASE("a retained prefix does not outlast one that is being reused") {
+  Rig rig(settings({kFull}, 16, 100));
+  rig.run({text(0, 320)});
+  rig.retain(text(0, 320), Kind::kToolCall, kFiveMinutes);
+  for (int user = 1; user <= 2; ++user) rig.run({text(1, 1100) + text(user, 3)});
+  rig.run({text(2, 400)});
+  CHECK(is_whole(rig, text(1, 1100)));
+  CHECK(!is_whole(rig, text(0, 320)));
+  rig.close();
+}
+
+TEST_CASE("retention covers a third of the pool at most, and the latest keep it") {
+  Rig rig(settings({kFull}, 16, 90));
+  for (int name = 0; name < 8; ++name) {
+    rig.run({text(name, 160)});
+    rig.retain(text(name, 160), Kind::kAskedFor, kFiveMinutes);
+  }
+  for (int name = 10; name < 30; ++name) rig.run({text(name, 160)});
+  for (int name = 0; name < 8; ++name) CHECK(is_whole(rig, text(name, 160)) == (name >= 5));
+  rig.close();
+}
+
 TEST_CASE("a conversation that ended in a tool call goes last, and blocks nobody") {
-  SchedulerSettings limits = settings({kFull}, 16, 60);
-  Rig rig(limits);
+  Rig rig(settings({kFull}, 16, 120));
   for (int name = 0; name < 3; ++name) rig.run({text(name, 320)});
   rig.retain(text(0, 320), Kind::kToolCall, kFiveMinutes);
   rig.retain(text(1, 320), Kind::kAskedFor, 100 * kFiveMinutes);
 
-  rig.run({text(3, 320)});
+  rig.run({text(3, 1280)});
   CHECK((is_whole(rig, text(0, 320)) && is_whole(rig, text(1, 320))));
-  rig.run({text(4, 640)});
+  rig.run({text(4, 1600)});
   CHECK((is_whole(rig, text(0, 320)) && !is_whole(rig, text(1, 320))));
-  CHECK(rig.run({text(5, 959)}).generated() == 1);
+  CHECK(rig.run({text(5, 1919)}).generated() == 1);
   rig.close();
 }
 

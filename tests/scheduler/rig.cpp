@@ -34,6 +34,12 @@ Tokens prefix(const Tokens& tokens, Position length) {
   return {tokens.begin(), tokens.begin() + length};
 }
 
+int rows_of(const StepPlan& plan) {
+  int rows = 0;
+  for (const Chunk& chunk : plan.chunks) rows += chunk.size();
+  return rows;
+}
+
 SchedulerSettings settings(std::vector<Group> groups, int page_size, int blocks, int chunk) {
   return {.cache = {std::move(groups), page_size, blocks},
           .max_seq_len = 1 << 20,
@@ -96,8 +102,8 @@ void Rig::resize(int blocks) {
   scheduler_.audit();
 }
 
-void Rig::retain(const Tokens& tokens, Retention::Kind kind, Seconds duration) {
-  scheduler_.retain({salt_name(0), tokens, kind, duration});
+void Rig::retain(const Tokens& tokens, Retention::Kind kind, Seconds duration, std::uint32_t salt) {
+  scheduler_.retain({salt_name(salt), tokens, kind, duration});
 }
 
 const StepPlan& Rig::plan() {
@@ -129,12 +135,11 @@ void Rig::commit() {
   scheduler_.commit();
   runner_.sample(*in_flight_);
   uncollected_ = true;
-  uncollected_rows_ = 0;
+  uncollected_time_ = timer ? timer(*in_flight_) : StepTime();
   for (const Chunk& chunk : in_flight_->chunks) {
     Answer& answer = answers_[chunk.sampling->seed];
     answer.computed = chunk.draft_begin();
     answer.work += chunk.draft_begin() - chunk.begin;
-    uncollected_rows_ += chunk.size();
   }
   take_events();
   for (const Chunk& chunk : in_flight_->chunks) {
@@ -148,7 +153,7 @@ void Rig::commit() {
 void Rig::collect() {
   if (!std::exchange(uncollected_, false)) return;
   runner_.collect(result_);
-  scheduler_.accept(result_, timer ? timer(uncollected_rows_) : StepTime());
+  scheduler_.accept(result_, uncollected_time_);
   take_events();
 }
 

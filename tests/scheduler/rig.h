@@ -22,6 +22,7 @@ using Tokens = std::vector<Token>;
 Tokens text(int name, int count);
 Tokens operator+(Tokens a, const Tokens& b);
 Tokens prefix(const Tokens& tokens, Position length);
+int rows_of(const StepPlan& plan);
 
 inline constexpr Group kFull{GroupKind::kFull, 0, 1};
 inline constexpr Group kState{GroupKind::kState, 0, 3};
@@ -77,7 +78,7 @@ class Rig {
   void abort(const Answer& answer);
   void flush(std::uint32_t salt = 0);  // With 0, every salt is flushed.
   void resize(int blocks);
-  void retain(const Tokens& tokens, Retention::Kind kind, Seconds duration);
+  void retain(const Tokens& tokens, Retention::Kind kind, Seconds duration, std::uint32_t salt = 0);
 
   // A step is `plan`, then `commit`. In between it is in flight. If steps overlap, its result
   // comes only with the next `commit`.
@@ -104,8 +105,8 @@ class Rig {
   [[nodiscard]] Position longest() const { return longest_; }
   [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
 
-  // How long the scheduler is told that a step of so many rows took. Without it, none is timed.
-  std::function<StepTime(int rows)> timer;
+  // How long the scheduler is told that a step took. Without it, none is timed.
+  std::function<StepTime(const StepPlan&)> timer;
   std::int64_t mask_work = 0;  // Of all constraints so far.
 
  private:
@@ -121,7 +122,7 @@ class Rig {
   HashRunner runner_;
   const StepPlan* in_flight_ = nullptr;
   bool uncollected_ = false;
-  int uncollected_rows_ = 0;
+  StepTime uncollected_time_{};
   StepResult result_;
   std::deque<Answer> answers_;  // By id.
   std::vector<Hash> last_hashes_;

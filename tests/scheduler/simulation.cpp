@@ -2,7 +2,8 @@
 // pool, tiers and limits, whether steps overlap, how much its model repeats itself and what a
 // draft costs. Then it suffers arrivals, forks, rewinds, aborts, flushes, retentions, resizes and
 // faulty transfers, between steps and in the middle of them. The rig checks every slot and answer;
-// this adds two models of the match.
+// this adds two models of the match. Some seeds also have a world of hostile tenants, which must
+// keep the bounds in neighbours.h.
 //
 //   cache_simulation [REQUESTS [FIRST_SEED]]
 
@@ -12,15 +13,18 @@
 #include <deque>
 #include <exception>
 #include <random>
+#include <set>
 #include <utility>
 
 #include "kvcache/footprint.h"
+#include "tests/scheduler/neighbours.h"
 #include "tests/scheduler/rig.h"
 
 namespace oriel::test {
 namespace {
 
 constexpr int kRequestsInWorld = 100;
+constexpr int kSeedsForOneNeighbourhood = 10;
 
 struct Totals {
   long requests = 0;
@@ -37,6 +41,7 @@ struct Totals {
   long resizes = 0;
   long drafted_tokens = 0;
   long accepted_tokens = 0;
+  long neighbourhoods = 0;
 };
 
 class World {
@@ -52,7 +57,7 @@ class World {
         flushes_(one_of({0, 0, 0, 1, 4})),
         resizes_(ample_ ? 0 : one_of({0, 0, 1, 5})),
         salts_(one_of({1, 1, 3})) {
-    rig_.timer = [this](int rows) { return StepTime(between(20, 40) + rows); };
+    rig_.timer = [this](const StepPlan& plan) { return StepTime(between(20, 40) + rows_of(plan)); };
   }
 
   void live(Totals& totals) {
@@ -116,6 +121,7 @@ class World {
     drawn.max_prefill_length = one_of({1, 3, 7, 16, 33, 200});
     drawn.max_running_requests = one_of({1, 3, 8, 32, 32});
     drawn.cache_type = chance(4) ? CacheType::kNaive : CacheType::kRadix;
+    drawn.max_stream_slowdown = one_of({2, 2, 10});
     drawn.check_cache = true;
     drawn.decode_headroom = one_of({0, 0, 0, 2, 32});
     const auto longest = static_cast<int>(peak_blocks(shape, drawn.max_seq_len, 1));
@@ -163,9 +169,9 @@ class World {
     if (!rig_.answers().empty() && chance(3)) {
       const Answer& answer = rig_.answers()[random_() % rig_.answers().size()];
       rig_.retain(answer.tokens, static_cast<Retention::Kind>(between(0, 1)),
-                  Seconds(between(1, 9)));
+                  Seconds(between(1, 9)) * 60, answer.ask.salt);
     }
-    rig_.scheduler().set_time(Seconds(ticks_ / 16));
+    rig_.scheduler().set_time(Seconds(4 * ticks_));
     if (chance(30)) rig_.scheduler().poll_tiers();
     if (chance(flushes_)) {
       const auto salt = static_cast<std::uint32_t>(ticks_ % salts_);
@@ -201,7 +207,8 @@ class World {
     ask.sampled = chance(40);
     ask.masked = chance(30);
     ask.priority = known % 5 == 0 ? -1 : 0;
-    ask.tenant = static_cast<int>(ask.salt);
+    // Tenants may also share a salt, as they do under --share-cache.
+    ask.tenant = salts_ > 1 && chance(10) ? between(0, salts_) : static_cast<int>(ask.salt);
     if (chance(15)) ask.stop_tokens = {Token{0}};
     return ask;
   }
@@ -217,6 +224,7 @@ class World {
       } else if (std::ranges::find(admitted_, &answer) == admitted_.end() &&
                  rig_.status().preemptions > 0) {
         admitted_.push_back(&answer);  // Older than the flush, but it may have started afresh.
+        before_flush_.insert(&answer);
       }
     }
   }
@@ -234,7 +242,8 @@ class World {
       // One that is aborted between two steps in flight computes a token that it never sends.
       const bool unsent = overlaps_ && other->abort_sent && shared == std::ssize(other->tokens);
       at_most = std::max(at_most, shared + (unsent ? 1 : 0));
-      if (ample_) at_least = std::max(at_least, promised(*other, shared));
+      if (ample_ && !before_flush_.contains(other))
+        at_least = std::max(at_least, promised(*other, shared));
     }
     verify(*answer.first_begin <= at_most, "only work since the last flush is reused, by its salt");
     verify(*answer.first_begin >= at_least, "with memory enough, all committed work is reused");
@@ -274,8 +283,18 @@ class World {
   int ticks_ = 0;
   std::int64_t resized_away_ = 0;  // Preemptions to make a smaller pool fit.
   std::vector<const Answer*> open_;
-  std::vector<const Answer*> admitted_;  // Those that may have committed since the last flush.
+  std::vector<const Answer*> admitted_;   // Those that may have committed since the last flush.
+  std::set<const Answer*> before_flush_;  // Those of them that may have committed nothing.
 };
+
+void simulate(std::uint64_t seed, Totals& totals) {
+  World(seed).live(totals);
+  if (seed % kSeedsForOneNeighbourhood != 0) return;
+  const Neighbourhood seen = live_with_neighbours(seed / kSeedsForOneNeighbourhood);
+  const std::string broken = seen.broken_bound();
+  verify(broken.empty(), broken.c_str());
+  ++totals.neighbourhoods;
+}
 
 }  // namespace
 }  // namespace oriel::test
@@ -286,7 +305,7 @@ int main(int argc, char** argv) {
   oriel::test::Totals totals;
   unsigned long seed = first_seed;
   try {
-    for (; totals.requests < requests; ++seed) oriel::test::World(seed).live(totals);
+    for (; totals.requests < requests; ++seed) oriel::test::simulate(seed, totals);
   } catch (const std::exception& error) {
     std::printf("%s\nTo repeat it: %s 1 %lu\n", error.what(), argv[0], seed);
     return 1;
@@ -294,9 +313,10 @@ int main(int argc, char** argv) {
   std::printf(
       "seeds %lu to %lu: %ld requests, %ld steps, %ld preemptions, %ld evicted pages, %ld aborts, "
       "%ld flushes, %ld resizes, %ld failed loads; %ld of %ld prompt tokens were cached, "
-      "%ld loaded and %ld replayed; %ld of %ld drafted tokens were accepted\n",
+      "%ld loaded and %ld replayed; %ld of %ld drafted tokens were accepted; "
+      "%ld worlds of hostile tenants kept their bounds\n",
       first_seed, seed - 1, totals.requests, totals.steps, totals.preemptions, totals.evicted_pages,
       totals.aborts, totals.flushes, totals.resizes, totals.failed_loads, totals.cached_tokens,
       totals.prompt_tokens, totals.loaded_tokens, totals.replayed_tokens, totals.accepted_tokens,
-      totals.drafted_tokens);
+      totals.drafted_tokens, totals.neighbourhoods);
 }

@@ -208,7 +208,7 @@ TEST_CASE("drafts follow the measured cost of a row") {
   limits.costs = kCpuCosts;
   const auto drafted_with = [&](double row_time) {
     Rig rig(limits, 50, false, 75);
-    rig.timer = [=](int rows) { return StepTime(1 + row_time * rows); };
+    rig.timer = [=](const StepPlan& plan) { return StepTime(1 + row_time * rows_of(plan)); };
     return drafted_for(rig, {.prompt = text(0, 5), .max_tokens = 2000});
   };
   const Drafted free = drafted_with(0);

@@ -1,7 +1,10 @@
-#include "scheduler/waiting_queue.h"
+#include "scheduler/admission/waiting_queue.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
+
+#include "kvcache/footprint.h"
 
 namespace oriel {
 namespace {
@@ -17,60 +20,89 @@ constexpr int kFollowersSearched = 1024;
 
 }  // namespace
 
-void WaitingQueue::add_new(Sequence& sequence, const Cache& cache,
-                           std::span<Sequence* const> running) {
+void WaitingQueue::add_new(Sequence& sequence, std::span<Sequence* const> running) {
   sequence.arrival = clock_;
-  enqueue(sequence, cache, running);
+  enqueue(sequence, running);
 }
 
-void WaitingQueue::enqueue(Sequence& sequence, const Cache& cache,
-                           std::span<Sequence* const> running) {
-  sequence.expected_hit = cache.match(sequence.salt(), sequence.reusable_tokens()).reusable;
-  sequence.deadline = sequence.arrival + sequence.length() - sequence.expected_hit;
+void WaitingQueue::enqueue(Sequence& sequence, std::span<Sequence* const> running) {
+  const Match match = cache_->match(sequence.salt(), sequence.reusable_tokens());
+  sequence.expected_hit = match.reusable;
+  sequence.matched = match.matched;
+  sequence.deadline = sequence.arrival + sequence.expected_work();
   for (Sequence* leader : running) {
     if (follow(sequence, *leader)) return;
   }
-  put_back(sequence);
+  put_back(sequence, sequence.expected_hit);
 }
 
-void WaitingQueue::put_back(Sequence& sequence) {
+void WaitingQueue::put_back(Sequence& sequence, Position expected_hit) {
+  const CacheShape& shape = cache_->shape();
+  sequence.state = Sequence::State::kQueued;
+  sequence.expected_hit = expected_hit;
+  sequence.blocks_wanted =
+      peak_blocks(shape, sequence.length(), 1) - peak_blocks(shape, expected_hit, 1);
+  sequence.measured_in = 0;
   const auto [place, is_new] = lines_.try_emplace(sequence.tenant());
   Line& line = place->second;
   if (is_new) line.turn = ++turns_;
   line.by_priority.insert(&sequence);
+  line.by_size.insert(&sequence);
+  line.blocks_wanted += sequence.blocks_wanted;
   if (line.by_deadline.insert(&sequence).second) ++queued_;
 }
 
-void WaitingQueue::note_prefills(std::span<Sequence* const> running) {
-  for (auto& [tenant, line] : lines_) line.prefills = false;
-  if (tenants() < 2) return;
-  for (const Sequence* sequence : running) {
-    if (sequence->uncomputed() > 1) lines_.at(sequence->tenant()).prefills = true;
-  }
+void WaitingQueue::set_blocks_wanted(Sequence& sequence, std::int64_t blocks) {
+  Line& line = lines_.at(sequence.tenant());
+  auto place = line.by_size.extract(&sequence);
+  line.blocks_wanted += blocks - std::exchange(sequence.blocks_wanted, blocks);
+  line.by_size.insert(std::move(place));
 }
 
-Sequence* WaitingQueue::front() const {
-  const Line* next = nullptr;
+std::vector<WaitingQueue::Rank> WaitingQueue::ranks() const {
+  std::vector<Rank> ranks;
   for (const auto& [tenant, line] : lines_) {
-    if (line.by_deadline.empty()) continue;
-    if (!next || line.rank() < next->rank()) next = &line;
+    if (!line.by_deadline.empty()) ranks.push_back({line.running, line.turn, tenant});
   }
-  if (!next) return nullptr;
-  return next->passes < kMostPasses ? *next->by_priority.begin() : *next->by_deadline.begin();
+  return ranks;
 }
 
-std::optional<int> WaitingQueue::tenant_ahead_of(const Sequence& sequence) const {
-  const auto& [tenant, line] =
+std::optional<WaitingQueue::Rank> WaitingQueue::rank_of(int tenant) const {
+  const auto found = lines_.find(tenant);
+  if (found == lines_.end() || found->second.by_deadline.empty()) return std::nullopt;
+  return Rank{found->second.running, found->second.turn, tenant};
+}
+
+WaitingQueue::Candidates WaitingQueue::candidates(int tenant) const {
+  Candidates candidates;
+  if (!rank_of(tenant)) return candidates;
+  const Line& line = lines_.at(tenant);
+  const auto add = [&](Sequence* sequence) {
+    if (std::ranges::count(candidates, sequence) == 0) candidates.push_back(sequence);
+  };
+  if (line.passes >= kMostPasses) add(*line.by_deadline.begin());
+  add(*line.by_priority.begin());
+  for (Sequence* sequence : line.by_size) {
+    if (candidates.size() == Candidates::static_capacity) break;
+    add(sequence);
+  }
+  return candidates;
+}
+
+std::optional<int> WaitingQueue::tenant_ahead_of(int tenant) const {
+  const auto& [busiest, line] =
       *std::ranges::max_element(lines_, {}, [](const auto& entry) { return entry.second.running; });
-  if (line.running < lines_.at(sequence.tenant()).running + 2) return std::nullopt;
-  return tenant;
+  const auto own = lines_.find(tenant);
+  if (line.running < (own == lines_.end() ? 0 : own->second.running) + 2) return std::nullopt;
+  return busiest;
 }
 
 void WaitingQueue::start(Sequence& sequence) {
   Line& line = lines_.at(sequence.tenant());
-  line.passes = &sequence == *line.by_deadline.begin() ? 0 : line.passes + 1;
+  line.passes = &sequence == *line.by_deadline.begin() ? 0 : std::min(line.passes + 1, kMostPasses);
   line.turn = ++turns_;
   ++line.running;
+  sequence.state = Sequence::State::kAdmitted;
   leave_line(sequence);
 }
 
@@ -90,13 +122,15 @@ bool WaitingQueue::follow(Sequence& sequence, Sequence& leader) {
   const Position from = std::max(sequence.expected_hit, leader.lease->shared());
   const Position enough = from + kWorthFollowing;
   if (enough > std::ssize(own) || enough > std::ssize(coming)) return false;
+  // Tokens are not even compared across salts, so the time taken says nothing of them.
+  if (!leader.lease->commits() || sequence.salt() != leader.salt()) return false;
   // Nearly every pair differs here, which spares comparing a long common prefix.
   if (!std::equal(own.begin() + from, own.begin() + enough, coming.begin() + from)) return false;
-  if (!leader.lease->commits() || sequence.salt() != leader.salt()) return false;
   const auto shared = static_cast<Position>(std::ranges::mismatch(own, coming).in1 - own.begin());
   if (shared < enough || sequence.times_followed == kMaxTimesFollowed) return false;
 
   ++sequence.times_followed;
+  sequence.state = Sequence::State::kFollowing;
   leader.lease->want_resume_point(shared);
   followers_.emplace(sequence.id(), Follower{&sequence, &leader, shared});
   return true;
@@ -112,7 +146,7 @@ void WaitingQueue::gather_followers(Sequence& leader) {
   }
 }
 
-void WaitingQueue::wake_followers(const Cache& cache, std::span<Sequence* const> running) {
+void WaitingQueue::wake_followers(std::span<Sequence* const> running) {
   std::vector<Sequence*> woken;
   std::erase_if(followers_, [&](const auto& entry) {
     const Follower& follower = entry.second;
@@ -122,7 +156,7 @@ void WaitingQueue::wake_followers(const Cache& cache, std::span<Sequence* const>
     if (!waits) woken.push_back(follower.sequence);
     return !waits;
   });
-  for (Sequence* sequence : woken) enqueue(*sequence, cache, running);
+  for (Sequence* sequence : woken) enqueue(*sequence, running);
 }
 
 void WaitingQueue::remove(Sequence& sequence) {
@@ -134,18 +168,13 @@ void WaitingQueue::remove(Sequence& sequence) {
 void WaitingQueue::leave_line(Sequence& sequence) {
   Line& line = lines_.at(sequence.tenant());
   line.by_priority.erase(&sequence);
+  if (line.by_size.erase(&sequence) > 0) line.blocks_wanted -= sequence.blocks_wanted;
   queued_ -= static_cast<int>(line.by_deadline.erase(&sequence));
 }
 
 void WaitingQueue::drop_if_unused(int tenant) {
   const Line& line = lines_.at(tenant);
   if (line.running == 0 && line.by_deadline.empty()) lines_.erase(tenant);
-}
-
-void WaitingQueue::clear() {
-  queued_ = 0;
-  lines_.clear();
-  followers_.clear();
 }
 
 }  // namespace oriel

@@ -1,23 +1,27 @@
 // The order in which sequences without a lease are admitted.
 //
-// Each tenant has a line. The next sequence comes from a tenant with no prefill under way, if there
-// is one, and then from that with the fewest running. Tenants with equally many take turns.
+// Each tenant has a line. The tenant with the fewest running goes next, and tenants with equally
+// many take turns.
 //
 // In a line, the lowest priority goes first, and then the earliest deadline. Time here is work: the
 // clock counts the tokens that are computed. A sequence's deadline is its arrival plus the tokens
 // that it must compute. So a warm request overtakes a cold one, but only those that arrive before
-// the cold one's deadline do. The earliest deadline of all is passed only kMostPasses times.
+// the cold one's deadline do. The earliest deadline of all is passed only kMostPasses times,
+// unless it cannot start. If the front of a line cannot, the smallest sequences are tried.
 //
 // A sequence whose prefix a running one is about to compute *follows* it: it stands aside until
 // that prefix is committed, and then finds it in the cache.
 #pragma once
 
+#include <boost/container/static_vector.hpp>
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
 #include <span>
 #include <tuple>
+#include <vector>
 
 #include "scheduler/sequence.h"
 
@@ -27,15 +31,28 @@ class WaitingQueue {
  public:
   static constexpr int kMostPasses = 32;
 
+  // The tenant with the lowest rank goes next.
+  struct Rank {
+    int running = 0;
+    std::int64_t turn = 0;
+    int tenant = 0;
+    auto operator<=>(const Rank&) const = default;
+  };
+  using Candidates = boost::container::static_vector<Sequence*, 10>;
+
+  explicit WaitingQueue(const Cache& cache) : cache_(&cache) {}
+
   void count_work(int tokens) { clock_ += tokens; }
 
-  void add_new(Sequence& sequence, const Cache& cache, std::span<Sequence* const> running);
+  void add_new(Sequence& sequence, std::span<Sequence* const> running);
   // After a preemption or a load. It keeps its deadline.
-  void put_back(Sequence& sequence);
+  void put_back(Sequence& sequence, Position expected_hit);
   void remove(Sequence& sequence);
-  void clear();
 
-  // Removes the front, which is being admitted.
+  // Corrects the estimate of what a sequence in line wants.
+  void set_blocks_wanted(Sequence& sequence, std::int64_t blocks);
+
+  // Removes a sequence that is being admitted.
   void start(Sequence& sequence);
   // Must be called before a running sequence loses its lease.
   void stop(const Sequence& sequence);
@@ -43,17 +60,24 @@ class WaitingQueue {
   // Has waiting sequences follow `leader`, which has just been admitted, where that saves work.
   void gather_followers(Sequence& leader);
   // Takes back those whose leader has committed the shared prefix, or never will.
-  void wake_followers(const Cache& cache, std::span<Sequence* const> running);
+  void wake_followers(std::span<Sequence* const> running);
 
-  // Called before each step.
-  void note_prefills(std::span<Sequence* const> running);
+  // These are of the tenants whose lines are not empty.
+  [[nodiscard]] std::vector<Rank> ranks() const;
+  [[nodiscard]] std::optional<Rank> rank_of(int tenant) const;
+  // The front of the tenant's line, and then those that may go past it, in order.
+  [[nodiscard]] Candidates candidates(int tenant) const;
 
-  [[nodiscard]] Sequence* front() const;
+  [[nodiscard]] std::int64_t blocks_wanted_by(int tenant) const {
+    return lines_.at(tenant).blocks_wanted;
+  }
+  [[nodiscard]] bool has_line() const { return queued_ > 0; }
   [[nodiscard]] int size() const { return queued_ + static_cast<int>(followers_.size()); }
   // Those with a sequence that runs or is in line.
   [[nodiscard]] int tenants() const { return static_cast<int>(lines_.size()); }
-  // The tenant with the most running, if it would have no fewer after giving one up to `sequence`.
-  [[nodiscard]] std::optional<int> tenant_ahead_of(const Sequence& sequence) const;
+  [[nodiscard]] bool has_tenant(int tenant) const { return lines_.contains(tenant); }
+  // The tenant with the most running, if it would have no fewer after giving one up to `tenant`.
+  [[nodiscard]] std::optional<int> tenant_ahead_of(int tenant) const;
 
  private:
   struct ByDeadline {
@@ -66,15 +90,20 @@ class WaitingQueue {
       return a->priority() != b->priority() ? a->priority() < b->priority() : ByDeadline()(a, b);
     }
   };
+  struct BySize {
+    bool operator()(const Sequence* a, const Sequence* b) const {
+      return std::tuple(a->blocks_wanted, a->deadline - a->arrival, a->id()) <
+             std::tuple(b->blocks_wanted, b->deadline - b->arrival, b->id());
+    }
+  };
   struct Line {
-    std::set<Sequence*, ByPriority> by_priority;  // These two hold the same sequences.
+    std::set<Sequence*, ByPriority> by_priority;  // These three hold the same sequences.
     std::set<Sequence*, ByDeadline> by_deadline;
+    std::set<Sequence*, BySize> by_size;
+    std::int64_t blocks_wanted = 0;
     int passes = 0;
     int running = 0;
-    bool prefills = false;
     std::int64_t turn = 0;
-
-    [[nodiscard]] auto rank() const { return std::tuple(prefills, running, turn); }
   };
   struct Follower {
     Sequence* sequence;
@@ -82,11 +111,12 @@ class WaitingQueue {
     Position shared;
   };
 
-  void enqueue(Sequence& sequence, const Cache& cache, std::span<Sequence* const> running);
+  void enqueue(Sequence& sequence, std::span<Sequence* const> running);
   bool follow(Sequence& sequence, Sequence& leader);
   void leave_line(Sequence& sequence);
   void drop_if_unused(int tenant);
 
+  const Cache* cache_;
   std::int64_t clock_ = 0;
   std::int64_t turns_ = 0;
   int queued_ = 0;

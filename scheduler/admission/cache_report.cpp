@@ -1,4 +1,4 @@
-#include "scheduler/cache_report.h"
+#include "scheduler/admission/cache_report.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "scheduler/drafter.h"
+#include "scheduler/speculation/drafter.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "scheduler/loads.h"
+#include "scheduler/admission/loads.h"
 
 #include <algorithm>
 #include <utility>
@@ -12,13 +12,15 @@ bool Loads::join(Sequence& sequence, const Stored& stored) {
   });
   if (same == entries_.end()) return false;
   queue_->remove(sequence);
+  sequence.state = Sequence::State::kLoading;
   same->waiting.insert(&sequence);
   return true;
 }
 
-void Loads::add(Sequence& sequence, std::unique_ptr<Load> load) {
+void Loads::add(Sequence& sequence, std::unique_ptr<Load> load, std::int64_t blocks) {
   queue_->remove(sequence);
-  entries_.push_back({&sequence, std::move(load), {&sequence}});
+  sequence.state = Sequence::State::kLoading;
+  entries_.push_back({&sequence, std::move(load), blocks, {&sequence}});
 }
 
 void Loads::start() {
@@ -39,7 +41,9 @@ void Loads::take(std::span<const TierStack::EndedLoad> ended) {
 }
 
 void Loads::release(Entry& entry) {
-  for (Sequence* sequence : std::exchange(entry.waiting, {})) queue_->put_back(*sequence);
+  for (Sequence* sequence : std::exchange(entry.waiting, {})) {
+    queue_->put_back(*sequence, std::min(entry.load->stored().end, sequence->length() - 1));
+  }
 }
 
 Load* Loads::arrived_for(const Sequence& sequence) const {
@@ -48,11 +52,15 @@ Load* Loads::arrived_for(const Sequence& sequence) const {
 }
 
 void Loads::forget(Sequence& sequence) {
+  for (Entry& entry : entries_) entry.waiting.erase(&sequence);
+  give_up(sequence);
+}
+
+void Loads::give_up(const Sequence& owner) {
   for (Entry& entry : entries_) {
-    entry.waiting.erase(&sequence);
-    if (entry.owner == &sequence) release(entry);
+    if (entry.owner == &owner) release(entry);
   }
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.owner == &sequence; });
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.owner == &owner; });
 }
 
 bool Loads::give_up() {
@@ -81,6 +89,21 @@ std::vector<const Load*> Loads::all() const {
   loads.reserve(entries_.size());
   for (const Entry& entry : entries_) loads.push_back(entry.load.get());
   return loads;
+}
+
+std::vector<std::pair<Sequence*, std::int64_t>> Loads::holdings() const {
+  std::vector<std::pair<Sequence*, std::int64_t>> holdings;
+  holdings.reserve(entries_.size());
+  for (const Entry& entry : entries_) holdings.emplace_back(entry.owner, entry.blocks);
+  return holdings;
+}
+
+std::vector<const Sequence*> Loads::owners_under_way() const {
+  std::vector<const Sequence*> owners;
+  for (const Entry& entry : entries_) {
+    if (!entry.waiting.empty()) owners.push_back(entry.owner);
+  }
+  return owners;
 }
 
 }  // namespace oriel

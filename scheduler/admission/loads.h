@@ -6,11 +6,12 @@
 #include <memory>
 #include <span>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "kvcache/load.h"
+#include "scheduler/admission/waiting_queue.h"
 #include "scheduler/sequence.h"
-#include "scheduler/waiting_queue.h"
 
 namespace oriel {
 
@@ -21,7 +22,7 @@ class Loads {
   // Both take `sequence` from the queue. `join` does so if a load under way begins as `stored`
   // does.
   bool join(Sequence& sequence, const Stored& stored);
-  void add(Sequence& sequence, std::unique_ptr<Load> load);
+  void add(Sequence& sequence, std::unique_ptr<Load> load, std::int64_t blocks);
 
   void start();
   void take(std::span<const TierStack::EndedLoad> ended);
@@ -32,16 +33,22 @@ class Loads {
   void forget(Sequence& sequence);
   // Drops every load, and returns whether there was any.
   bool give_up();
+  // Drops the load that `owner` began.
+  void give_up(const Sequence& owner);
   // Drops the loads of the salts that begin with `salt_prefix`.
   void give_up_under(const std::string& salt_prefix);
 
   [[nodiscard]] int waiting() const;
   [[nodiscard]] std::vector<const Load*> all() const;
+  // The sequence that began each load, and the blocks that the load holds.
+  [[nodiscard]] std::vector<std::pair<Sequence*, std::int64_t>> holdings() const;
+  [[nodiscard]] std::vector<const Sequence*> owners_under_way() const;
 
  private:
   struct Entry {
     Sequence* owner;
     std::unique_ptr<Load> load;
+    std::int64_t blocks;
     std::unordered_set<Sequence*> waiting;  // The owner among them. Empty once the load has ended.
   };
 

@@ -1,0 +1,99 @@
+// Shares the cache between tenants. Each tenant's nodes have an EvictionOrder of their own, and
+// this class decides whose turn it is to lose something.
+//
+// A tenant *claims* as many of its cached blocks as its recent requests have used, up to its share
+// of the pool. Shares are max-min fair: they are equal, except that what one tenant has no use for
+// goes to the others. A tenant that reuses nothing claims at most half of an equal share. Claimed
+// blocks are evicted only when nothing else is left, and all other blocks compete by their worth,
+// whoever owns them. Retention claims nothing.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "kvcache/eviction_order.h"
+
+namespace oriel {
+
+class CacheShares {
+ public:
+  // A use is recent from when it happens until the next period of this length has ended.
+  static constexpr Seconds kPeriod{300};
+
+  struct Claim {
+    int tenant = 0;
+    std::int64_t cached = 0;  // Blocks that it has used recently, and that no request holds now.
+    std::int64_t room = 0;    // Its share, less the blocks that its requests hold.
+    std::int64_t reused = 0;  // The blocks to keep for its prefixes that are being reused.
+
+    // How many cached blocks it keeps once its requests have taken `growth` more.
+    [[nodiscard]] std::int64_t kept(std::int64_t growth = 0) const;
+  };
+
+  // The blocks that eviction is making room for. They count as their tenant's already.
+  struct Demand {
+    int tenant = 0;
+    std::int64_t blocks = 0;
+  };
+
+  explicit CacheShares(PagePool& pool) : pool_(&pool) {}
+
+  // The reference stays valid.
+  [[nodiscard]] EvictionOrder& order_of(int tenant) { return account_of(tenant).order; }
+
+  // Records that a request has left `blocks` in the cache, of which `reused` had been there before.
+  void note_use(int tenant, std::int64_t blocks, std::int64_t reused);
+  void set_time(Seconds time);
+  [[nodiscard]] Seconds time() const { return time_; }
+
+  // One for each tenant that has had a request, in the order of their numbers.
+  [[nodiscard]] std::vector<Claim> claims() const;
+  [[nodiscard]] int tenants() const { return static_cast<int>(accounts_.size()); }
+
+  [[nodiscard]] EvictionOrder::Victim next_victim(const Demand& demand);
+
+ private:
+  friend class Audit;
+
+  // A sum over this period and the one before.
+  using Recent = std::array<std::int64_t, 2>;
+
+  // What each tenant may have of the pool, in blocks.
+  struct Share {
+    std::int64_t fair = 0;
+    std::int64_t equal = 0;  // Among the tenants that are not idle.
+  };
+
+  struct Account {
+    Account(int number, const CacheShape& shape, const TenantBlocks& held)
+        : tenant(number), order(shape), holdings(&held) {}
+
+    int tenant;
+    EvictionOrder order;
+    const TenantBlocks* holdings;
+    Recent used{};
+    Recent reused{};
+  };
+
+  Account& account_of(int tenant);
+  [[nodiscard]] Share share(const Demand& demand) const;
+  [[nodiscard]] static Claim claim_of(const Account& account, const Share& share);
+  [[nodiscard]] bool exceeds_claim(const Account& account, const Demand& demand) const;
+  [[nodiscard]] EvictionOrder::Moment moment() const;
+  void choose_loser(const Demand& demand);
+
+  PagePool* pool_;
+  std::map<int, Account> accounts_;
+  Seconds time_{};
+  // The pool's clock at the start of this period, and of the one before.
+  std::array<std::int64_t, 2> period_starts_{-1, -1};
+
+  // Choosing the tenant that loses looks at all of them, so one choice serves several evictions.
+  Account* loser_ = nullptr;
+  int evictions_left_ = 0;
+  Share share_;  // As of that choice.
+};
+
+}  // namespace oriel

@@ -1,0 +1,271 @@
+#include "scheduler/admission/admission.h"
+
+#include <algorithm>
+#include <functional>
+#include <queue>
+#include <utility>
+
+#include "kvcache/footprint.h"
+#include "scheduler/admission/cache_report.h"
+
+namespace oriel {
+namespace {
+
+// A load can fail, or be given up for its memory. After this many a sequence makes do with prefill.
+constexpr int kMaxLoadsTried = 3;
+
+// Busy tenants hover around their shares, and requests that end mostly even them out. Preemption
+// throws work away, so a tenant that wants more than its share in all waits this many steps
+// before it preempts.
+constexpr int kPatientRefusals = 256;
+
+void count_report(const Sequence& sequence, SchedulerStatus& totals) {
+  const CacheReport& report = *sequence.report;
+  totals.prompt_tokens += sequence.prompt_length();
+  totals.cached_tokens += report.reused;
+  totals.unusable_tokens += report.matched - report.reused;
+  totals.replayed_tokens += report.replayed;
+  for (int kind = 0; kind < kTierKinds; ++kind) totals.loaded_tokens[kind] += report.loaded[kind];
+  ++totals.misses[raw(report.reason)];
+}
+
+}  // namespace
+
+Admission::Admission(const SchedulerSettings& settings, Cache& cache, SchedulerStatus& totals)
+    : settings_(&settings), cache_(&cache), totals_(&totals), queue_(cache) {}
+
+const MemoryShares& Admission::shares() {
+  if (!shares_) shares_.emplace(*settings_, *cache_, running_, queue_, loads_, reservation_);
+  return *shares_;
+}
+
+void Admission::admit(PrefillBudget budget, StepPlan& plan) {
+  Step step{std::move(budget), &plan};
+  if (std::exchange(admitted_any_, false)) ++epoch_;
+  queue_.wake_followers(running_);
+  serve_reservation(step);
+
+  std::priority_queue turns(std::greater<>{}, queue_.ranks());
+  while (!turns.empty()) {
+    const int tenant = turns.top().tenant;
+    turns.pop();
+    if (is_full() && !queue_.tenant_ahead_of(tenant)) break;  // The rest have no fewer running.
+    if (!admit_one_of(tenant, step)) continue;
+    if (const auto rank = queue_.rank_of(tenant)) turns.push(*rank);
+  }
+  keep_growth_within_shares();
+  shares_.reset();
+}
+
+void Admission::serve_reservation(Step& step) {
+  Sequence* holder = reservation_.holder();
+  if (!holder || holder->state != Sequence::State::kQueued || holder->due) return;
+  const auto is_borrower = [&](const Sequence* other) { return reservation_.is_borrower(*other); };
+  const bool is_due = std::ranges::all_of(running_, is_borrower) &&
+                      std::ranges::all_of(loads_.owners_under_way(), is_borrower);
+  while (is_full() || !may_fit(*holder, true) || !try_to_start(*holder, step)) {
+    if (!is_due) return;
+    if (Sequence* borrower = shares().borrower_to_recall()) {
+      borrower->recalled = true;
+      preempt(*borrower);
+    } else if (loads_.waiting() > 0) {
+      loads_.give_up();
+      shares_.reset();
+    } else {
+      return;
+    }
+  }
+}
+
+// Returns whether a sequence has left the tenant's line.
+bool Admission::admit_one_of(int tenant, Step& step) {
+  const WaitingQueue::Candidates candidates = queue_.candidates(tenant);
+  return std::ranges::any_of(candidates, [&](Sequence* sequence) {
+    return offer(*sequence, sequence == candidates.front(), step);
+  });
+}
+
+bool Admission::offer(Sequence& sequence, bool is_front, Step& step) {
+  if (sequence.due || !step.budget.has_room_for(sequence)) return false;
+  if (may_fit(sequence, is_front) && try_to_start(sequence, step)) return true;
+
+  const bool overdue = ++sequence.times_refused > kPatientRefusals;
+  const std::vector<Sequence*> victims = shares().victims_for(
+      sequence, overdue ? sequence.blocks_wanted : queue_.blocks_wanted_by(sequence.tenant()));
+  for (Sequence* victim : victims) {
+    if (victim->lease) {
+      preempt(*victim);
+    } else {
+      loads_.give_up(*victim);
+      shares_.reset();
+    }
+  }
+  if (!victims.empty() && try_to_start(sequence, step)) return true;
+  if (is_front) reservation_.request(sequence);
+  return false;
+}
+
+bool Admission::may_fit(const Sequence& sequence, bool is_front) {
+  return alone() || (is_front && sequence.measured_in != epoch_) ||
+         sequence.blocks_wanted <= shares().room_for(sequence);
+}
+
+// Returns whether the sequence has left the queue, to run or to wait for a load.
+bool Admission::try_to_start(Sequence& sequence, Step& step) {
+  Load* arrived = loads_.arrived_for(sequence);
+  if (arrived) arrived->commit(sequence.salt(), sequence.tokens());
+  const Match match = cache_->match(sequence.salt(), sequence.reusable_tokens());
+  sequence.expected_hit = match.reusable;
+  Stored stored =
+      find_stored(*cache_, sequence.salt(), sequence.reusable_tokens(), match, settings_->replay);
+  const Finding finding = find_cached(match, stored.matched, arrived);
+  sequence.matched = finding.matched;
+  const std::int64_t room = shares().room_for(sequence);
+  if (!arrived && !stored.pages.empty() && sequence.loads_tried < kMaxLoadsTried) {
+    const std::optional<bool> loads =
+        try_to_load(sequence, match, std::move(stored), room, *step.plan);
+    if (loads) return *loads;
+  }
+  if (!try_to_lease(sequence, room)) {
+    sequence.lease.reset();
+    return false;
+  }
+
+  if (is_full()) {
+    const std::optional<int> ahead = queue_.tenant_ahead_of(sequence.tenant());
+    if (ahead)
+      preempt(**std::ranges::find(running_.rbegin(), running_.rend(), *ahead, &Sequence::tenant));
+  }
+  if (!sequence.report) sequence.first_report = report_on(sequence, finding, *cache_);
+  if (arrived || reservation_.holder() == &sequence) shares_.reset();
+  reservation_.cancel(sequence);
+  reservation_.note_start(sequence);
+  sequence.last_step = totals_->steps - 1;
+  queue_.start(sequence);
+  running_.insert(std::ranges::upper_bound(running_, sequence.id(), {}, &Sequence::id), &sequence);
+  if (shares_) shares_->add_running(sequence);
+  step.budget.add(sequence);
+  queue_.gather_followers(sequence);
+  admitted_any_ = true;
+  return true;
+}
+
+// Remembers what the sequence wants, so that it is not matched again until there is that much.
+bool Admission::fits(Sequence& sequence, std::int64_t blocks, std::int64_t room) {
+  sequence.measured_in = epoch_;
+  queue_.set_blocks_wanted(sequence, blocks);
+  return blocks <= room;
+}
+
+// True if the sequence now waits for a load, false if it should try again when there is more room,
+// and empty if there never will be.
+std::optional<bool> Admission::try_to_load(Sequence& sequence, const Match& match, Stored stored,
+                                           std::int64_t room, StepPlan& plan) {
+  if (loads_.join(sequence, stored)) return true;
+  const CacheShape& shape = settings_->cache;
+  const std::int64_t after_load =
+      peak_blocks(shape, headroom_end(*settings_, sequence), 1) - peak_blocks(shape, stored.end, 1);
+  const int available = cache_->available_blocks();
+  auto load = std::make_unique<Load>(*cache_, match, std::move(stored), sequence.tenant());
+  const std::int64_t blocks = load->blocks_needed();
+  const std::int64_t taken = blocks + available - cache_->available_blocks();
+  if (!alone() && !fits(sequence, taken + after_load, room)) return false;
+  if (!cache_->make_room(blocks, sequence.tenant())) return std::nullopt;
+  load->allocate(plan);
+  ++sequence.loads_tried;
+  reservation_.note_start(sequence);
+  loads_.add(sequence, std::move(load), taken);
+  shares_.reset();
+  return true;
+}
+
+// Takes a lease, and returns whether the sequence can run with it.
+bool Admission::try_to_lease(Sequence& sequence, std::int64_t room) {
+  const auto lease_up_to = [&](std::span<const Token> tokens, bool may_replay) {
+    sequence.lease.reset();
+    const Match match = cache_->match(sequence.salt(), tokens);
+    sequence.take_lease(*cache_, match, may_replay);
+    return match.reusable;
+  };
+  const int available = cache_->available_blocks();
+  const Position reusable = lease_up_to(sequence.reusable_tokens(), settings_->replay);
+  if (!alone()) {
+    // The whole prefill must fit beside what the others still need, or it would only be preempted.
+    const std::int64_t pinned = available - cache_->available_blocks();
+    if (!fits(sequence, pinned + blocks_to_come(*settings_, sequence), room)) return false;
+    loads_.forget(sequence);
+    return true;
+  }
+
+  loads_.forget(sequence);
+  // Resuming takes a copy of a page or a state, for which the tightest pool has no room.
+  bool runs = make_room(sequence, 1) > 0;
+  for (const Position limit : {reusable - reusable % settings_->cache.page_size, 0}) {
+    if (runs) break;
+    lease_up_to(sequence.tokens().first(limit), false);
+    runs = make_room(sequence, 1) > 0;
+  }
+  shares_.reset();
+  return runs;
+}
+
+bool Admission::confirm(Sequence& sequence) {
+  sequence.loads_tried = sequence.times_refused = 0;
+  if (sequence.report) return false;
+  sequence.report = sequence.first_report;
+  count_report(sequence, *totals_);
+  return true;
+}
+
+// Replies grow past the headroom that admission left them, and the pool's largest holder pays.
+void Admission::keep_growth_within_shares() {
+  if (cache_->shares().tenants() < 2 || running_.size() < 2) return;
+  std::int64_t most_growth = 0;
+  for (const Sequence* sequence : running_) {
+    most_growth += sequence->lease->blocks_needed(
+        sequence->lease->computed() +
+        std::min(sequence->uncomputed(), settings_->max_prefill_length));
+  }
+  if (most_growth <= cache_->pool().free_blocks()) return;
+  while (Sequence* victim = shares().victim_of_growth()) preempt(*victim);
+}
+
+int Admission::make_room(Sequence& sequence, int wanted) {
+  Lease& lease = *sequence.lease;
+  for (int size = wanted; size > 0; size /= 2) {
+    const std::int64_t blocks = lease.blocks_needed(lease.computed() + size);
+    if (cache_->make_room(blocks, sequence.tenant())) return size;
+    if (loads_.give_up() && cache_->make_room(blocks, sequence.tenant())) return size;
+    if (blocks > cache_->available_blocks()) continue;
+    lease.reclaim();
+    if (cache_->make_room(blocks, sequence.tenant())) return size;
+  }
+  return 0;
+}
+
+// The one path by which a sequence gives up its memory: at its end, abort or preemption.
+void Admission::stop(Sequence& sequence) {
+  std::erase(running_, &sequence);
+  shares_.reset();
+  queue_.stop(sequence);
+  if (sequence.lease) sequence.lease->finish(sequence.tokens().first(sequence.lease->computed()));
+  sequence.lease.reset();
+}
+
+void Admission::preempt(Sequence& victim) {
+  if (victim.state != Sequence::State::kAdmitted) ++totals_->preemptions;
+  const Position computed = victim.lease->shared();
+  stop(victim);
+  queue_.put_back(victim, computed);
+}
+
+void Admission::preempt_largest() { preempt(shares().youngest_of_largest()); }
+
+void Admission::remove(Sequence& sequence) {
+  reservation_.cancel(sequence);
+  if (sequence.is_running()) return stop(sequence);
+  loads_.forget(sequence);
+  queue_.remove(sequence);
+}
+
+}  // namespace oriel

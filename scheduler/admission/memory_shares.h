@@ -1,0 +1,79 @@
+// Who holds the pool at one moment: how much a waiting sequence may take, and whom to preempt.
+//
+// A tenant's first running sequence need only fit. Its others may not evict what other tenants
+// claim (see CacheShares). Its *cold* sequences, which found less than half of their prompts
+// cached, may not together evict its own prefixes that are being reused either.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "scheduler/admission/loads.h"
+#include "scheduler/admission/reservation.h"
+#include "scheduler/sequence.h"
+#include "scheduler/settings.h"
+
+namespace oriel {
+
+// Where a sequence is once it has had the decode headroom that admission leaves it.
+Position headroom_end(const SchedulerSettings& settings, const Sequence& sequence);
+// How far the memory of a sequence with a lease may grow on its way there.
+std::int64_t blocks_to_come(const SchedulerSettings& settings, const Sequence& sequence);
+
+class MemoryShares {
+ public:
+  // It is out of date once any sequence stops running, or any load is dropped.
+  MemoryShares(const SchedulerSettings& settings, const Cache& cache,
+               std::span<Sequence* const> running, const WaitingQueue& queue, const Loads& loads,
+               const Reservation& reservation);
+
+  void add_running(Sequence& sequence);
+
+  // The blocks that a waiting sequence may take. The count includes cached pages that it resumes
+  // from, so it must be asked before the sequence has a lease.
+  [[nodiscard]] std::int64_t room_for(const Sequence& waiting) const;
+
+  // Whom to stop so that a sequence fits, if its tenant would be within an equal share with
+  // `backlog` more blocks. They are the loads and the youngest sequences of the tenants above that
+  // share. Empty if stopping those would not do.
+  [[nodiscard]] std::vector<Sequence*> victims_for(const Sequence& waiting,
+                                                   std::int64_t backlog) const;
+  // Whom to preempt if the next step would otherwise take memory that is another tenant's.
+  [[nodiscard]] Sequence* victim_of_growth() const;
+  // The next borrower to preempt for the reservation's holder, or null if there is none.
+  [[nodiscard]] Sequence* borrower_to_recall() const;
+  // The youngest sequence of the tenant that holds the most. Something must be running.
+  [[nodiscard]] Sequence& youngest_of_largest() const;
+
+ private:
+  struct Holder {
+    Sequence* sequence;
+    std::int64_t blocks;  // Those that it holds, and those that it has been promised.
+  };
+  struct Tenant {
+    std::vector<Holder> running;  // Oldest first.
+    std::vector<Holder> loading;
+    std::int64_t blocks = 0;
+    std::int64_t cold_blocks = 0;
+    std::int64_t promised = 0;
+    CacheShares::Claim claim;
+  };
+
+  [[nodiscard]] const Tenant& tenant_of(const Sequence& sequence) const;
+  [[nodiscard]] const Tenant& largest() const;
+  [[nodiscard]] std::int64_t unclaimed_room(const Tenant& tenant) const;
+  [[nodiscard]] std::int64_t cold_room(const Sequence& waiting) const;
+
+  const SchedulerSettings* settings_;
+  const Cache* cache_;
+  const Reservation* reservation_;
+  std::map<int, Tenant> tenants_;
+  std::int64_t share_ = 0;     // An equal share of the pool, among the tenants that have requests.
+  std::int64_t promised_ = 0;  // What the running sequences have yet to take.
+  std::int64_t claimed_ = 0;   // The cached blocks that tenants keep once that has been taken.
+  std::int64_t borrowed_ = 0;
+};
+
+}  // namespace oriel
