@@ -93,8 +93,11 @@ void add_custom_tool(const Field& tool, std::string_view space, ChatRequest& req
   const Field format = tool["format"];
   if (!format.is_set() || format["type"].string_or_empty() != "grammar") return;
   const Field grammar = details_of(format);
-  added.description += fmt::format("\n\nThe input must match this {} grammar:\n{}",
-                                   grammar["syntax"].string(), grammar["definition"].string());
+  const std::string_view syntax = grammar["syntax"].string();
+  const std::string definition(grammar["definition"].string());
+  added.description +=
+      fmt::format("\n\nThe input must match this {} grammar:\n{}", syntax, definition);
+  added.input_rule = syntax == "regex" ? regex_rule(definition, "") : grammar_rule(definition, "");
 }
 
 std::string flat_name(std::string_view space, std::string_view name) {

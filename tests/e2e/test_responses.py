@@ -81,19 +81,21 @@ def test_adjacent_items_are_one_turn(hermes):
 
 
 def test_custom_and_namespaced_tools_are_called_and_hosted_ones_left_out(hermes):
-    grammar = {"type": "grammar", "syntax": "regex", "definition": ".*"}
+    grammar = {"type": "grammar", "syntax": "regex", "definition": r"(\+.*\n)+"}
     tools = [
         {"type": "custom", "name": "patch", "format": grammar},
         {"type": "namespace", "name": "mcp__sky__", "description": "", "tools": TOOLS},
     ]
+    broken = user(hermes.say(hermes_call("patch", '{"input": "-b\\n"}')))
+    assert respond(hermes, [broken], tools=tools, max_output_tokens=99).output[0].input == "+b\n"
     hosted = [*tools, {"type": "web_search"}]
     assert count(hermes, "?", tools=hosted) == count(hermes, "?", tools=tools) > count(hermes, "?")
 
     script = hermes_call("patch", '{"input": "+\\"a\\"\\n"}') + hermes_call(
-        "mcp__sky__weather", "{}"
+        "mcp__sky__weather", '{"city": "Oslo"}'
     )
     question = user(hermes.say(script))
-    reply = respond(hermes, [question], tools=hosted)
+    reply = respond(hermes, [question], tools=hosted, max_output_tokens=300)
     custom, function = reply.output
     assert (custom.type, custom.name, custom.input) == ("custom_tool_call", "patch", '+"a"\n')
     assert (function.namespace, function.name) == ("mcp__sky__", "weather")

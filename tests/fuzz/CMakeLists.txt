@@ -25,7 +25,7 @@ set_source_files_properties(../../models/safetensors.cpp PROPERTIES
 add_library(fuzzer OBJECT fuzzer.cpp mutator.cpp)
 target_include_directories(fuzzer PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_options(fuzzer INTERFACE -fsanitize=fuzzer)
-oriel_library(chat_rig SOURCES ${chat_rig} USES oriel_chat ${json})
+oriel_library(chat_rig SOURCES ${chat_rig} USES oriel_chat oriel_grammar ${json})
 
 function(oriel_fuzzer name)
   cmake_parse_arguments(arg "" "" "SOURCES;USES" ${ARGN})

@@ -25,27 +25,22 @@ bool run(std::string_view input) {
   if (!is_utf8(input)) return false;  // The server lets no such text through.
   const test::ChatVocabulary& vocabulary = test::small_vocabulary();
   static const std::vector<Token> stop = vocabulary.encode("</s>");
-  // Its cache would take more memory than an input may.
-  static std::optional<GrammarCompiler> compiler;
-  static int uses = 0;
-  if (uses++ % 64 == 0) compiler.emplace(vocabulary.tokenizer());
+  const GrammarCompiler& compiler = compiler_for_input();
 
   const bool is_regex = input.starts_with('/');
   const std::string source(input.substr(is_regex ? 1 : 0));
   const Rule rule = is_regex ? regex_rule(source, "") : grammar_rule(source, "");
-  const auto grammar = unless_refused([&] { return compiler->compile(rule); });
+  const auto grammar = unless_refused([&] { return compiler.compile(rule); });
   if (!grammar) return false;
   std::minstd_rand random(seed_of(input));
   for (int reply = 0; reply < 2; ++reply) {
     const std::vector<Token> tokens = walk(*follow(*grammar, stop), random);
     if (!is_regex || !has_stopped(tokens)) continue;
-    std::string text;
-    for (const Token token : tokens)
-      text += token == stop[0] ? "" : vocabulary.tokenizer().bytes(token);
+    const std::string text = text_of(tokens, stop[0]);
     expect(is_utf8(text), "a whole reply is whole characters");
     // A look-ahead makes the regex one automaton, which it may not have been before.
     const Rule whole = regex_rule("(?=)(?:" + source + ")", "");
-    if (const auto other = unless_refused([&] { return compiler->compile(whole); })) {
+    if (const auto other = unless_refused([&] { return compiler.compile(whole); })) {
       expect(takes(*other, stop, text), ("a whole reply matches: " + text).c_str());
     }
   }

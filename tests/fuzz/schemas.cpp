@@ -92,26 +92,21 @@ bool run(std::string_view input) {
   if (!is_utf8(input)) return false;  // The server lets no such text through.
   const test::ChatVocabulary& vocabulary = test::small_vocabulary();
   static const std::vector<Token> stop = vocabulary.encode("</s>");
-  // Its cache would take more memory than an input may.
-  static std::optional<GrammarCompiler> compiler;
-  static int uses = 0;
-  if (uses++ % 64 == 0) compiler.emplace(vocabulary.tokenizer());
+  const GrammarCompiler& compiler = compiler_for_input();
 
   std::minstd_rand random(seed_of(input));
   Rule rule{.kind = Rule::Kind::kJson, .text = std::string(input)};
-  const auto grammar = unless_refused([&] { return compiler->compile(rule); });
+  const auto grammar = unless_refused([&] { return compiler.compile(rule); });
   if (!grammar) {
     rule.lenient = true;
-    walk(*follow(compiler->compile(rule), stop), random);
+    walk(*follow(compiler.compile(rule), stop), random);
     return false;
   }
   const json schema = json::parse(input, nullptr, false);
   for (int reply = 0; reply < 2; ++reply) {
     const std::unique_ptr<TokenConstraint> constraint = follow(*grammar, stop);
     const std::vector<Token> tokens = walk(*constraint, random);
-    std::string text;
-    for (const Token token : tokens)
-      text += token == stop[0] ? "" : vocabulary.tokenizer().bytes(token);
+    const std::string text = text_of(tokens, stop[0]);
     check_other_cut(*grammar, stop, text, constraint->mask());
     if (!has_stopped(tokens)) continue;
     const json value = json::parse(text, nullptr, false);
@@ -120,12 +115,13 @@ bool run(std::string_view input) {
   }
 
   // The spellings that tool calls use.
-  if (random() % 2 == 0) {
-    rule.string_delimiter = vocabulary.encode("<|\"|>")[0];
+  if (const auto kind = random() % 3; kind < 2) {
+    rule.pythonic = true;
+    if (kind == 0) rule.string_delimiter = vocabulary.encode("<|\"|>")[0];
   } else {
     rule = {.kind = Rule::Kind::kBareString, .text = rule.text, .excluded = {"\n</p"}};
   }
-  if (const auto other = unless_refused([&] { return compiler->compile(rule); })) {
+  if (const auto other = unless_refused([&] { return compiler.compile(rule); })) {
     walk(*follow(*other, stop), random);
   }
   return true;

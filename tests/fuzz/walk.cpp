@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "config/error.h"
 #include "tests/text/reply/chat_rig.h"
@@ -29,6 +30,21 @@ const std::vector<Token>& stops() {
 }
 
 }  // namespace
+
+const GrammarCompiler& compiler_for_input() {
+  static std::optional<GrammarCompiler> compiler;
+  static int uses = 0;
+  if (uses++ % 64 == 0) compiler.emplace(test::small_vocabulary().tokenizer());
+  return *compiler;
+}
+
+std::string text_of(const std::vector<Token>& tokens, Token stop) {
+  std::string text;
+  for (const Token token : tokens) {
+    if (token != stop) text += test::small_vocabulary().tokenizer().bytes(token);
+  }
+  return text;
+}
 
 bool allows(TokenMask mask, Token token) {
   const std::size_t word = raw(token) / 32;

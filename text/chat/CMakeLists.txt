@@ -14,6 +14,7 @@ oriel_library(chat
     reply/json_reader.cpp
     reply/marked_reply.cpp
     reply/marked_rule.cpp
+    reply/markup.cpp
     reply/named_calls.cpp
     reply/object_calls.cpp
     reply/output.cpp

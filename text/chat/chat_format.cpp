@@ -134,7 +134,8 @@ bool ChatFormat::may_compile(const Conversation& conversation, const ReplyRules&
   if (conversation.tools.empty()) return false;
   return rules.tool_choice != kAuto || !rules.parallel_calls ||
          parts_->formats.tools.always_guided ||
-         std::ranges::any_of(conversation.tools, &Tool::strict);
+         std::ranges::any_of(conversation.tools,
+                             [](const Tool& tool) { return tool.strict || tool.input_rule; });
 }
 
 ReasoningMarkers ChatFormat::reasoning_markers() const {

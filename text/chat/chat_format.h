@@ -53,6 +53,9 @@ struct ChatTurn {
   ChatPrompt prompt;
   std::vector<Token> stop_tokens;  // The format's own, beside those in the rules.
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
+  // The text that the reply's structure may need: markers, and the tools' names, keys and
+  // constants.
+  std::function<std::string()> markup;
   // The grammar and the stop strings, for the engine. It returns null if there are neither.
   std::function<std::unique_ptr<TokenConstraint>()> make_constraint;
 };

@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "text/grammar/rule.h"
 #include "text/text_limit.h"
 
 namespace oriel {
@@ -50,7 +52,12 @@ struct Tool {
   std::string definition;
   // It can be called, but the prompt does not list it: a message tells the model of it.
   bool deferred = false;
+  // If it is set, the one parameter is the string kInputKey, which must match this regex or
+  // grammar.
+  std::optional<Rule> input_rule;
 };
+
+inline constexpr std::string_view kInputKey = "input";
 
 struct Conversation {
   std::vector<Message> messages;

@@ -35,6 +35,8 @@ class ReplyParser {
 
   // Whether the last token pushed was part of the reasoning or its markers.
   [[nodiscard]] virtual bool in_reasoning() const = 0;
+  // Whether the next token may belong to a marker or to a call.
+  [[nodiscard]] virtual bool in_markup() const = 0;
   // The stop string that the content has met, if any. Nothing follows it.
   [[nodiscard]] virtual std::optional<std::string_view> stop_string() const = 0;
 };

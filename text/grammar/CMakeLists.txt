@@ -3,6 +3,7 @@ oriel_library(grammar
     automaton.cpp
     char_set.cpp
     compile_turns.cpp
+    disjointness.cpp
     exclusion.cpp
     formats.cpp
     grammar.cpp
@@ -20,6 +21,7 @@ oriel_library(grammar
     numbers.cpp
     object_keywords.cpp
     productions.cpp
+    quoting.cpp
     references.cpp
     regex.cpp
     regex_syntax.cpp

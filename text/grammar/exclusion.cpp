@@ -2,6 +2,7 @@
 // is a list of pieces, one for each way of failing the excluded shape. A way that no shape can say,
 // such as that some item has a twin, is left out, so the pieces never allow too much.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "text/grammar/schema.h"
@@ -9,33 +10,15 @@
 namespace oriel::grammar {
 namespace {
 
-constexpr int kDisjointDepth = 3;
 // How deep the values inside a piece are worked out at once, to drop the piece if one is empty.
 constexpr int kEagerDepth = 8;
 
-unsigned types_in(const Shape& shape) {
-  if (!shape.constants) return shape.types;
-  unsigned types = 0;
-  for (const auto& [form, constant] : *shape.constants) types |= type_of(*constant);
-  return types & shape.types;
-}
-
 // Whether it says nothing of objects or arrays, and so cannot give a shape more properties.
-bool is_about_scalars(const JsonValue& schema) {
+bool is_about_scalars(const JsonValue* schema) {
   constexpr std::string_view kScalar[] = {"const", "enum", "type", "pattern", "minimum", "maximum"};
-  return std::ranges::all_of(schema.items, [&](const JsonValue* keyword) {
+  return std::ranges::all_of(schema->items, [&](const JsonValue* keyword) {
     return std::ranges::find(kScalar, keyword->key) != std::end(kScalar);
   });
-}
-
-ValueId item_at(const Shape& shape, std::size_t index) {
-  return shape.items[std::min(index, shape.items.size() - 1)];
-}
-
-const Shape::OtherKeys* other_keys_with(const Shape& shape, std::string_view name) {
-  const auto has = [&](const Shape::OtherKeys& other) { return other.keys->holds(name); };
-  const auto found = std::ranges::find_if(shape.other_keys, has);
-  return found == shape.other_keys.end() ? nullptr : &*found;
 }
 
 }  // namespace
@@ -56,7 +39,7 @@ class Schema::Difference {
     if (from_.constants && excluded_.constants) {
       Shape rest = piece(kAllTypes);
       std::erase_if(*rest.constants,
-                    [&](const auto& entry) { return excluded_.constants->contains(entry.first); });
+                    [&](const auto& entry) { return !schema_.lacks(excluded_, *entry.second); });
       add(std::move(rest));
       return std::move(pieces_);
     }
@@ -106,10 +89,10 @@ class Schema::Difference {
     if (value == taken) return std::nullopt;
     const JsonValue& stand_in = schema_.stand_in({taken}, keyword_);
     const Subschemas& subschemas = schema_.values_[taken].all;
-    const JsonValue* const inner =
-        subschemas.size() == 1 ? keyword_of(*subschemas[0], "not") : nullptr;
+    const Subschemas inner =
+        subschemas.size() == 1 ? schema_.negated_by(*subschemas[0]) : Subschemas();
     const JsonValue* negation = &stand_in;
-    if (inner != nullptr && is_about_scalars(*inner)) {
+    if (!inner.empty() && std::ranges::all_of(inner, is_about_scalars)) {
       Alternatives both_ways = schema_.expand_negation(*subschemas[0], keyword_, 0);
       negation = &schema_.made_up("true");
       schema_.expanded_[negation] = std::move(both_ways);
@@ -221,7 +204,10 @@ class Schema::Difference {
       if (!from_.properties.contains(name)) add_with_other_value(name);
     }
     for (const auto& [name, property] : from_.properties) add_with_other_value(name);
-    if (from_.properties.empty() && !excluded_.has_key_patterns) add_with_other_keys();
+    const auto is_barred = [&](const auto& entry) {
+      return schema_.values_[entry.second.value].options.empty();
+    };
+    if (std::ranges::all_of(from_.properties, is_barred)) add_with_other_keys();
   }
 
   // Gives the shape a property for a key that it allows. Returns false if it does not allow it.
@@ -230,12 +216,12 @@ class Schema::Difference {
     const Shape::OtherKeys* const other = other_keys_with(shape, name);
     if (other == nullptr) return false;
     shape.properties[name].value = other->value;
-    keep_keys_without(shape, {std::string(name)});
+    keep_keys_without(shape, one_of(std::array{std::string(name)}, schema_.budget_));
     return true;
   }
 
-  void keep_keys_without(Shape& shape, const std::vector<std::string>& names) {
-    const Automaton rest = complement(one_of(names, schema_.budget_));
+  void keep_keys_without(Shape& shape, const Automaton& keys) {
+    const Automaton rest = complement(keys);
     for (Shape::OtherKeys& other : shape.other_keys) {
       other.keys = schema_.reader_.keep(
           {both(other.keys->automaton, rest, schema_.budget_), other.keys->length});
@@ -282,7 +268,12 @@ class Schema::Difference {
     std::vector<std::string> names;
     names.reserve(excluded_.properties.size());
     for (const auto& [name, property] : excluded_.properties) names.emplace_back(name);
-    keep_keys_without(shape, names);
+    keep_keys_without(shape, one_of(names, schema_.budget_));
+    for (const JsonValue* list : each(excluded_, "patternProperties")) {
+      for (const JsonValue* entry : list->items) {
+        keep_keys_without(shape, schema_.reader_.pattern(entry->key, *entry, Match::kPossibly));
+      }
+    }
     for (Shape::OtherKeys& other : shape.other_keys) {
       other.value = less(other.value, taken).value_or(schema_.nothing_);
     }
@@ -362,67 +353,6 @@ std::vector<ShapeId> Schema::refine(const Option& option, int depth) {
     }
   }
   return refined_[{option.shape, option.stand_ins}] = shapes;
-}
-
-bool Schema::disjoint(ValueId written, ValueId other, int depth) {
-  read_shapes();
-  for (const Option& left : values_[written].options) {
-    for (const Option& right : values_[other].options) {
-      if (!disjoint(shapes_[left.shape], shapes_[right.shape], depth + 1)) return false;
-    }
-  }
-  return true;
-}
-
-// Whether nothing that `written` allows is valid under the sources of `other`. False if in doubt.
-bool Schema::disjoint(const Shape& written, const Shape& other, int depth) {
-  budget_.spend(20 + 20 * ((written.constants ? written.constants->size() : 0) +
-                           (other.constants ? other.constants->size() : 0)));
-  if (written.constants && other.constants) {
-    return std::ranges::none_of(*written.constants, [&](const auto& entry) {
-      budget_.spend(entry.first.size() / 8);
-      return other.constants->contains(entry.first);
-    });
-  }
-  const unsigned shared = types_in(written) & types_in(other);
-  const auto apart = [&](unsigned types, auto test) { return (shared & types) == 0 || test(); };
-  const bool deeper = depth < kDisjointDepth;
-  const auto cannot_have = [&](const auto& entry) {
-    budget_.spend(20 + entry.first.size());
-    if (!entry.second.required) return false;
-    const auto declared = written.properties.find(entry.first);
-    if (declared == written.properties.end())
-      return other_keys_with(written, entry.first) == nullptr;
-    return disjoint(declared->second.value,
-                    reader_.property_value(other, entry.first, Match::kPossibly), depth);
-  };
-  const auto must_have = [&](const auto& entry) {
-    budget_.spend(20);
-    return entry.second.required &&
-           disjoint(entry.second.value,
-                    reader_.property_value(other, entry.first, Match::kPossibly), depth);
-  };
-  return (shared & (kNullType | kBooleanType)) == 0 &&
-         apart(kNumberTypes,
-               [&] {
-                 return written.range.most < other.range.least ||
-                        other.range.most < written.range.least;
-               }) &&
-         apart(kStringType,
-               [&] {
-                 return !written.strings->length.overlaps(
-                     read_count(other, "minLength", "maxLength"));
-               }) &&
-         apart(kArrayType,
-               [&] {
-                 return !written.item_count.overlaps(other.item_count) ||
-                        (deeper && written.item_count.least + other.item_count.least > 0 &&
-                         disjoint(written.items[0], other.items[0], depth));
-               }) &&
-         apart(kObjectType, [&] {
-           return deeper && (std::ranges::any_of(other.properties, cannot_have) ||
-                             std::ranges::any_of(written.properties, must_have));
-         });
 }
 
 }  // namespace oriel::grammar

@@ -53,10 +53,11 @@ class RuleKey {
   }
 
   void add(const Rule& rule) {
-    for (const int number : {static_cast<int>(rule.kind), raw(rule.token), rule.least, rule.most,
-                             raw(rule.string_delimiter), static_cast<int>(rule.parts.size()),
-                             static_cast<int>(rule.excluded.size()), static_cast<int>(rule.occurs),
-                             rule.lenient ? 1 : 0, rule.distinct ? 1 : 0}) {
+    for (const int number :
+         {static_cast<int>(rule.kind), raw(rule.token), rule.least, rule.most,
+          raw(rule.string_delimiter), static_cast<int>(rule.parts.size()),
+          static_cast<int>(rule.excluded.size()), static_cast<int>(rule.occurs),
+          rule.lenient ? 1 : 0, rule.distinct ? 1 : 0, rule.pythonic ? 1 : 0, int{rule.quote}}) {
       add(number);
     }
     add(rule.text);

@@ -45,9 +45,16 @@ void add_spellings(const JsonValue& number, unsigned types, std::vector<std::str
 
 }  // namespace
 
-JsonNetwork::JsonNetwork(const Schema& schema, Token delimiter, NetworkBuilder& builder,
+JsonNetwork::JsonNetwork(const Schema& schema, Dialect dialect, NetworkBuilder& builder,
                          Budget& budget)
-    : schema_(schema), delimiter_(delimiter), builder_(builder), budget_(budget) {}
+    : schema_(schema),
+      delimiter_(dialect.delimiter),
+      pythonic_(dialect.pythonic),
+      quotes_(1, quoted() ? '"' : kNoQuote),
+      builder_(builder),
+      budget_(budget) {
+  if (quoted() && pythonic_) quotes_ += '\'';
+}
 
 NodeId JsonNetwork::value(ValueId value, NodeId next) {
   const NodeId start = call(value, next);
@@ -81,11 +88,16 @@ NodeId JsonNetwork::body(const Shape& shape) {
   NodeId ways = constants(shape.possible_constants, shape.types, done);
   const auto has = [&](unsigned types) { return (shape.possible_types & types) != 0; };
   const auto add = [&](NodeId way) { ways = builder_.fork(ways, way); };
-  if (has(kNullType)) add(builder_.literal("null", done));
-  if (has(kBooleanType)) add(builder_.one_of({"true", "false"}, done));
-  if (has(kNumberTypes)) add(text(*shape.numbers, Role::kNumber, done));
+  std::vector<std::string> words;
+  if (has(kNullType)) add_word("null", words);
+  if (has(kBooleanType)) {
+    add_word("true", words);
+    add_word("false", words);
+  }
+  add(builder_.one_of(std::move(words), done));
+  if (has(kNumberTypes)) add(text_in(kNoQuote, *shape.numbers, Role::kNumber, done));
   if (has(kStringType) && quoted()) {
-    add(builder_.literal("\"", text(*shape.strings, Role::kString, done)));
+    add(text(*shape.strings, Role::kString, done));
   } else if (has(kStringType)) {
     const NodeId close = builder_.token(delimiter_, done);
     add(builder_.token(delimiter_, text(*shape.strings, Role::kString, close)));
@@ -95,13 +107,24 @@ NodeId JsonNetwork::body(const Shape& shape) {
   return ways;
 }
 
+void JsonNetwork::add_word(std::string_view word, std::vector<std::string>& words) const {
+  words.emplace_back(word);
+  if (pythonic_) words.emplace_back(word == "null" ? "None" : word == "true" ? "True" : "False");
+}
+
 NodeId JsonNetwork::text(const Language& language, Role role, NodeId next) {
+  NodeId ways = kNoNode;
+  for (const char quote : quotes_) ways = builder_.fork(ways, text_in(quote, language, role, next));
+  return ways;
+}
+
+NodeId JsonNetwork::text_in(char quote, const Language& language, Role role, NodeId next) {
   if (next == kNoNode) return kNoNode;
-  const auto [entry, added] = texts_.try_emplace({&language, role}, -1);
+  const auto [entry, added] = texts_.try_emplace({&language, role, quote}, -1);
   if (added && role == Role::kNumber) {
     entry->second = builder_.add_narrow(language);
   } else if (added && quoted()) {
-    entry->second = builder_.add_quoted(language);
+    entry->second = builder_.add_quoted(language, quote);
   } else if (added) {
     std::vector<std::string> spelling{std::string(builder_.tokenizer().bytes(delimiter_))};
     std::erase(spelling, "");
@@ -111,11 +134,11 @@ NodeId JsonNetwork::text(const Language& language, Role role, NodeId next) {
     if (bare.empty(budget_)) throw Error("the model's tool format cannot spell one of its strings");
     entry->second = builder_.add_bare(bare, ByteSet().set(':', role == Role::kKey));
   }
-  return builder_.text(entry->second, next);
+  return open(quote, builder_.text(entry->second, next));
 }
 
-std::string JsonNetwork::key(std::string_view name) const {
-  if (quoted()) return json_escaped(name) + "\":";
+std::string JsonNetwork::key(std::string_view name, char quote) {
+  if (quote != kNoQuote) return escaped(name, quote) + quote + ':';
   if (!can_stand_bare(name)) {
     throw Error("the name " + json_quoted(name) + " cannot be written in this model's calls");
   }
@@ -132,9 +155,9 @@ NodeId JsonNetwork::constants(const Subschemas& values, unsigned types, NodeId n
     } else if (value->is(JsonValue::Kind::kNumber)) {
       add_spellings(*value, types, words);
     } else if (!value->is(JsonValue::Kind::kString)) {
-      words.push_back(value->text);
+      add_word(value->text, words);
     } else if (quoted()) {
-      words.push_back(json_quoted(value->text));
+      for (const char quote : quotes_) words.push_back(quote + escaped(value->text, quote) + quote);
     } else {
       bare_strings.push_back(value->text);
     }
@@ -154,7 +177,7 @@ NodeId JsonNetwork::container(const JsonValue& constant, NodeId next) {
       const auto value = [this, member](NodeId after) {
         return constants({member}, kAllTypes, after);
       };
-      properties.push_back(Property{key(member->key), true, {}, value});
+      properties.push_back(Property{member->key, true, {}, value});
     }
     return members(std::move(properties), {}, {}, 0, next);
   }
@@ -206,9 +229,7 @@ NodeId JsonNetwork::object(const Shape& shape, NodeId next) {
   for (const auto& [name, property] : shape.properties) {
     if (!schema_.possible(shape, property)) continue;
     const auto value = [this, id = property.value](NodeId after) { return call(id, after); };
-    properties.push_back(Property{key(name), property.required, {}, value});
-    for (const std::string_view needed : property.needs)
-      properties.back().needs.push_back(key(needed));
+    properties.push_back(Property{name, property.required, property.needs, value});
   }
   std::vector<Shape::OtherKeys> others = shape.other_keys;
   std::erase_if(others,
@@ -239,15 +260,13 @@ NodeId JsonNetwork::members(std::vector<Property> properties, Count bounds,
                             const std::function<NodeId(NodeId)>& other_key, int variety,
                             NodeId next) {
   std::sort(properties.begin(), properties.end(),
-            [](const Property& a, const Property& b) { return a.key < b.key; });
-  std::vector<std::string> keys;
+            [](const Property& a, const Property& b) { return a.name < b.name; });
   std::vector<Member> list;
   for (const Property& property : properties) {
     budget_.spend(200 + 100 * property.needs.size());
-    keys.push_back(property.key);
     Member& member = list.emplace_back(Member{property.required});
-    for (const std::string& needed : property.needs) {
-      const auto found = std::ranges::lower_bound(properties, needed, {}, &Property::key);
+    for (const std::string_view needed : property.needs) {
+      const auto found = std::ranges::lower_bound(properties, needed, {}, &Property::name);
       member.needs.push_back(static_cast<int>(found - properties.begin()));
     }
   }
@@ -259,9 +278,17 @@ NodeId JsonNetwork::members(std::vector<Property> properties, Count bounds,
   for (std::size_t i = 0; i < properties.size(); ++i) {
     values.push_back(after_colon(properties[i].value(builder_.see(group, i, counted))));
   }
-  const NodeId declared = open_key(builder_.member_name(group, keys, values));
-  const NodeId other = other_key ? open_key(other_key(counted)) : kNoNode;
-  const auto if_unseen = [&](NodeId way) { return builder_.if_unseen(group, 0, keys.size(), way); };
+  NodeId declared = kNoNode;
+  for (const char quote : quotes_) {
+    std::vector<std::string> keys;
+    keys.reserve(properties.size());
+    for (const Property& property : properties) keys.push_back(key(property.name, quote));
+    declared = builder_.fork(declared, open(quote, builder_.member_name(group, keys, values)));
+  }
+  const NodeId other = other_key ? other_key(counted) : kNoNode;
+  const auto if_unseen = [&](NodeId way) {
+    return builder_.if_unseen(group, 0, properties.size(), way);
+  };
   const auto open_other = [&](NodeId way) { return builder_.open_value(!quoted(), variety, way); };
   const auto if_whole = [&](NodeId way) {
     return builder_.if_complete(group, builder_.guard(at_least(bounds.least), way));

@@ -36,6 +36,8 @@ class KeywordReader {
   ValueId property_value(const Shape& shape, std::string_view name, Match match);
   // Every string that some validator takes for the shape's patterns and formats.
   Automaton possible_strings(const Shape& shape);
+  // The strings in which the pattern `text` is found. An error names `keyword`.
+  const Automaton& pattern(const std::string& text, const JsonValue& keyword, Match match);
   // Equal languages are kept once.
   const Language* keep(Language language);
 
@@ -46,7 +48,6 @@ class KeywordReader {
   void read_arrays(Shape& shape);
   void read_objects(Shape& shape);
   void read_other_keys(Shape& shape, const Subschemas& key_patterns);
-  const Automaton& pattern(const std::string& text, const JsonValue& keyword, Match match);
 
   std::function<ValueId(const Subschemas&)> value_of_;
   Budget& budget_;

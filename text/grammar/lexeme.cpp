@@ -132,11 +132,11 @@ std::int64_t Language::size(std::int64_t enough, Budget& budget) const {
   return std::min(total, enough);
 }
 
-Lexeme::Lexeme(const Language& language, bool quoted, Budget& budget)
+Lexeme::Lexeme(const Language& language, char quote, Budget& budget)
     : table_(language.automaton, budget),
       states_(table_.states()),
       length_(language.length),
-      quoted_(quoted),
+      quote_(quote),
       distances_(completion_lengths(language.automaton, length_.least, budget)) {}
 
 bool Lexeme::length_matters() const {
@@ -177,7 +177,12 @@ bool Lexeme::take_utf8(Cursor& cursor, int size, int left, char32_t bits) const 
 
 bool Lexeme::take_escape(Cursor& cursor, int phase, char32_t bits, std::uint8_t byte) const {
   const auto go_on = [&](char32_t read) { cursor.partial = (phase + 1) << kPhaseShift | read; };
+  if (phase == kBackslash && quote_ == '\'' && byte == 'x') {
+    cursor.partial = (kHex + 2) << kPhaseShift;  // As after \u00.
+    return any_viable(cursor, 0, 0xFF);
+  }
   if (phase == kBackslash && byte != 'u') {
+    if (byte == quote_) return take_char(cursor, byte);
     const std::size_t at = std::string_view("\"\\/bfnrt").find(static_cast<char>(byte));
     return at != std::string_view::npos && take_char(cursor, U"\"\\/\b\f\n\r\t"[at]);
   }

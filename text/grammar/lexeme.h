@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "text/grammar/automaton.h"
+#include "text/grammar/quoting.h"
 
 namespace oriel::grammar {
 
@@ -71,12 +72,14 @@ class Lexeme {
     auto operator<=>(const Cursor&) const = default;
   };
 
-  // A quoted lexeme is the inside of a JSON string. `language` must not be empty.
-  Lexeme(const Language& language, bool quoted, Budget& budget);
+  // With a `quote`, it is the inside of a JSON string or of Python's single quotes. Otherwise that
+  // is kNoQuote. `language` must not be empty.
+  Lexeme(const Language& language, char quote, Budget& budget);
 
   // If it returns false, the cursor is of no more use.
   bool take(Cursor& cursor, std::uint8_t byte) const {
-    const bool plain = byte < 0x80 && (!quoted_ || (byte >= ' ' && byte != '"' && byte != '\\'));
+    const bool plain =
+        byte < 0x80 && (!quoted() || (byte >= ' ' && byte != quote_ && byte != '\\'));
     return plain && cursor.partial == 0 ? take_char(cursor, byte) : take_part(cursor, byte);
   }
 
@@ -93,7 +96,8 @@ class Lexeme {
 
   // False if every state is viable at every length.
   [[nodiscard]] bool length_matters() const;
-  [[nodiscard]] bool quoted() const { return quoted_; }
+  [[nodiscard]] bool quoted() const { return quote_ != kNoQuote; }
+  [[nodiscard]] std::uint8_t quote() const { return quote_; }
   [[nodiscard]] std::size_t bytes() const { return table_.bytes() + 4 * distances_.size(); }
 
  private:
@@ -111,7 +115,7 @@ class Lexeme {
   TransitionTable table_;
   int states_;
   Count length_;
-  bool quoted_;
+  std::uint8_t quote_;
   // Row n, column s: the length of the shortest completion from s of n characters or more.
   std::vector<int> distances_;
 };

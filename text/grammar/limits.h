@@ -42,6 +42,8 @@ inline constexpr std::int64_t kMaskSteps = 500'000;
 // Of one search for a way to make a key or an item differ from the earlier ones.
 inline constexpr std::int64_t kRivalSteps = 200'000;
 inline constexpr int kRivalDepth = 512;
+// A reply that would otherwise be stuck gets one search that may go this many times as far.
+inline constexpr int kLastSearchFactor = 8;
 
 // Bounds the time and memory of one compilation. It counts steps, each of a few nanoseconds and at
 // most a byte, so that a schema meets the same fate on any machine.

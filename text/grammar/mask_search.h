@@ -30,6 +30,14 @@ class MaskSearch {
     int depth;
   };
 
+  // What the last walk inside a string left out. Another string that ends in the same way, as the
+  // branches of an anyOf do, can add only tokens that are at or below one of these nodes.
+  struct Misses {
+    const TokenTrie* trie = nullptr;
+    std::vector<int> way_out;
+    std::vector<std::uint32_t> nodes;  // Sorted.
+  };
+
   static Subtrees all_of(const TokenTrie& trie) { return {trie, 0, trie.size(), 0}; }
   static Subtrees below(const TokenTrie& trie, std::uint32_t node) {
     return {trie, node + 1, trie.nodes[node].past, trie.nodes[node].depth + 1};
@@ -39,12 +47,15 @@ class MaskSearch {
   std::vector<Thread> split(std::vector<Thread>& threads) const;
   // The first of the threads that `split` kept, with all that are at the same point of that string.
   [[nodiscard]] std::span<const Thread> alike(std::span<const Thread> threads) const;
-  void start_in_string(std::span<const Thread> threads);
+  void start_in_string(std::span<const Thread> threads, Misses& misses);
+  void allow_classes(const Text& text, int state, int length);
+  bool start_after_space(const Place& place, std::span<const Thread> threads);
   bool start_outside(std::span<const Thread> threads, std::span<const Thread> in_strings);
   void descend(const Place& place, const Subtrees& subtrees, std::span<const Thread> in_strings,
                std::uint8_t byte);
   void walk(const Place& from, const Subtrees& subtrees);
-  void walk_string(const Place& base, std::span<const Thread> threads, const Subtrees& subtrees);
+  void walk_string(const Place& base, std::span<const Thread> threads, const Subtrees& subtrees,
+                   Misses& misses);
   void allow_at(const TokenTrie& trie, std::uint32_t node, const Place& place) {
     for (const Token token : trie.tokens_at(node)) {
       allow(mask_, token);

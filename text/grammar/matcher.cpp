@@ -218,7 +218,8 @@ void Matcher::search(std::span<std::uint32_t> mask) {
   stepper.report_work();
 }
 
-// A token whose outlook is unknown is allowed only if no other is.
+// If no token's outlook is known to be open, one more search looks for a way on. Only if that fails
+// too are the tokens allowed whose outlook is unknown.
 void Matcher::settle_doubts(Rivals& rivals, std::vector<Token> doubtful,
                             std::span<std::uint32_t> mask) {
   if (doubtful.empty()) return;
@@ -244,6 +245,12 @@ void Matcher::settle_doubts(Rivals& rivals, std::vector<Token> doubtful,
   const bool only_bytes = std::ranges::none_of(threads_, [&](const Thread& thread) {
     return network_->nodes[thread.node].kind == Node::Kind::kToken;
   });
+  const auto reads_as_token = [&](Token token) {
+    return std::ranges::any_of(threads_, [&](const Thread& thread) {
+      const Node& node = network_->nodes[thread.node];
+      return node.kind == Node::Kind::kToken && node.a == raw(token);
+    });
+  };
   const auto begins_with_dead_end = [&](std::string_view bytes) {
     while (!bytes.empty() && !dead_ends.contains(bytes)) bytes.remove_suffix(1);
     return !bytes.empty();
@@ -258,6 +265,19 @@ void Matcher::settle_doubts(Rivals& rivals, std::vector<Token> doubtful,
     if (outlook != Rivals::Outlook::kOpen) continue;
     allow(mask, token);
     found = true;
+  }
+  if (!found) {
+    Place here;
+    stepper.load(root, threads_, here);
+    if (const std::optional<std::uint8_t> byte = rivals.way_on(here)) {
+      for (const Token token : doubtful) {
+        const bool fits = *byte == kTokenByte
+                              ? reads_as_token(token)
+                              : tokenizer.bytes(token) == std::string(1, static_cast<char>(*byte));
+        if (fits) allow(mask, token);
+        found = found || fits;
+      }
+    }
   }
   stepper.back_to(root);
   for (const Token token : found ? std::vector<Token>() : unknown) allow(mask, token);

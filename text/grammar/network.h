@@ -71,6 +71,9 @@ struct Text {
   // If length does not matter, `classes` is over a smaller automaton that only knows which texts
   // can go on. This maps the lexeme's states to its states.
   std::vector<int> outline_states;
+  // For bare text, `classes` has one more state, from which a space leads to the start. It settles
+  // the many tokens that are a space and then the text's first characters.
+  int before_space = kDead;
 };
 
 struct Network {

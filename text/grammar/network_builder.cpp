@@ -1,8 +1,22 @@
 #include "text/grammar/network_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace oriel::grammar {
+namespace {
+
+// The states keep their numbers, so the automaton may no longer be trimmed.
+void cut_edges(Automaton& automaton, char32_t code) {
+  for (Automaton::State& state : automaton.states) {
+    for (const auto [first, last, to] : std::exchange(state.edges, {})) {
+      if (first < code) state.add(first, std::min<char32_t>(last, code - 1), to);
+      if (last > code) state.add(std::max<char32_t>(first, code + 1), last, to);
+    }
+  }
+}
+
+}  // namespace
 
 NetworkBuilder::NetworkBuilder(std::shared_ptr<const Vocabulary> vocabulary, Budget& budget)
     : network_{std::move(vocabulary)}, budget_(budget) {}
@@ -165,7 +179,7 @@ int NetworkBuilder::add_text(Text text) {
 }
 
 int NetworkBuilder::add_narrow(const Language& language) {
-  Text text{Lexeme(language, false, budget_)};
+  Text text{Lexeme(language, kNoQuote, budget_)};
   const ByteSet beyond_ascii = ~ByteSet() << 0x80;
   for (const Automaton::State& state : language.automaton.states) {
     for (const Automaton::Edge edge : state.edges) {
@@ -177,8 +191,8 @@ int NetworkBuilder::add_narrow(const Language& language) {
   return add_text(std::move(text));
 }
 
-int NetworkBuilder::add_quoted(const Language& language) {
-  return add_string(language, true, network_.vocabulary->inside_quotes());
+int NetworkBuilder::add_quoted(const Language& language, char quote) {
+  return add_string(language, quote, network_.vocabulary->inside_quotes(quote));
 }
 
 int NetworkBuilder::add_bare(const Language& language, const ByteSet& following) {
@@ -188,20 +202,26 @@ int NetworkBuilder::add_bare(const Language& language, const ByteSet& following)
     trie = network_.vocabulary->inside_text(following);
     grow(trie->nodes.size() * sizeof(TokenTrie::Node) + trie->tokens.size() * sizeof(Token));
   }
-  return add_string(language, false, trie);
+  return add_string(language, kNoQuote, trie);
 }
 
-int NetworkBuilder::add_string(const Language& language, bool quoted,
+int NetworkBuilder::add_string(const Language& language, char quote,
                                std::shared_ptr<const TokenTrie> unsettled) {
-  Text text{Lexeme(language, quoted, budget_), ~ByteSet(), nullptr, std::move(unsettled)};
+  Text text{Lexeme(language, quote, budget_), ~ByteSet(), nullptr, std::move(unsettled)};
   Automaton automaton = language.automaton;
   if (!text.lexeme.length_matters()) {
     for (Automaton::State& state : automaton.states) state.accepts = true;
     automaton = reduced(automaton, budget_, &text.outline_states);
   }
-  auto& classes = classes_[automaton.spelling()];
+  if (quote == '\'') cut_edges(automaton, quote);  // A plain token may hold this quote.
+  if (quote == kNoQuote && automaton.states.size() < kMaxStates) {
+    text.before_space = static_cast<int>(automaton.states.size());
+    automaton.add_state().add(' ', ' ', text.outline_states.empty() ? 0 : text.outline_states[0]);
+  }
+  const bool by_length = text.outline_states.empty();
+  auto& classes = classes_[{automaton.spelling(), by_length}];
   if (!classes) {
-    classes = std::make_shared<TokenClasses>(automaton, *network_.vocabulary, budget_);
+    classes = std::make_shared<TokenClasses>(automaton, by_length, *network_.vocabulary, budget_);
     grow(classes->bytes());
   }
   text.classes = classes;

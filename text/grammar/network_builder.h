@@ -37,8 +37,8 @@ class NetworkBuilder {
   NodeId see(int group, std::size_t member, NodeId next);
   NodeId if_room(int group, NodeId next);
   NodeId if_complete(int group, NodeId next);
-  // The name of a member that may come now, and then that member's node of `next`. The names are
-  // sorted, and share what they begin with.
+  // The name of a member that may come now, and then that member's node of `next`. No name begins
+  // another. Neighbours share what they begin with.
   NodeId member_name(int group, std::span<const std::string> names, std::span<const NodeId> next);
 
   NodeId open_value(bool bare, int variety, NodeId next);
@@ -53,7 +53,7 @@ class NetworkBuilder {
   // Each returns an index for `text`. The language must not be empty.
   int add_narrow(
       const Language& language);  // For one that few tokens can continue, such as numbers.
-  int add_quoted(const Language& language);
+  int add_quoted(const Language& language, char quote);
   // `following` holds each byte that may come right after the text.
   int add_bare(const Language& language, const ByteSet& following);
 
@@ -69,13 +69,13 @@ class NetworkBuilder {
   NodeId tree(std::span<const std::string> words,
               const std::function<NodeId(std::size_t, std::size_t, NodeId)>& guard,
               const std::function<NodeId(std::size_t)>& leaf);
-  int add_string(const Language& language, bool quoted, std::shared_ptr<const TokenTrie> unsettled);
+  int add_string(const Language& language, char quote, std::shared_ptr<const TokenTrie> unsettled);
   int add_text(Text text);
   void grow(std::size_t bytes);
 
   Network network_;
   Budget& budget_;
-  std::map<std::vector<int>, std::shared_ptr<const TokenClasses>> classes_;
+  std::map<std::pair<std::vector<int>, bool>, std::shared_ptr<const TokenClasses>> classes_;
   std::unordered_map<ByteSet, std::shared_ptr<const TokenTrie>> tries_;
 };
 

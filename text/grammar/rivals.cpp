@@ -20,6 +20,8 @@ constexpr std::array<std::uint8_t, 256> kSearchOrder = [] {
   return order;
 }();
 
+constexpr std::string_view kEscapeBytes = "\"'\\/nrtux0123456789abcdefABCDEF";
+
 }  // namespace
 
 std::vector<int> open_notes(const History& history, std::span<const Thread> threads) {
@@ -69,6 +71,7 @@ void Rivals::advance(Watch& watch, std::uint8_t byte) {
   watch.reader.take(byte, facts_);
   const std::string_view partial = watch.reader.partial();
   if (facts_.empty() && partial.size() == known) return;
+  watch.facts += facts_.size();
   stepper_.work += 1 + std::ssize(watch.rivals) / 2;
   std::erase_if(watch.rivals, [&](const Facts* rival) {
     const auto has = [&](const std::string& fact) {
@@ -82,7 +85,7 @@ void Rivals::advance(Watch& watch, std::uint8_t byte) {
 // Any other byte leaves no rival.
 ByteSet Rivals::bytes_toward_rivals(const Watch& watch) {
   if (!watch.reader.in_string() || watch.reader.in_escape()) return ~ByteSet();
-  ByteSet bytes = ByteSet().set('"').set('\\').set(':').set(kTokenByte);
+  ByteSet bytes = ByteSet().set('\\').set(watch.reader.closing_byte());
   const std::string_view partial = watch.reader.partial();
   for (const Facts* rival : watch.rivals) {
     auto fact = std::lower_bound(rival->begin(), rival->end(), partial);
@@ -115,16 +118,43 @@ Rivals::Outlook Rivals::outlook(const Place& place) {
   return search(place, watches, 0, false);
 }
 
-// Depth first, after a look at whether one byte is enough. It takes no white space and no needless
-// escape, since the plainer spelling leads to the same values.
+std::optional<std::uint8_t> Rivals::way_on(const Place& place) {
+  const Watches watches = watches_at(place, {});
+  if (std::ranges::none_of(watches, has_rivals)) return std::nullopt;
+  last_work_ = stepper_.work + kLastSearchFactor * kRivalSteps;
+  last_depth_ = kLastSearchFactor * kRivalDepth;
+  seen_.emplace();
+  if (search(place, watches, 0, false) != Outlook::kOpen) return std::nullopt;
+  return first_byte_;
+}
+
+bool Rivals::is_new(const Place& place, const Watches& watches) {
+  std::vector<std::size_t> state;
+  for (const Thread& thread : stepper_.threads_at(place)) {
+    const NodeId back = thread.frame == kNoFrame ? kNoNode : history_.callers[thread.frame].next;
+    state.insert(state.end(),
+                 {static_cast<std::size_t>(thread.node), static_cast<std::size_t>(back)});
+  }
+  for (const Watch& watch : watches) {
+    state.push_back(watch.facts);
+    for (const Facts* rival : watch.rivals) state.push_back(reinterpret_cast<std::size_t>(rival));
+  }
+  stepper_.work += std::ssize(state);
+  return seen_->insert(std::move(state)).second;
+}
+
+// Depth first, after a look at whether one byte is enough. It takes no white space, no needless
+// escape and none of Python's spellings, since the plainer spelling leads to the same values.
 Rivals::Outlook Rivals::search(const Place& place, const Watches& watches, int depth,
                                bool chose_escape) {
-  const auto has_rivals = [](const Watch& watch) { return !watch.rivals.empty(); };
   const auto contested = std::ranges::find_if(watches, has_rivals);
   if (contested == watches.end()) return Outlook::kOpen;
   const ValueReader& reader = contested->reader;
   if (chose_escape && !reader.in_escape() && reader.escape_was_needless()) return Outlook::kDeadEnd;
-  if (depth == kRivalDepth) return Outlook::kUnknown;
+  if (depth == last_depth_) return Outlook::kUnknown;
+  if (seen_ && reader.awaits_key() && history_.text.back() == ',' && !is_new(place, watches)) {
+    return Outlook::kDeadEnd;
+  }
 
   Place next;
   const auto step = [&](std::uint8_t byte) {
@@ -136,10 +166,23 @@ Rivals::Outlook Rivals::search(const Place& place, const Watches& watches, int d
     return !next.empty();
   };
   ByteSet bytes = ByteSet(place.bytes).set(kTokenByte);
-  if (!reader.in_string()) bytes.reset(' ').reset('\n').reset('\t');
+  if (reader.in_escape()) {
+    ByteSet possible;
+    for (const char byte : chose_escape ? reader.bytes_of_needed_escape() : kEscapeBytes)
+      possible.set(byte);
+    bytes &= possible;
+  }
+  if (!reader.in_string()) bytes.reset(' ').reset('\n').reset('\t').reset('\'');
+  if (!reader.in_string() && !reader.awaits_key()) bytes.reset('T').reset('F').reset('N');
   std::vector<std::uint8_t> onward;
   for (const std::uint8_t byte : kSearchOrder) {
-    if (!bytes[byte] || !step(byte)) continue;
+    if (!bytes[byte]) continue;
+    if (reader.in_escape()) {  // It takes several bytes, and nearly any way through it will do.
+      onward.push_back(byte);
+      continue;
+    }
+    if (!step(byte)) continue;
+    if (depth == 0) first_byte_ = byte;
     if (std::ranges::none_of(watches_at(next, watches), has_rivals)) return Outlook::kOpen;
     if (stepper_.work > last_work_) return Outlook::kUnknown;
     onward.push_back(byte);
@@ -147,7 +190,8 @@ Rivals::Outlook Rivals::search(const Place& place, const Watches& watches, int d
   Outlook best = Outlook::kDeadEnd;
   for (const std::uint8_t byte : onward) {
     if (stepper_.work > last_work_) return Outlook::kUnknown;
-    step(byte);
+    if (!step(byte)) continue;
+    if (depth == 0) first_byte_ = byte;
     const Watches after = watches_at(next, watches);
     const auto escaping = [](const Watch& watch) {
       return !watch.rivals.empty() && watch.reader.in_escape();

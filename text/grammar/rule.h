@@ -44,6 +44,10 @@ struct Rule {
   std::string pointer;
   // For kJson: if set, strings stand raw between two of this token, and keys are bare.
   Token string_delimiter = kNoToken;
+  // For kJson: Python's True, False, None and single quotes may stand for JSON's own.
+  bool pythonic = false;
+  // For kRegex and kGrammar: if set, the text is escaped as it must be between two of this quote.
+  char quote = 0;
   // For errors about a schema, a pattern or a grammar, such as "the parameters of get_weather".
   std::string origin;
   // For kJson and kBareString: the schema is enforced as far as it can be, and is never refused.

@@ -36,7 +36,7 @@ ByteSet first_bytes(const Rule& rule, const ByteSet& following) {
       return may_be_empty ? bytes | following : bytes;
     }
     case Rule::Kind::kJson:
-      for (const char byte : std::string_view("{[\"-0123456789tfn")) bytes.set(byte);
+      for (const char byte : std::string_view("{[\"-0123456789tfn'TFN")) bytes.set(byte);
       return bytes;
     default:
       return ~bytes;
@@ -65,7 +65,7 @@ class RuleCompiler {
   struct Document {
     Loosening loosening;
     std::optional<Schema> schema;
-    std::map<Token, JsonNetwork> json;  // By the delimiter of strings.
+    std::map<JsonNetwork::Dialect, JsonNetwork> json;
   };
 
   template <typename Work>
@@ -98,11 +98,9 @@ class RuleCompiler {
       case Rule::Kind::kFreeText:
         return bare(rule, {without_excluded(rule, following)}, next, following);
       case Rule::Kind::kRegex:
-        return naming_origin(
-            rule, [&] { return build_regex(rule.text, next, following, builder_, budget_); });
       case Rule::Kind::kGrammar:
-        return naming_origin(
-            rule, [&] { return build_grammar(rule.text, next, following, builder_, budget_); });
+        return naming_origin(rule,
+                             [&] { return build_text(rule, next, following, builder_, budget_); });
       default:
         return naming_origin(rule, [&] {
           return with_schema(rule, rule.text, rule.pointer, rule.lenient, next, following);
@@ -200,8 +198,8 @@ class RuleCompiler {
         const ValueId value = schema.value_at(pointer);
         if (rule.kind == Rule::Kind::kBareString)
           return bare_string(rule, schema, value, next, following);
-        const Token delimiter = rule.string_delimiter;
-        return document.json.try_emplace(delimiter, schema, delimiter, builder_, budget_)
+        const JsonNetwork::Dialect dialect{rule.string_delimiter, rule.pythonic};
+        return document.json.try_emplace(dialect, schema, dialect, builder_, budget_)
             .first->second.value(value, next);
       } catch (const Error& error) {
         if (!lenient) throw;

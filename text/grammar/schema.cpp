@@ -182,7 +182,7 @@ Schema::Alternatives Schema::expand_choice(const Alternatives& context, const Js
       for (const JsonValue* other : list.items) {
         if (other == branch) continue;
         expand(*other, depth);
-        if (other->find("not") != nullptr && ++negated <= kMaxNegatedBranches) {
+        if (!negated_by(*other).empty() && ++negated <= kMaxNegatedBranches) {
           options = combine(options, expand_negation(*other, list, depth), list);
         } else {
           others.push_back(value_of({other}));
@@ -195,13 +195,32 @@ Schema::Alternatives Schema::expand_choice(const Alternatives& context, const Js
   return any;
 }
 
+// The subschemas under the `not` of `schema`, and of those that its $ref and allOf lead to.
+Subschemas Schema::negated_by(const JsonValue& schema) {
+  Subschemas negated;
+  std::unordered_set<const JsonValue*> seen;
+  for (Subschemas pending{&schema}; !pending.empty();) {
+    const JsonValue& next = *pending.back();
+    pending.pop_back();
+    budget_.spend(100);
+    if (!seen.insert(&next).second) continue;
+    if (const JsonValue* inner = keyword_of(next, "not")) negated.push_back(inner);
+    if (const JsonValue* reference = next.find("$ref"))
+      pending.push_back(&references_.resolve(*reference));
+    if (const JsonValue* list = keyword_of(next, "allOf", JsonValue::Kind::kArray)) {
+      pending.insert(pending.end(), list->items.begin(), list->items.end());
+    }
+  }
+  return negated;
+}
+
 // An exclusion takes away all that the schema's shapes allow, and those know nothing of its own
 // `not`. So what that one names is given back as more alternatives.
 Schema::Alternatives Schema::expand_negation(const JsonValue& schema, const JsonValue& keyword,
                                              int depth) {
   expand(schema, depth);
   Alternatives result{{&stand_in({value_of({&schema})}, keyword)}};
-  if (const JsonValue* inner = keyword_of(schema, "not")) {
+  for (const JsonValue* inner : negated_by(schema)) {
     add_alternatives(result, expand(*inner, depth + 1), keyword);
   }
   return result;

@@ -65,6 +65,7 @@ class Schema {
   Alternatives expand_choice(const Alternatives& context, const JsonValue& list, int depth);
   Alternatives expand_condition(const Alternatives& context, const JsonValue& condition, int depth);
   Alternatives expand_dependency(const Alternatives& context, const JsonValue& entry, int depth);
+  Subschemas negated_by(const JsonValue& schema);
   Alternatives expand_negation(const JsonValue& schema, const JsonValue& keyword, int depth);
   Alternatives combine(const Alternatives& left, const Alternatives& right, const JsonValue& where);
   const JsonValue& stand_in(std::vector<ValueId> excluded, const JsonValue& keyword);
@@ -74,6 +75,10 @@ class Schema {
   const std::vector<ShapeId>& refine(ValueId value, int depth);
   std::vector<ShapeId> refine(const Option& option, int depth);
   class Difference;
+
+  // In disjointness.cpp.
+  bool lacks(ValueId value, const JsonValue& constant);
+  bool lacks(const Shape& shape, const JsonValue& constant);
   bool disjoint(ValueId written, ValueId other, int depth);
   bool disjoint(const Shape& written, const Shape& other, int depth);
 

@@ -1,5 +1,7 @@
 #include "text/grammar/shape.h"
 
+#include <algorithm>
+
 #include <cmath>
 
 #include "text/json_string.h"
@@ -15,6 +17,23 @@ std::string refusal_message(const JsonValue& part, std::string_view why) {
 }
 
 }  // namespace
+
+unsigned types_in(const Shape& shape) {
+  if (!shape.constants) return shape.types;
+  unsigned types = 0;
+  for (const auto& [form, constant] : *shape.constants) types |= type_of(*constant);
+  return types & shape.types;
+}
+
+ValueId item_at(const Shape& shape, std::size_t index) {
+  return shape.items[std::min(index, shape.items.size() - 1)];
+}
+
+const Shape::OtherKeys* other_keys_with(const Shape& shape, std::string_view name) {
+  const auto has = [&](const Shape::OtherKeys& other) { return other.keys->holds(name); };
+  const auto found = std::ranges::find_if(shape.other_keys, has);
+  return found == shape.other_keys.end() ? nullptr : &*found;
+}
 
 unsigned type_of(const JsonValue& instance) {
   constexpr Types kTypes[] = {kNullType,   kBooleanType, kIntegerType,

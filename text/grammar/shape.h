@@ -72,6 +72,11 @@ struct Shape {
 };
 
 unsigned type_of(const JsonValue& instance);
+// The shape's types, less those that none of its constants has.
+unsigned types_in(const Shape& shape);
+ValueId item_at(const Shape& shape, std::size_t index);
+// The undeclared keys that hold `name`, or null.
+const Shape::OtherKeys* other_keys_with(const Shape& shape, std::string_view name);
 
 // An error that lies in one part of a schema, whose message names that part and its place.
 class Refusal : public Error {

@@ -231,7 +231,7 @@ void Stepper::step(const Place& from, std::uint8_t byte, Place& to) {
       const Lexeme& lexeme = network_->texts[node.a].lexeme;
       if (!lexeme.quoted()) {
         if (lexeme.take(thread.cursor, byte)) pending_.push_back(thread);
-      } else if (byte == '"' && thread.cursor.partial == 0) {
+      } else if (byte == lexeme.quote() && thread.cursor.partial == 0) {
         if (lexeme.may_end(thread.cursor)) go(node.next, thread);
       } else if (lexeme.take(thread.cursor, byte)) {
         keep(thread, to);
@@ -269,6 +269,22 @@ void Stepper::pass(const Place& from, std::span<const Thread> threads, Place& to
   open(from, to);
   for (const Thread& thread : threads) go(network_->nodes[thread.node].next, thread);
   settle(to);
+}
+
+std::vector<int> Stepper::spelling(const Place& from, const Place& place) const {
+  std::vector<int> numbers{place.opened, place.opened_finite, place.doubtful,
+                           static_cast<int>(place.callers), static_cast<int>(place.notes)};
+  for (const Caller& caller : std::span(history_->callers).subspan(from.callers)) {
+    numbers.insert(numbers.end(),
+                   {caller.next, caller.frame, caller.counter, caller.note, caller.sibling});
+  }
+  for (const Note& note : std::span(history_->notes).subspan(from.notes)) {
+    numbers.insert(numbers.end(), {note.previous, note.member});
+  }
+  for (const Thread& thread : threads_at(place)) {
+    numbers.insert(numbers.end(), {thread.node, thread.frame, thread.counter, thread.note});
+  }
+  return numbers;
 }
 
 Place Stepper::take(const Place& from, std::span<const Thread> threads, Token token) {

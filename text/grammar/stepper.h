@@ -55,6 +55,9 @@ class Stepper {
     return std::span(threads_).subspan(place.first, place.end - place.first);
   }
 
+  // Equal for two places that were made from `from` only if they go on alike. `place` is the last.
+  [[nodiscard]] std::vector<int> spelling(const Place& from, const Place& place) const;
+
   // Tells MaskMeter of the work that it has not been told of. Every move does so now and then, so
   // any of them may throw MaskMeter::Exhausted.
   void report_work() { MaskMeter::spend(work - std::exchange(reported_, work)); }

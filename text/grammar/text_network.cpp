@@ -8,6 +8,7 @@
 
 #include "text/grammar/grammar_syntax.h"
 #include "text/grammar/productions.h"
+#include "text/grammar/quoting.h"
 #include "text/grammar/regex.h"
 #include "text/utf8.h"
 
@@ -238,20 +239,20 @@ class TextNetwork {
 
 }  // namespace
 
-NodeId build_regex(std::string_view pattern, NodeId next, const ByteSet& following,
-                   NetworkBuilder& builder, Budget& budget) {
-  check_source(pattern);
+NodeId build_text(const Rule& rule, NodeId next, const ByteSet& following, NetworkBuilder& builder,
+                  Budget& budget) {
+  check_source(rule.text);
   std::vector<Regex> bodies;
-  bodies.push_back(parse_regex(pattern, budget));
-  bodies[0].drop_outer_anchors();
+  if (rule.kind == Rule::Kind::kGrammar) {
+    bodies = parse_grammar(rule.text, builder.tokenizer(), budget);
+  } else {
+    bodies.push_back(parse_regex(rule.text, budget));
+    bodies[0].drop_outer_anchors();
+  }
+  if (rule.quote != kNoQuote) {
+    for (Regex& body : bodies) escape(body, rule.quote, budget);
+  }
   return TextNetwork(std::move(bodies), following, builder, budget).whole(next);
-}
-
-NodeId build_grammar(std::string_view source, NodeId next, const ByteSet& following,
-                     NetworkBuilder& builder, Budget& budget) {
-  check_source(source);
-  return TextNetwork(parse_grammar(source, builder.tokenizer(), budget), following, builder, budget)
-      .whole(next);
 }
 
 }  // namespace oriel::grammar

@@ -5,13 +5,13 @@
 #pragma once
 
 #include "text/grammar/network_builder.h"
+#include "text/grammar/rule.h"
 
 namespace oriel::grammar {
 
-// `following` holds each byte that may come after the text. Both throw Error if no text matches.
-NodeId build_regex(std::string_view pattern, NodeId next, const ByteSet& following,
-                   NetworkBuilder& builder, Budget& budget);
-NodeId build_grammar(std::string_view source, NodeId next, const ByteSet& following,
-                     NetworkBuilder& builder, Budget& budget);
+// `rule` is a kRegex or a kGrammar, and `following` holds each byte that may come after its text.
+// Throws Error if no text matches.
+NodeId build_text(const Rule& rule, NodeId next, const ByteSet& following, NetworkBuilder& builder,
+                  Budget& budget);
 
 }  // namespace oriel::grammar

@@ -1,12 +1,15 @@
 #include "text/grammar/token_classes.h"
 
 #include <cstring>
+#include <functional>
 #include <numeric>
 
 #include "text/grammar/numbering.h"
 
 namespace oriel::grammar {
 namespace {
+
+constexpr char32_t kLeastCodes[] = {0, 0x80, 0x800, 0x10000};  // By the bytes after the first.
 
 // An effect is the list of the states to which some text takes each state.
 class Effects {
@@ -21,8 +24,20 @@ class Effects {
     number(std::vector<int>(table.states(), kDead));
   }
 
-  int after(int effect, char32_t code) {
-    const int column = table_.column_of(code);
+  // The effects but kFatal that some character from `first` to `last` leads to.
+  std::vector<int> after_any(int effect, char32_t first, char32_t last) {
+    std::vector<int> found;
+    const auto note = [&](int column) {
+      budget_.spend(4 + found.size());
+      const int next = after(effect, column);
+      if (next != kFatal && std::ranges::count(found, next) == 0) found.push_back(next);
+      return false;
+    };
+    if (first <= last) static_cast<void>(table_.any_column(first, last, note));
+    return found;
+  }
+
+  int after(int effect, int column) {
     const std::size_t cell = static_cast<std::size_t>(effect) * table_.columns() + column;
     if (next_[cell] < 0) {
       std::vector<int> states = lists[effect];
@@ -52,9 +67,23 @@ class Effects {
   std::vector<int> next_;  // By effect, then by column.
 };
 
+// In blocks of a fixed size, which compilers vectorise at -O2.
+template <typename Operation>
+void combine_words(std::span<const std::uint32_t> from, std::span<std::uint32_t> to,
+                   Operation operation) {
+  constexpr std::size_t kBlock = 8;
+  std::size_t i = 0;
+  for (; i + kBlock <= from.size(); i += kBlock) {
+    std::uint32_t words[kBlock];
+    for (std::size_t j = 0; j < kBlock; ++j) words[j] = operation(to[i + j], from[i + j]);
+    std::memcpy(&to[i], words, sizeof(words));
+  }
+  for (; i < from.size(); ++i) to[i] = operation(to[i], from[i]);
+}
+
 }  // namespace
 
-TokenClasses::TokenClasses(const Automaton& automaton, const Vocabulary& vocabulary,
+TokenClasses::TokenClasses(const Automaton& automaton, bool by_length, const Vocabulary& vocabulary,
                            Budget& budget) {
   const TransitionTable table(automaton, budget);
   Effects effects(table, budget);
@@ -63,10 +92,23 @@ TokenClasses::TokenClasses(const Automaton& automaton, const Vocabulary& vocabul
     int length = 0;
     int bytes_left = 0;  // Of the character begun, whose bits so far are `code`.
     char32_t code = 0;
+    char32_t least = 0;  // No smaller character has that many bytes.
   };
   std::array<Prefix, kLongestToken + 1> path{};
-  std::vector<std::vector<int>> class_of;  // By effect, then by length.
+  std::vector<std::vector<int>> class_of;  // By effect, then by length and overlap.
   all_.mask.resize(vocabulary.mask_words());
+  const auto join = [&](Token token, int effect, int length, bool overlaps) {
+    if (std::ssize(class_of) <= effect) class_of.resize(effect + 1);
+    std::vector<int>& alike = class_of[effect];
+    const int index = 2 * (by_length ? length : 0) + (overlaps ? 1 : 0);
+    if (std::ssize(alike) <= index) alike.resize(index + 1, -1);
+    if (alike[index] < 0) {
+      alike[index] = static_cast<int>(classes_.size());
+      classes_.push_back({effect, length, overlaps});
+    }
+    classes_[alike[index]].members.tokens.push_back(token);
+    if (!overlaps) allow(all_.mask, token);
+  };
 
   const TokenTrie& trie = vocabulary.plain();
   for (std::uint32_t node = 0; node < trie.size();) {
@@ -79,9 +121,10 @@ TokenClasses::TokenClasses(const Automaton& automaton, const Vocabulary& vocabul
     } else {
       prefix.bytes_left = byte < 0x80 ? 0 : (byte < 0xE0 ? 1 : (byte < 0xF0 ? 2 : 3));
       prefix.code = byte < 0x80 ? byte : byte & (0x3F >> prefix.bytes_left);
+      prefix.least = kLeastCodes[prefix.bytes_left];
     }
     if (prefix.bytes_left == 0) {
-      prefix.effect = effects.after(prefix.effect, prefix.code);
+      prefix.effect = effects.after(prefix.effect, table.column_of(prefix.code));
       ++prefix.length;
     }
     if (prefix.effect == Effects::kFatal) {
@@ -89,15 +132,15 @@ TokenClasses::TokenClasses(const Automaton& automaton, const Vocabulary& vocabul
       continue;
     }
     for (const Token token : trie.tokens_at(node)) {
-      if (std::ssize(class_of) <= prefix.effect) class_of.resize(prefix.effect + 1);
-      std::vector<int>& by_length = class_of[prefix.effect];
-      if (std::ssize(by_length) <= prefix.length) by_length.resize(prefix.length + 1, -1);
-      if (by_length[prefix.length] < 0) {
-        by_length[prefix.length] = static_cast<int>(classes_.size());
-        classes_.push_back({prefix.effect, prefix.length});
+      if (prefix.bytes_left == 0) {
+        join(token, prefix.effect, prefix.length, false);
+        continue;
       }
-      classes_[by_length[prefix.length]].members.tokens.push_back(token);
-      allow(all_.mask, token);
+      const int unread = 6 * prefix.bytes_left;
+      const std::vector<int> ways =
+          effects.after_any(prefix.effect, std::max<char32_t>(prefix.code << unread, prefix.least),
+                            ((prefix.code + 1) << unread) - 1);
+      for (const int effect : ways) join(token, effect, prefix.length + 1, ways.size() > 1);
     }
     ++node;
   }
@@ -121,20 +164,17 @@ TokenClasses::TokenClasses(const Automaton& automaton, const Vocabulary& vocabul
   }
 }
 
-std::size_t TokenClasses::Members::add_to(std::span<std::uint32_t> to) const {
+void TokenClasses::Members::add_to(std::span<std::uint32_t> to) const {
   for (const Token token : tokens) allow(to, token);
-  // In blocks of a fixed size, which compilers vectorise at -O2.
-  constexpr std::size_t kBlock = 8;
-  std::size_t i = 0;
-  for (; i + kBlock <= mask.size(); i += kBlock) {
-    std::uint32_t words[kBlock];
-    for (std::size_t j = 0; j < kBlock; ++j) words[j] = to[i + j] | mask[i + j];
-    std::memcpy(&to[i], words, sizeof(words));
-  }
-  for (; i < mask.size(); ++i) to[i] |= mask[i];
-  return tokens.size() / 8 + mask.size() / 32;
+  combine_words(mask, to, std::bit_or());
 }
 
+void TokenClasses::Members::flip(std::span<std::uint32_t> in) const {
+  for (const Token token : tokens) in[raw(token) / 32] ^= 1U << (raw(token) % 32);
+  combine_words(mask, in, std::bit_xor());
+}
+
+// If most classes pass, it is quicker to begin with all of them and take the others away.
 std::size_t TokenClasses::allow_from(int state, const Lexeme* bounds, int length,
                                      std::span<std::uint32_t> mask) const {
   const std::int16_t* const targets = &targets_[static_cast<std::size_t>(state) * effects_];
@@ -142,12 +182,22 @@ std::size_t TokenClasses::allow_from(int state, const Lexeme* bounds, int length
     const int target = targets[group.effect];
     return bounds != nullptr ? bounds->viable(target, length + group.length) : target != kDead;
   };
-  std::size_t work = classes_.size();
-  if (std::ranges::all_of(classes_, passes)) return work + all_.add_to(mask);
+  std::size_t to_add = 0;
+  std::size_t to_take = 2 * all_.work();
   for (const Class& group : classes_) {
-    if (passes(group)) work += group.members.add_to(mask);
+    if (!group.overlaps) (passes(group) ? to_add : to_take) += group.members.work();
   }
-  return work;
+  std::vector<std::uint32_t> left;
+  if (to_take < to_add) left = all_.mask;
+  for (const Class& group : classes_) {
+    if (left.empty() || group.overlaps) {
+      if (passes(group)) group.members.add_to(mask);
+    } else if (!passes(group)) {
+      group.members.flip(left);
+    }
+  }
+  combine_words(left, mask, std::bit_or());
+  return classes_.size() + std::min(to_add, to_take);
 }
 
 }  // namespace oriel::grammar

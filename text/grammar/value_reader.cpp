@@ -58,6 +58,11 @@ std::string_view ValueReader::partial() const {
   return std::string_view(fact_).substr(0, number ? kFactHeader : fact_.size());
 }
 
+std::string_view ValueReader::bytes_of_needed_escape() const {
+  constexpr std::string_view kByPlace[] = {"\"'\\bfnrtu", "0", "0", "01", "0123456789abcdef"};
+  return kByPlace[std::min(escape_.size(), std::size(kByPlace)) - 1];
+}
+
 bool ValueReader::may_be_all_of(const Facts& value) const {
   if (!begun_ || !open_.empty()) return false;
   return mode_ == Mode::kBare ? value[0] == fact_ : !in_string();
@@ -86,19 +91,22 @@ void ValueReader::take(std::uint8_t byte, Facts& facts) {
     take_between(byte, facts);
   } else if (mode_ == Mode::kQuoted && (in_escape() || byte == '\\')) {
     take_escaped(byte);
-  } else if ((mode_ == Mode::kQuoted && byte == '"') || (mode_ == Mode::kBareKey && byte == ':') ||
+  } else if ((mode_ == Mode::kQuoted && byte == quote_) ||
+             (mode_ == Mode::kBareKey && byte == ':') ||
              (mode_ == Mode::kDelimited && byte == kTokenByte)) {
     end(facts);
-  } else {
+  } else if (fact_[kFactHeader - 1] != kWordFact) {
     fact_ += static_cast<char>(byte);
   }
 }
 
 void ValueReader::take_between(std::uint8_t byte, Facts& facts) {
   if (is_one_of(byte, " \n\t:")) return;
+  const bool is_quote = is_one_of(byte, "\"'");
+  if (is_quote) quote_ = byte;
   if (std::exchange(key_is_next_, false) && byte != '}') {
-    begin(byte == '"' ? Mode::kQuoted : Mode::kBareKey, open_.back().path, kKeyFact);
-    if (byte != '"') fact_ += static_cast<char>(byte);
+    begin(is_quote ? Mode::kQuoted : Mode::kBareKey, open_.back().path, kKeyFact);
+    if (!is_quote) fact_ += static_cast<char>(byte);
   } else if (byte == ',') {
     key_is_next_ = !open_.empty() && open_.back().is_object;
   } else if (!open_.empty() && is_one_of(byte, "]}")) {
@@ -118,11 +126,15 @@ void ValueReader::take_between(std::uint8_t byte, Facts& facts) {
       end(facts);
       key_is_next_ = byte == '{';
       open_.push_back({path, key_is_next_});
-    } else if (byte == '"' || byte == kTokenByte) {
-      begin(byte == '"' ? Mode::kQuoted : Mode::kDelimited, path, kStringFact);
-    } else {
-      begin(Mode::kWord, path, is_one_of(byte, "-0123456789") ? kNumberFact : kWordFact);
+    } else if (is_quote || byte == kTokenByte) {
+      begin(is_quote ? Mode::kQuoted : Mode::kDelimited, path, kStringFact);
+    } else if (is_one_of(byte, "-0123456789")) {
+      begin(Mode::kWord, path, kNumberFact);
       fact_ += static_cast<char>(byte);
+    } else {
+      // Its first letter tells true, false and null apart, in JSON's spelling and in Python's.
+      begin(Mode::kWord, path, kWordFact);
+      fact_ += static_cast<char>(byte | 0x20);
     }
   }
 }
@@ -131,14 +143,15 @@ void ValueReader::take_escaped(std::uint8_t byte) {
   escape_ += static_cast<char>(byte);
   const auto unit_at = [&](std::size_t at) {
     std::uint32_t unit = 0;
-    std::from_chars(&escape_[at], escape_.data() + at + 4, unit, 16);
+    std::from_chars(&escape_[at], escape_.data() + std::min(at + 4, escape_.size()), unit, 16);
     return unit;
   };
   char32_t code = 0;
-  if (escape_.size() == 2 && byte != 'u') {
+  if (escape_.size() == 2 && !is_one_of(byte, "ux")) {
     const std::size_t at = std::string_view("bfnrt").find(static_cast<char>(byte));
     code = at == std::string_view::npos ? byte : U"\b\f\n\r\t"[at];
-  } else if (escape_.size() == 6 && unit_at(2) >> 10 != 0xD800 >> 10) {
+  } else if ((escape_.size() == 4 && escape_[1] == 'x') ||
+             (escape_.size() == 6 && unit_at(2) >> 10 != 0xD800 >> 10)) {
     code = unit_at(2);
   } else if (escape_.size() == 12) {
     code = utf8::from_surrogates(unit_at(2), unit_at(8));
@@ -147,7 +160,7 @@ void ValueReader::take_escaped(std::uint8_t byte) {
   }
   utf8::append(code, fact_);
   const bool has_short_form =
-      std::u32string_view(U"\"\\\b\f\n\r\t").find(code) != std::string::npos;
+      code == quote_ || std::u32string_view(U"\\\b\f\n\r\t").find(code) != std::string::npos;
   needless_ = has_short_form ? escape_.size() > 2 : code >= ' ';
   escape_.clear();
 }

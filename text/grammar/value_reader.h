@@ -33,7 +33,14 @@ class ValueReader {
   // What the next fact is known to begin with. Of a number, that is only its path and kind.
   [[nodiscard]] std::string_view partial() const;
   [[nodiscard]] bool in_string() const { return mode_ != Mode::kBetween && mode_ != Mode::kWord; }
+  [[nodiscard]] bool awaits_key() const { return key_is_next_; }
   [[nodiscard]] bool in_escape() const { return !escape_.empty(); }
+  // Within a string or a key, the byte that ends it.
+  [[nodiscard]] std::uint8_t closing_byte() const {
+    return mode_ == Mode::kQuoted ? quote_ : mode_ == Mode::kBareKey ? ':' : kTokenByte;
+  }
+  // Within an escape, the bytes that may come next if its character cannot stand for itself.
+  [[nodiscard]] std::string_view bytes_of_needed_escape() const;
   // Whether the last escape spelled a character that could have stood for itself.
   [[nodiscard]] bool escape_was_needless() const { return needless_; }
   // Whether the text so far may be all of `value`, given that it may be the beginning of it.
@@ -57,6 +64,7 @@ class ValueReader {
   std::string fact_;
   std::string escape_;
   std::uint64_t member_path_ = 0;  // Of the value whose key came last.
+  std::uint8_t quote_ = '"';       // Of the string that is being read.
   bool key_is_next_ = false;
   bool needless_ = false;
   bool begun_ = false;

@@ -1,6 +1,7 @@
 #include "text/grammar/vocabulary.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "text/utf8.h"
 
@@ -9,11 +10,20 @@ namespace {
 
 bool is_control(char byte) { return static_cast<std::uint8_t>(byte) < ' '; }
 
+// Whether the bytes have the form of a character's beginning, or are none.
+bool begins_a_char(std::string_view bytes) {
+  if (bytes.empty()) return true;
+  const int size = std::countl_one(static_cast<std::uint8_t>(bytes[0]));
+  const auto goes_on = [](char byte) { return (byte & 0xC0) == 0x80; };
+  return size <= 4 && std::ssize(bytes) < size && std::ranges::all_of(bytes.substr(1), goes_on);
+}
+
 bool is_plain(std::string_view bytes) {
   const auto needs_escape = [](char byte) {
     return is_control(byte) || byte == '"' || byte == '\\';
   };
-  return std::ranges::none_of(bytes, needs_escape) && utf8::valid_length(bytes) == bytes.size();
+  return std::ranges::none_of(bytes, needs_escape) &&
+         begins_a_char(bytes.substr(utf8::valid_length(bytes)));
 }
 
 std::vector<Token> sorted_text_tokens(const Tokenizer& tokenizer) {
@@ -64,14 +74,20 @@ TokenTrie Vocabulary::select(Test test) const {
   return {std::move(chosen), tokenizer_};
 }
 
+std::shared_ptr<const TokenTrie> Vocabulary::select_inside(char quote) const {
+  return std::make_shared<TokenTrie>(select([&](std::string_view bytes) {
+    const std::size_t end = bytes.find(quote);
+    return (end != std::string_view::npos || !is_plain(bytes)) &&
+           std::ranges::none_of(bytes.substr(0, end), is_control);
+  }));
+}
+
 Vocabulary::Vocabulary(const Tokenizer& tokenizer)
     : tokenizer_(tokenizer),
       all_(sorted_text_tokens(tokenizer), tokenizer),
       plain_(select(is_plain)),
-      inside_quotes_(std::make_shared<TokenTrie>(select([](std::string_view bytes) {
-        return !is_plain(bytes) &&
-               std::ranges::none_of(bytes.substr(0, bytes.find('"')), is_control);
-      }))) {
+      inside_double_quotes_(select_inside('"')),
+      inside_single_quotes_(select_inside('\'')) {
   for (std::uint32_t node = 0; node < all_.size(); node = all_.nodes[node].past) {
     lone_bytes_[all_.nodes[node].byte] = !all_.tokens_at(node).empty();
   }

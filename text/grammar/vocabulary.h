@@ -1,6 +1,7 @@
 // A tokenizer's text tokens, arranged for working out masks.
 //
-// A token is plain if it is whole characters that a JSON string holds without escapes. Inside a
+// A token is plain if it is characters that a JSON string holds without escapes, of which the last
+// may lack some bytes. Inside a
 // string, plain tokens are settled in bulk (see token_classes.h), and only the others are tried.
 #pragma once
 
@@ -57,19 +58,23 @@ class Vocabulary {
 
   [[nodiscard]] const TokenTrie& all() const { return all_; }
   [[nodiscard]] const TokenTrie& plain() const { return plain_; }
-  // The tokens to try inside a JSON string.
-  [[nodiscard]] std::shared_ptr<const TokenTrie> inside_quotes() const { return inside_quotes_; }
+  // The tokens to try inside a string that ends at `quote`, which is " or '.
+  [[nodiscard]] std::shared_ptr<const TokenTrie> inside_quotes(char quote) const {
+    return quote == '"' ? inside_double_quotes_ : inside_single_quotes_;
+  }
   // Those to try inside bare text, when what follows it begins with a byte of `following`.
   [[nodiscard]] std::shared_ptr<const TokenTrie> inside_text(const ByteSet& following) const;
 
  private:
   template <typename Test>
   [[nodiscard]] TokenTrie select(Test test) const;
+  [[nodiscard]] std::shared_ptr<const TokenTrie> select_inside(char quote) const;
 
   const Tokenizer& tokenizer_;
   TokenTrie all_;
   TokenTrie plain_;
-  std::shared_ptr<const TokenTrie> inside_quotes_;
+  std::shared_ptr<const TokenTrie> inside_double_quotes_;
+  std::shared_ptr<const TokenTrie> inside_single_quotes_;
   ByteSet lone_bytes_;
   // For each token of `all_`, its bytes but the first. A token that is not plain has none.
   std::vector<ByteSet> later_bytes_;

@@ -23,6 +23,13 @@ sum  ::= sum gap? [-+*] gap? term | term
 term ::= [a-zA-Z_] [a-zA-Z0-9_]* | [0-9]+ | "(" sum ")"
 gap  ::= [ \n]+
 """
+PATCH = r"""
+start: "*** Begin" LF (file line+)+ "*** End" LF?
+file: "*** File: " /.+/ LF
+line: ("+" | "-" | " " | "@@") /.*/ LF
+%import common.LF
+"""
+TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 
 def report(name: str, replies: list[Json]) -> None:
@@ -77,6 +84,35 @@ def measure(probe: Probe) -> None:
     report("anyOf of 60 patterns", [probe.walk(json_rule({"anyOf": patterns}), 3)])
 
 
+def measure_tools(probe: Probe) -> None:
+    """Text and then two calls, with 20 strict tools and one that takes a patch."""
+    fields = {"path": text(), "limit": INTEGER, "mode": {"enum": ["read", "write"]}}
+    fields |= {"tags": {"type": "array", "items": text()}}
+    tools: list[Json] = [
+        {"name": f"tool_{i}", "parameters": closed("limit tags", **fields)} for i in range(20)
+    ]
+    tools.append({"name": "patch", "parameters": closed(input=text()), "grammar": PATCH})
+    patch = "*** Begin\n*** File: a.py\n" + f'+print("{WORDS[:40]}")\n-pass\n' * 9 + "*** End"
+    calls = {
+        "tool_7": {"path": WORDS[:60], "tags": ["a", "b"], "limit": 12, "mode": "read"},
+        "patch": {"input": patch},
+    }
+    hermes, xml, python = "", "", []
+    for name, arguments in calls.items():
+        hermes += f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+        tagged = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in arguments.items())
+        xml += f"<tool_call>\n<function={name}>\n{tagged}</function>\n</tool_call>"
+        python.append(f"{name}({', '.join(f'{k}={v!r}' for k, v in arguments.items())})")
+    for tool_format, reply in [
+        ("hermes", WORDS[:100] + hermes),
+        ("qwen_xml", WORDS[:100] + xml),
+        ("lfm2", f"{WORDS[:100]}<|tool_call_start|>[{', '.join(python)}]<|tool_call_end|>"),
+    ]:
+        chat = {"format": tool_format, "tools": tools}
+        result = probe.ask({}, chat=chat, feed=[[*probe.tokens(reply, longest=True), probe.stop]])
+        report(f"21 tools in {tool_format}", [result])
+
+
 def read_tekken(file: Path) -> list[bytes]:
     entries = json.loads(file.read_text())["vocab"]
     return [base64.b64decode(entry["token_bytes"]) for entry in entries]
@@ -88,6 +124,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         probe = Probe(pieces, Path(folder))
         measure(probe)
+        (Path(folder) / "chat_template.jinja").write_text(TEMPLATE)
+        measure_tools(probe)
         probe.close()
 
 

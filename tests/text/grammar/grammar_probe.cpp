@@ -10,6 +10,9 @@
 //   audit   in the first so many walks, each mask is compared with a trial of every token, and
 //           with the one that it has in a draft. If "ambiguous" is set, a mask may lack tokens.
 //
+// In place of the rule there may be a "chat", with the name of a tool "format" and "tools" that are
+// strict unless they have an input's "grammar". It needs a template in the folder.
+//
 // The reply also has "cached", and the processor's microseconds for "compiling" and for each of the
 // "masks".
 
@@ -19,6 +22,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "text/chat/chat_format.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/rule_network.h"
@@ -47,6 +51,8 @@ Rule rule_of(const json& fields) {
             .most = fields.value("most", Rule::kUnbounded),
             .pointer = fields.value("pointer", ""),
             .string_delimiter = Token{fields.value("string_delimiter", -1)},
+            .pythonic = fields.value("pythonic", false),
+            .quote = fields.value("quote", "").c_str()[0],
             .origin = fields.value("origin", ""),
             .lenient = fields.value("lenient", false),
             .occurs = static_cast<Rule::Occurs>(fields.value("occurs", 0)),
@@ -54,6 +60,33 @@ Rule rule_of(const json& fields) {
   for (const json& part : fields.value("parts", json())) rule.parts.push_back(rule_of(part));
   for (const json& text : fields.value("excluded", json())) rule.excluded.push_back(text);
   return rule;
+}
+
+// Times the grammar of a chat's reply, and the masks of the one reply in "feed".
+json time_chat(const json& request, const std::string& folder, const Tokenizer& tokenizer) {
+  const json& chat = request["chat"];
+  const ChatFormat format = ChatFormat::load(
+      folder, "llama", tokenizer, {.tool_call_parser = chat["format"].get<std::string>()});
+  format.compiler().prepare();
+  Conversation conversation{.messages = {Message{.content = "?"}}};
+  for (const json& tool : chat["tools"]) {
+    Tool& added =
+        conversation.tools.emplace_back(Tool{tool["name"], "", tool["parameters"].dump()});
+    added.strict = !tool.contains("grammar");
+    if (!added.strict) added.input_rule = grammar_rule(tool["grammar"], "");
+  }
+  const auto start = std::clock();
+  const ChatTurn turn = format.prepare(conversation, {.stop_tokens = tokens_of(request["stop"])});
+  json reply{{"compiling", microseconds_since(start)}};
+  const auto constraint = turn.make_constraint();
+  for (const Token token : tokens_of(request["feed"][0])) {
+    const auto before = std::clock();
+    const TokenMask mask = constraint->mask();
+    reply["masks"].push_back(microseconds_since(before));
+    expect(allows(mask, token), "the chat's reply is allowed");
+    constraint->accept(token);
+  }
+  return reply;
 }
 
 class Session {
@@ -194,7 +227,8 @@ int main(int argc, char** argv) {
     const json request = json::parse(line);
     json reply;
     try {
-      reply = Session(request, compiler, vocabulary).run();
+      reply = request.contains("chat") ? time_chat(request, argv[1], tokenizer)
+                                       : Session(request, compiler, vocabulary).run();
     } catch (const Error& error) {
       reply["error"] = error.what();
     } catch (const BrokenInvariant& fault) {

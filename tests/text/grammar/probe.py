@@ -29,10 +29,24 @@ def awkward_pieces() -> list[bytes]:
         {" "} ": ":" ", "," "] [" ]} }] }, ], [[ ]] {} [] "" ":{" ":[ true false null 00 12 255 -1
         0. .5 1e e+ e-3 2024 -02- :00 \" \\ \n \u \u00 \ud83d \ude42 \"" a" b", name id type kind
         the ing abc foo FOO Ab a1 x_y .com http :// é 日本 🙂 é" </ <call> </call> ll> x<ca
-        >{ abcdefgh ,1 1,1 ,1, 1] "a","a" ","a a","a" {"a":1,"a" ,"a": true,true "a"
+        >{ abcdefgh ,1 1,1 ,1, 1] "a","a" ","a a","a" a' ', 'a '] \x True
+        {"a":1,"a" ,"a": true,true "a"
     """
     pieces = [word.encode() for word in words.split()]
-    pieces += [b"  ", b" " * 31, b"\n  ", b",\n", b' "', b'": ', b" the", b".\n", b'"\n', b" <"]
+    pieces += [
+        b"  ",
+        b" " * 31,
+        b"\n  ",
+        b",\n",
+        b' "',
+        b'": ',
+        b" the",
+        b" a+",
+        b" \xc3",
+        b".\n",
+        b'"\n',
+        b" <",
+    ]
     pieces += [b"\xe6\x97", b"\xf0\x9f", b"\x99\x82", b"\xa9a", b'\xa9"', b"a\xc3", b"\xed\xa0"]
     return [bytes([byte]) for byte in range(256)] + pieces
 

@@ -234,6 +234,7 @@ LOGIC = [
     {"$ref": "#x", "$defs": {"a": {"$anchor": "x", "type": "null"}}},
     {"$id": "urn:a", "items": {"$ref": "urn:a#/$defs/b"}, "$defs": {"b": INTEGER}},
     text(format="colour"),
+    {"items": {"anyOf": [text(pattern=p) for p in ["^[^é]*$", "^a", "b$", r"^[^\\\n]*$"]]}},
 ]
 
 SCHEMAS = [pydantic.TypeAdapter(kind).json_schema() for kind in PYDANTIC_TYPES] + ZOD + CORNERS

@@ -1,7 +1,9 @@
 """Clients' regexes and grammars, against the `regex` package, whose patterns may be recursive."""
 
+import ast
 import itertools
 import random
+import re
 
 import pytest
 import regex
@@ -136,6 +138,16 @@ def test_replies_match_the_whole_regex(
 
 
 LONGEST = 5
+
+
+@pytest.mark.parametrize("quote", "\"'")
+def test_a_regex_may_stand_between_quotes(probe: Probe, quote: str) -> None:
+    pattern = r"""(?!a)[^b]{2}"'\\\n\x01[a-z ]*"""
+    rule = pattern_rule(pattern) | {"quote": quote}
+    replies = probe.replies(rule, 30, audit=2)
+    assert replies
+    for reply in replies:
+        assert re.fullmatch(pattern, ast.literal_eval(quote + reply + quote))
 
 
 def joined(left: set[str], right: set[str]) -> set[str]:

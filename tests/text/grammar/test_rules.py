@@ -60,6 +60,14 @@ CASES = [
         ["<mark>", "   the a<mark>"],
         [" ab<mark>", "a"],
     ),
+    (
+        repeat(
+            in_turn(exactly(" "), bare(text(pattern="^[a-z]+$", maxLength=2)), exactly("+")), 1, 2
+        ),
+        r"( [a-z]{1,2}\+){1,2}",
+        [" a+ th+"],
+        [" the+"],
+    ),
     (in_turn(free("::"), exactly(":.")), r"((?!::).)*:\.", ["a:.", ":a:."], ["a::."]),
     (in_turn(free("abc", "b"), MARK), r"[^b]*<mark>", ["aac<mark>"], ["ab<mark>"]),
     (repeat(repeat(exactly("a"), 0, 2), 2, 3), "a{0,6}", ["", "a" * 6], ["a" * 7]),

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from typing import Any
 
 import hypothesis
@@ -13,6 +14,12 @@ from tests.text.grammar.probe import SCALE, Probe, json_rule
 from tests.text.grammar.schemas import ABC, INTEGER, SCHEMAS, check_reply, closed, text, unique
 
 OPEN = ABC | {"additionalProperties": True}
+
+
+def keyed(pattern: str) -> dict[str, Any]:
+    """An object that has some keys, all of which match."""
+    keys = {"patternProperties": {pattern: INTEGER}, "additionalProperties": False}
+    return {"type": "object", "minProperties": 1} | keys
 
 
 def test_random_replies_validate_and_masks_equal_a_trial_of_every_token(probe: Probe) -> None:
@@ -149,6 +156,27 @@ def test_a_number_is_accepted_exactly_when_it_is_in_range(probe: Probe, kind: st
             ['"*"', '"["', '"(a"', '"a{3,2}"'],
         ),
         (text(format="uri-template"), ['"/a/{b}{?c,d*}"'], ['"{a"', '"a b"']),
+        (
+            {"oneOf": [{"enum": ["int"]}, {"$ref": "#/$defs/name"}]}
+            | {"$defs": {"name": text(**{"not": {"enum": ["int"]}})}},
+            ['"int"', '"Row"'],
+            ["1"],
+        ),
+        (
+            {"oneOf": [{"items": {"enum": ["a", "b"]}, "type": "array"}, {"const": ["gone"]}]},
+            ['["a"]', '["gone"]'],
+            ['["a","gone"]'],
+        ),
+        (
+            {"oneOf": [keyed("^[0-9]x$"), keyed("^[a-z]{2}$"), keyed("^en$")]},
+            ['{"2x":1}', '{"fr":1,"de":2}'],
+            ['{"en":1}', '{"2x":1,"fr":1}', "{}"],
+        ),
+        (
+            {"enum": ["leaf", "node"], "oneOf": [{"pattern": "leaf"}, {"pattern": "e"}]},
+            ['"node"'],
+            ['"leaf"'],
+        ),
         (text(pattern="(?i)^é[^a]$"), ['"Éb"'], ['"éA"']),
         ({"items": {"$ref": "#"}}, ["[" * 3000 + "]" * 3000], ["[" * 3000 + "]" * 2999]),
     ],
@@ -156,6 +184,58 @@ def test_a_number_is_accepted_exactly_when_it_is_in_range(probe: Probe, kind: st
 )
 def test_corners_of_the_syntax(probe: Probe, schema: Any, good: list[Any], bad: list[Any]) -> None:
     assert probe.accepted(json_rule(schema), good + bad) == good
+
+
+def test_pythons_spelling_of_a_valid_value_is_taken_and_of_an_invalid_one_is_not(
+    probe: Probe,
+) -> None:
+    for schema in SCHEMAS[::3]:
+        rule = json_rule(schema, pythonic=True)
+        values = [json.loads(reply) for reply in probe.replies(json_rule(schema), 5)]
+        # Python has other escapes for what is not printable, and its own way to write a float.
+        plain = [repr(v) for v in values if not re.search(r"\\[Uxu]|\d[.e]", repr(v))]
+        assert probe.accepted(rule, plain or ["?"]) == plain, schema
+        for reply in probe.replies(rule, 10, audit=1):
+            check_reply(as_json(reply), schema)
+    rule = json_rule(unique(True), pythonic=True)
+    good = [r"""['a\'"\x01', "b", {'k': None, "l": True}, False]"""]
+    bad = ["""['a', "a"]""", "[true, True]", "[None, null]", r"['\x61', 'a']", "['a\"]"]
+    bad += ["""[{'k': 1, "k": 2}]""", r"""["\'"]""", r"""["\x61"]"""]
+    assert probe.accepted(rule, good + bad) == good
+
+
+def as_json(reply: str) -> str:
+    words = {"True": "true", "False": "false", "None": "null"}
+    escapes = {"\\'": "'", '"': '\\"', "\\x": "\\u00"}
+
+    def convert(found: re.Match[str]) -> str:
+        if found[0][0] != "'":
+            return words.get(found[0], found[0])
+        return '"' + re.sub(r'\\.|"', lambda m: escapes.get(m[0], m[0]), found[0][1:-1]) + '"'
+
+    return re.sub(r"""("|')(\\.|(?!\1).)*\1|True|False|None""", convert, reply)
+
+
+X, Y = "x" * 600, "y" * 600
+ZEROS = {f"k{i}": 0 for i in range(12)}
+
+
+@pytest.mark.parametrize(
+    ("items", "used", "dead_end", "way_on"),
+    [
+        ({"enum": [X, Y + "a", Y + "b"]}, [X, Y + "a"], '"x', '"y'),
+        (text(pattern="^(x{600}|y{600}[ab])$"), [X, Y + "a"], '"x', '"y'),
+        ({"enum": [ZEROS, [Y, 0], [Y, 1]]}, [ZEROS, [Y, 0]], "{", "["),
+    ],
+    ids=["constants", "a pattern", "every order of keys"],
+)
+def test_an_item_that_is_hard_to_tell_from_earlier_ones_leads_to_no_empty_mask(
+    probe: Probe, items: Any, used: list[Any], dead_end: str, way_on: str
+) -> None:
+    start = json.dumps(used)[:-1] + ","
+    feed = [[*(start + more).encode()] for more in (dead_end, way_on)]
+    taken = probe.ask(json_rule(unique(items, minItems=3)), feed=feed)["feed"]
+    assert taken == [len(feed[0]) - 1, len(feed[1])]
 
 
 def chain(length: int) -> dict[str, Any]:

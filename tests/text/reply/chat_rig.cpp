@@ -192,7 +192,8 @@ std::string small_template(std::string_view format) {
         R"({% macro raw(v) %}{% if v is string %}<|"|>{{ v }}<|"|>{% elif v is mapping %})"
         "{{ '{' }}{% for k, x in v|items %}{{ k }}:{{ raw(x) }}{{ '' if loop.last else ',' }}"
         "{% endfor %}}{% elif v is iterable %}[{% for x in v %}{{ raw(x) }}"
-        "{{ '' if loop.last else ',' }}{% endfor %}]{% else %}{{ v|tojson }}{% endif %}"
+        "{{ '' if loop.last else ',' }}{% endfor %}]{% elif v is none %}None{% else %}{{ v|tojson "
+        "}}{% endif %}"
         "{% endmacro %}<|tool_call>call:{{ f.name }}{{ raw(f.arguments) }}<tool_call|>"}},
       {"granite", {"<|start_of_role|><|tool_call|><think></think><response></response>", "", ""}},
       {"plain", {}},
@@ -213,6 +214,11 @@ std::string small_template(std::string_view format) {
        {"", think,
         "<tool_call>{{ f.name }}{% for k, v in f.arguments|items %}<k>{{ k }}</k><v>"
         "{{ v if v is string else v|tojson }}</v>{% endfor %}</tool_call>"}},
+      {"repr_pairs",
+       {"", think,
+        "<tool_call>{{ f.name }}{% for k, v in f.arguments|items %}<k>{{ k }}</k><v>{{ v }}</v>"
+        "{% endfor %}</tool_call>"}},
+      {"repr_json", {"", "", "<|do|>{{ f.name }}<|with|>{{ f.arguments }}<|done|>"}},
       {"typed_pairs",
        {"", think,
         "{{ '<¦x¦all>\\n' if loop.first else '' }}<¦x¦run name=\"{{ f.name }}\">\n"

@@ -49,8 +49,9 @@ Reply parse(const ChatTurn& turn, const std::vector<Token>& tokens, End end = En
 // they can only be learned.
 std::string small_template(std::string_view format);
 inline const std::vector<std::string> kFormats{
-    "hermes", "qwen_xml", "llama3", "mistral",  "mistral_list", "gemma4", "granite",
-    "plain",  "harmony",  "keyed",  "numbered", "python",       "pairs",  "typed_pairs"};
+    "hermes",  "qwen_xml",    "llama3",     "mistral",  "mistral_list", "gemma4",
+    "granite", "plain",       "harmony",    "keyed",    "numbered",     "python",
+    "pairs",   "typed_pairs", "repr_pairs", "repr_json"};
 
 // A checkpoint with this template, or with none.
 ChatFormat load_chat(const std::string& source, const ChatOptions& options = {},

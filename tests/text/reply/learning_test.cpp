@@ -107,10 +107,12 @@ void check_template(const ChatFormat& format, const ChatVocabulary& vocabulary) 
 
   const ReplyRules rules{.stop_tokens = vocabulary.encode("</s>")};
   const ChatTurn strict = format.prepare(strict_question(), rules);
-  std::vector<Token> tokens = as_written(format, vocabulary, strict, two);
-  INFO(vocabulary.tokenizer().decode(tokens, false));
-  tokens.push_back(rules.stop_tokens[0]);
-  CHECK(lets_through(strict, tokens));
+  for (const Reply& reply : {one, two}) {
+    std::vector<Token> tokens = as_written(format, vocabulary, strict, reply);
+    INFO(vocabulary.tokenizer().decode(tokens, false));
+    tokens.push_back(rules.stop_tokens[0]);
+    CHECK(lets_through(strict, tokens));
+  }
 }
 
 TEST_CASE(
@@ -137,6 +139,40 @@ TEST_CASE(
   WARN(own << " of " << writing << " templates that write calls have their own syntax");
   INFO(report);
   CHECK(own * 10 >= writing * 9);
+}
+
+// The tools have no free text, so that every way through the masks is short and has one reading.
+TEST_CASE("whatever a real template's grammar lets through parses to valid calls", "[.long]") {
+  if (!std::filesystem::exists(ORIEL_OUTSIDE_DATA)) {
+    WARN("skipped: there is no " << ORIEL_OUTSIDE_DATA);
+    return;
+  }
+  Conversation conversation = strict_question();
+  conversation.tools = {conversation.tools[2], conversation.tools[0]};
+  conversation.tools[1].parameters = R"({"type": "object", "required": ["city"], "properties": {
+      "city": {"enum": ["Oslo", "it's"]}, "days": {"enum": [1, 2]}}})";
+  std::mt19937 random(3);
+  for (const auto& [name, source] : real_templates(ORIEL_OUTSIDE_DATA)) {
+    const ChatVocabulary vocabulary = vocabulary_for(source);
+    const ChatFormat format = load_chat(source, {.reasoning_parser = "none"}, "llama", vocabulary);
+    if (std::regex_search(format.description(), std::regex("(harmony|plain) tool"))) continue;
+    const Token stop = vocabulary.encode("</s>")[0];
+    const ChatTurn turn = format.prepare(
+        conversation, {.tool_choice = ReplyRules::ToolChoice::kRequired, .stop_tokens = {stop}});
+    for (int round = 0; round < 20; ++round) {
+      const auto constraint = turn.make_constraint();
+      std::vector<Token> tokens;
+      while (tokens.empty() || tokens.back() != stop) {
+        const Token token{static_cast<int>(random() % vocabulary.tokenizer().size())};
+        if (allows(constraint->mask(), token)) constraint->accept(tokens.emplace_back(token));
+      }
+      const Reply reply = parse(turn, tokens);
+      INFO(name << ": " << vocabulary.tokenizer().decode(tokens, false) << "\ngave " << reply);
+      const auto is_valid = [](const auto& call) { return are_valid(call.first, call.second); };
+      CHECK((!reply.calls.empty() && reply.content.empty() &&
+             std::ranges::all_of(reply.calls, is_valid)));
+    }
+  }
 }
 
 }  // namespace

@@ -81,6 +81,7 @@ bool forges_markup(const std::string& format, const std::string& value) {
   static const std::map<std::string, std::array<std::string, 3>> kTags{
       {"qwen_xml", {"<parameter=", "</parameter>", "<function="}},
       {"pairs", {"<k>", "</v>", "<tool_call>"}},
+      {"repr_pairs", {"<k>", "</v>", "<tool_call>"}},
       {"typed_pairs", {"<¦x¦arg", "</¦x¦arg>", "<¦x¦run"}}};
   const auto tags = kTags.find(format);
   if (tags == kTags.end()) return false;
@@ -141,7 +142,7 @@ TEST_CASE("arguments that hold any markers, at length", "[.long]") {
 }
 
 TEST_CASE("the grammar takes every valid call as its template writes it, in every order of keys") {
-  const std::vector<Members> samples{{{"lines", {"a", "é"}},
+  const std::vector<Members> samples{{{"lines", {"a", "é", "it's \"\x01\""}},
                                       {"note", nullptr},
                                       {"options", {{"dry", true}}},
                                       {"place", 12},
@@ -163,6 +164,61 @@ TEST_CASE("the grammar takes every valid call as its template writes it, in ever
       } while (std::ranges::next_permutation(members, {}, &Members::value_type::first).found);
     }
   }
+}
+
+TEST_CASE("a model may space its calls otherwise than its template does") {
+  const auto [name, text] = GENERATE(table<std::string, std::string>(
+      {{"hermes", R"(<tool_call>{"name": "now", "arguments": {}}</tool_call>)"
+                  "\n\n" +
+                      hermes("now", "{}") + "\n"},
+       {"qwen_xml", "<tool_call><function=now>\n</function></tool_call>" + xml("now", "") + "\n"},
+       {"mistral", "[TOOL_CALLS]now[ARGS]{}\n[TOOL_CALLS]now[ARGS]{}\n"},
+       {"mistral_list",
+        R"([TOOL_CALLS] [{"name": "now", "arguments": {}},{"name": "now", "arguments": {}} ])"},
+       {"gemma4", "<|tool_call>call:now{}<tool_call|>\n<|tool_call>call:now{}<tool_call|>\n"},
+       {"python", "<|do|>[now(),now()]\n<|done|>"},
+       {"pairs", "<tool_call>now</tool_call>\n\n<tool_call>now</tool_call>"}}));
+  INFO(name);
+  const Asked model(name, {.tool_choice = ReplyRules::ToolChoice::kRequired}, strict_question());
+  CHECK(lets_through(model.turn, text + "</s>"));
+  CHECK(model.says(text) == Reply{.calls = {{"now", "{}"}, {"now", "{}"}}});
+}
+
+Conversation with_input_rule(Rule rule) {
+  Conversation conversation = question();
+  conversation.tools.push_back({.name = "patch",
+                                .parameters = R"({"properties": {"input": {"type": "string"}}})",
+                                .input_rule = std::move(rule)});
+  return conversation;
+}
+
+bool takes_input(const Asked& model, const Conversation& conversation, const std::string& input) {
+  const std::string arguments = object_of({{"input", input}});
+  std::vector<Token> tokens =
+      as_history(model.format, model.turn, conversation, call("patch", arguments));
+  REQUIRE(canonical_json(parse(model.turn, tokens).calls.at(0).second) ==
+          canonical_json(arguments));
+  tokens.push_back(small_vocabulary().stop_tokens().front());
+  return lets_through(model.turn, tokens);
+}
+
+TEST_CASE("a tool's input is held to its grammar in every format") {
+  const Conversation conversation =
+      with_input_rule(grammar_rule("start: \"@open\" LF line+ \"@close\" LF?\nline: (\"+\" | "
+                                   "\"-\") /(.*)/ LF\n%import common.LF",
+                                   ""));
+  for (const std::string& name : kFormats) {
+    INFO(name);
+    const Asked model(name, {}, conversation);
+    CHECK(takes_input(model, conversation, "@open\n+\tsay(\"it's é\\n\")\n-\n@close\n"));
+    CHECK(!takes_input(model, conversation, "@open\nsay\n@close"));
+    CHECK(!takes_input(model, conversation, "@open\n+say\n"));
+  }
+}
+
+TEST_CASE("an input's grammar that cannot be enforced fails no request") {
+  const Conversation conversation = with_input_rule(regex_rule(R"((a)\1)", ""));
+  CHECK(takes_input(Asked(GENERATE("hermes", "qwen_xml"), {}, conversation), conversation, "b"));
 }
 
 }  // namespace

@@ -25,6 +25,10 @@ struct CallSyntax {
   Phrase next;  // It is empty if a reply holds at most one call.
   Phrase last;
 
+  // Whether the template writes Python's values in arguments that are otherwise JSON. The other
+  // syntaxes always take them.
+  bool writes_python = false;
+
   // These are set if each call is a JSON object, whose members are then read in any order.
   std::string name_key;
   std::string arguments_key;

@@ -35,7 +35,8 @@ struct ToolFormat {
   bool always_guided = false;  // The model was not trained on it, so a grammar holds every call.
 
   // These are for a format that shapes the whole reply, reasoning included.
-  std::string_view ends_name;  // The characters that end a tool's name.
+  std::string_view ends_name;     // The characters that end a tool's name.
+  std::string_view header_words;  // What stands between its markers.
   void (*start)(std::string_view opening, const Message* continued, Plan&) = start_marked_reply;
   std::unique_ptr<ReplyReader> (*read_reply)(const Plan&) = read_marked_reply;
   Rule (*reply_rule)(const Plan&) = marked_reply_rule;

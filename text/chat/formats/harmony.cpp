@@ -105,6 +105,10 @@ class Reader final : public ReplyReader {
 
   void finish(bool cut_off, Output& out) override { end_message(cut_off, out); }
 
+  [[nodiscard]] bool in_markup() const override {
+    return state_ != State::kReasoning && state_ != State::kContent;
+  }
+
   [[nodiscard]] bool in_reasoning() const override {
     return state_ == State::kReasoning ||
            (state_ == State::kHeader && header_.is_analysis() && parses_reasoning(plan_));
@@ -248,6 +252,8 @@ ToolFormat harmony_format() {
       .stop_tokens = {std::string(harmony::kCall), std::string(harmony::kReturn)},
       .one_call = true,
       .ends_name = harmony::kEndsRecipient,
+      .header_words =
+          "assistant analysis commentary final to=functions. json {}[]:,\" true false null",
       .start = harmony::start,
       .read_reply = [](const Plan& plan) -> std::unique_ptr<ReplyReader> {
         return std::make_unique<harmony::Reader>(plan);

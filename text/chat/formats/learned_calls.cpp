@@ -161,6 +161,10 @@ class CallLearner {
     }
     if (opener_of(syntax.first.front()).empty()) return std::nullopt;
     find_object_keys(syntax);
+    const std::string values =
+        write({{kFirstId, "ZFirst", R"({"ZKeyE": ["ZTextA", true, null]})"}}).text;
+    syntax.writes_python =
+        holds(values, "'ZTextA'") || holds(values, "True") || holds(values, "None");
     if (!one.trail.empty()) {
       for (const std::string& last : Phrase(syntax.last)) syntax.last.push_back(last + one.trail);
     }

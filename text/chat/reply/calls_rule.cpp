@@ -28,17 +28,12 @@ void check_schema_bytes(const Plan& plan) {
   }
 }
 
-// The value as JSON, or as one of Python's three literals, which many templates write.
+// The value as JSON, or as Python writes it, as many templates do.
 Rule json_value_rule(const Parameter& parameter, Rule schema) {
   schema.pointer = parameter.pointer;
   if (parameter.pointer.empty()) schema.text = "true";
-  std::vector<Rule> ways{std::move(schema)};
-  for (const auto& [type, word] :
-       {std::pair{Types::kTrue, "True"}, std::pair{Types::kFalse, "False"},
-        std::pair{Types::kNull, "None"}}) {
-    if (parameter.types.has(type) && !parameter.types.unsure) ways.push_back(exactly(word));
-  }
-  return one_of(std::move(ways));
+  schema.pythonic = true;
+  return schema;
 }
 
 class TaggedRules {
@@ -75,6 +70,10 @@ class TaggedRules {
     return all_of({key_open_, std::move(key), one_of(std::move(ways))});
   }
 
+  [[nodiscard]] Rule input(Rule text) const {
+    return all_of({key_open_, exactly(kInputKey), key_close_, std::move(text), value_close_});
+  }
+
  private:
   // It ends at the first closing tag that a key or the call's end follows, or else at the first
   // such tag that no key inside it is paired with. ValueEnd reads it in the same way.
@@ -101,7 +100,7 @@ class TaggedRules {
                            {"true", "True", "false", "False", "null", "None"});
     const std::string bare = R"("x-bare":{"allOf":[{"$ref":)" +
                              json_quoted("#" + parameter.pointer) +
-                             R"(},{"pattern":"^[^\\s\"\\[{0-9-]"}]},)";
+                             R"(},{"pattern":"^[^\\s\"'\\[{0-9-]"}]},)";
     schema.text.insert(schema.text.find('{') + 1, bare);
     schema.pointer = "/x-bare";
     return schema;
@@ -119,14 +118,7 @@ class TaggedRules {
 };
 
 Rule python_member(Rule key, const Parameter& parameter, const Rule& schema) {
-  Rule value = json_value_rule(parameter, schema);
-  if (parameter.types.has(Types::kString) && !parameter.types.restricted) {
-    const Rule quote = exactly("'");
-    const Rule text = free_text({"'", "\\"});
-    const Rule escape = all_of({exactly("\\"), text_like(R"([\\'"nrt]$)"), text});
-    value = one_of({value, all_of({quote, text, any_number_of(escape), quote})});
-  }
-  return all_of({std::move(key), exactly("="), std::move(value)});
+  return all_of({std::move(key), exactly("="), json_value_rule(parameter, schema)});
 }
 
 using MemberRule = std::function<Rule(Rule key, const Parameter&, const Rule& schema)>;
@@ -165,10 +157,48 @@ Rule members_rule(const std::string& name, const OfferedTool& tool, const Member
   return members.empty() ? all_of({}) : any_order_rule(std::move(members), std::move(separator));
 }
 
-Rule phrase_rule(const Plan& plan, const Phrase& phrase) {
+// Whether the readers pass over white space between these two parts of a spelling.
+bool is_joint(std::string_view before, std::string_view gap, std::string_view after) {
+  const bool closes = !before.empty() && holds(">[]},", before.substr(before.size() - 1));
+  const bool opens = !after.empty() && holds("<[]{", after.substr(0, 1));
+  return (closes && opens) || (!gap.empty() && closes);
+}
+
+// Where tags and brackets meet, a model may write more or less white space than its template does.
+Rule loosely(const Plan& plan, std::string_view spelling) {
+  std::vector<Rule> parts;
+  for (std::size_t at = 1; at < spelling.size(); ++at) {
+    const std::string_view gap = leading_space(spelling.substr(at));
+    if (!is_joint(spelling.substr(0, at), gap, spelling.substr(at + gap.size()))) continue;
+    parts.push_back(marker(plan, spelling.substr(0, at)));
+    parts.push_back(gap.size() <= 1 && gap != "\t" ? some_space()
+                                                   : one_of({some_space(), exactly(gap)}));
+    spelling.remove_prefix(at + gap.size());
+    at = 0;
+  }
+  parts.push_back(marker(plan, spelling));
+  return all_of(std::move(parts));
+}
+
+Rule phrase_rule(const Plan& plan, const Phrase& phrase, bool loose) {
   std::vector<Rule> ways;
-  for (const std::string& spelling : phrase) ways.push_back(marker(plan, spelling));
+  ways.reserve(phrase.size());
+  for (const std::string& spelling : phrase) {
+    ways.push_back(loose ? loosely(plan, spelling) : marker(plan, spelling));
+  }
   return one_of(std::move(ways));
+}
+
+// The arguments of a tool whose one string must match `text`.
+Rule input_arguments(const Plan& plan, const std::optional<TaggedRules>& tagged, const Rule& text) {
+  if (tagged) return tagged->input(text);
+  const std::string key(kInputKey);
+  if (plan.tool_format->syntax.arguments == CallSyntax::Arguments::kPython) {
+    return all_of({exactly("(" + key + "="), one_of({in_quotes(text, '"'), in_quotes(text, '\'')}),
+                   exactly(")")});
+  }
+  const Rule quote = marker(plan, kRawQuote);
+  return all_of({exactly("{" + key + ":"), quote, text, quote, exactly("}")});
 }
 
 }  // namespace
@@ -180,6 +210,9 @@ Rule calls_rule(const Plan& plan, Spellings spellings) {
   std::optional<TaggedRules> tagged;
   if (syntax.arguments == kTagged) tagged.emplace(plan);
   const auto arguments = [&](const std::string& name, const OfferedTool& tool) {
+    if (tool.enforced && tool.input_rule && syntax.arguments != kJson) {
+      return input_arguments(plan, tagged, *tool.input_rule);
+    }
     if (tagged) {
       return members_rule(name, tool, std::bind_front(&TaggedRules::member, &*tagged),
                           key_endings(syntax), all_of({}));
@@ -191,12 +224,13 @@ Rule calls_rule(const Plan& plan, Spellings spellings) {
                      exactly(")")});
     }
     Rule rule = arguments_rule(name, tool);
+    rule.pythonic = syntax.writes_python || syntax.arguments == kRawStrings;
     if (syntax.arguments == kRawStrings) {
       rule.string_delimiter = token_spelled(*plan.tokenizer, kRawQuote);
     }
     return rule;
   };
-  const Rule after_name = phrase_rule(plan, syntax.after_name);
+  const Rule after_name = phrase_rule(plan, syntax.after_name, false);
   const Rule call = any_tool(plan, [&](const std::string& name, const OfferedTool& tool) {
     return all_of({exactly(syntax.name_key.empty() ? name : json_escaped(name)), after_name,
                    arguments(name, tool)});
@@ -206,11 +240,18 @@ Rule calls_rule(const Plan& plan, Spellings spellings) {
   std::erase_if(first, [&](const std::string& spelling) {
     return spellings == (is_bare(opener_of(spelling)) ? Spellings::kMarked : Spellings::kBare);
   });
-  std::vector<Rule> parts{phrase_rule(plan, first), call};
+  // A model with no format of its own is held to the letter, so that its reply is cached as
+  // history.
+  const bool loose = !plan.tool_format->always_guided;
+  // A tagged value is known to have ended by the very text that follows it.
+  const Rule gap = loose && !tagged ? some_space() : Rule{};
+  std::vector<Rule> parts{phrase_rule(plan, first, loose), call};
   if (plan.many_calls && !syntax.next.empty()) {
-    parts.push_back(any_number_of(all_of({phrase_rule(plan, syntax.next), call})));
+    parts.push_back(any_number_of(all_of({gap, phrase_rule(plan, syntax.next, loose), call})));
   }
-  parts.push_back(phrase_rule(plan, syntax.last));
+  parts.insert(parts.end(), {gap, phrase_rule(plan, syntax.last, loose)});
+  const bool ends_in_arguments = trimmed(syntax.last.front()).empty();
+  if (loose && !ends_in_arguments) parts.push_back(some_space());
   return all_of(std::move(parts));
 }
 

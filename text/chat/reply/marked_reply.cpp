@@ -76,6 +76,10 @@ class MarkedReply final : public ReplyReader {
     return in_reasoning_ && !(trial_ && trial_holds_end_);
   }
 
+  [[nodiscard]] bool in_markup() const override {
+    return call_ || trial_ || !label_.empty() || (plan_.must_call && !in_reasoning_);
+  }
+
  private:
   // See read_trial. A budget may also have put the reasoning's end in the middle of an argument.
   [[nodiscard]] bool doubts_calls_with_end() const {

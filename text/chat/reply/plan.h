@@ -18,11 +18,12 @@ struct ToolFormat;
 struct ReasoningFormat;
 
 struct OfferedTool {
-  std::string schema;     // As the client gave it, or empty.
-  bool callable = true;   // Under tool_choice.
-  bool enforced = false;  // Whether the grammar holds its arguments to the schema.
-  bool strict = false;    // If it cannot, the request is refused.
-  Parameters parameters;  // Only for formats whose values do not show their types.
+  std::string schema;              // As the client gave it, or empty.
+  bool callable = true;            // Under tool_choice.
+  bool enforced = false;           // Whether the grammar holds its arguments to the schema.
+  bool strict = false;             // If it cannot, the request is refused.
+  Parameters parameters;           // Only for formats whose values do not show their types.
+  std::optional<Rule> input_rule;  // As in Tool. It is dropped if it cannot be enforced.
 };
 
 struct Plan {

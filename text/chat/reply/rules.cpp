@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "text/chat/conversation.h"
 #include "text/chat/reply/phrase.h"
 #include "text/chat/reply/tool_schema.h"
 #include "text/json_string.h"
@@ -70,9 +71,19 @@ Rule text_like(std::string_view pattern, std::vector<std::string> excluded) {
           .excluded = std::move(excluded)};
 }
 
+Rule in_quotes(Rule text, char quote) {
+  text.quote = quote;
+  return all_of({exactly({&quote, 1}), std::move(text), exactly({&quote, 1})});
+}
+
 Rule content_rule(const Plan& plan) { return *plan.content_rule; }
 
 Rule arguments_rule(const std::string& name, const OfferedTool& tool) {
+  if (tool.enforced && tool.input_rule) {
+    const Rule indent = regex_rule(R"( ?|\n {0,8})", "");
+    return all_of({exactly("{"), indent, exactly(json_quoted(kInputKey) + ":"), maybe(exactly(" ")),
+                   in_quotes(*tool.input_rule, '"'), indent, exactly("}")});
+  }
   const std::string origin = "the parameters of " + name;
   return {.kind = Rule::Kind::kJson,
           .text = tool.enforced ? object_schema(tool.schema, origin) : R"({"type":"object"})",

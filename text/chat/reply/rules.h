@@ -26,8 +26,11 @@ Rule marker(const Plan& plan, std::string_view spelling);
 // Text that matches the regular expression from its start, and holds none of `excluded`.
 Rule text_like(std::string_view pattern, std::vector<std::string> excluded = {});
 
+// A regex or a grammar, as the text of a string.
+Rule in_quotes(Rule text, char quote);
+
 Rule content_rule(const Plan& plan);
-// A JSON object, which follows the tool's schema if that is enforced.
+// A JSON object, which follows the tool's schema or its input's rule if that is enforced.
 Rule arguments_rule(const std::string& name, const OfferedTool& tool);
 // A choice among the tools that may be called.
 Rule any_tool(const Plan& plan,

@@ -29,6 +29,7 @@ class ReplyReader {
   virtual void read(Symbol symbol, Output& out) = 0;
   virtual void finish(bool cut_off, Output& out) = 0;
   [[nodiscard]] virtual bool in_reasoning() const = 0;
+  [[nodiscard]] virtual bool in_markup() const = 0;
 };
 
 struct Stopping {
@@ -45,6 +46,7 @@ class SymbolParser final : public ReplyParser {
   void push(Token token, std::vector<ReplyDelta>& out) override;
   void finish(bool cut_off, std::vector<ReplyDelta>& out) override;
   [[nodiscard]] bool in_reasoning() const override { return token_in_reasoning_; }
+  [[nodiscard]] bool in_markup() const override { return !held_.empty() || reader_->in_markup(); }
   [[nodiscard]] std::optional<std::string_view> stop_string() const override {
     return output_.stop_string();
   }

@@ -6,6 +6,7 @@
 #include "config/error.h"
 #include "text/chat/formats/format.h"
 #include "text/chat/reply/call_reader.h"
+#include "text/chat/reply/markup.h"
 #include "text/chat/reply/rules.h"
 #include "text/chat/reply/symbol_parser.h"
 #include "text/json_string.h"
@@ -88,7 +89,8 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
         OfferedTool{.schema = tool.parameters,
                     .callable = callable,
                     .strict = callable && tool.strict,
-                    .parameters = one_by_one ? Parameters::of(tool.parameters) : Parameters{}});
+                    .parameters = one_by_one ? Parameters::of(tool.parameters) : Parameters{},
+                    .input_rule = tool.input_rule});
   }
   if (plan.must_call) rule_out_unwritable_names(plan);
   if (plan.must_call && plan.tools.empty()) {
@@ -103,7 +105,9 @@ bool needs_grammar(const Plan& plan) {
   if (plan.content_rule || plan.must_call || !plan.forbidden_tools.empty()) return true;
   if (plan.tools.empty()) return false;
   return plan.tool_format->always_guided || (!plan.many_calls && !plan.tool_format->one_call) ||
-         std::ranges::any_of(plan.tools, [](const auto& tool) { return tool.second.strict; });
+         std::ranges::any_of(plan.tools, [](const auto& tool) {
+           return tool.second.strict || tool.second.input_rule;
+         });
 }
 
 using Compile = std::function<std::shared_ptr<const Grammar>(const Plan&)>;
@@ -139,6 +143,9 @@ std::shared_ptr<const Grammar> compile_grammar(Plan& plan, const Compile& compil
     for (auto& [name, tool] : plan.tools) {
       if (!tool.enforced || tool.strict) continue;
       tool.enforced = ++tried <= kMostToolsTriedAlone && can_be_enforced(plan, name, compile);
+      if (tool.enforced || !tool.input_rule) continue;
+      tool.input_rule.reset();
+      tool.enforced = true;
     }
     if (auto grammar = grammar_if_any(plan, compile)) return grammar;
     for (auto& [name, tool] : plan.tools) tool.enforced = tool.strict;
@@ -184,7 +191,9 @@ ChatTurn plan_turn(Plan plan, std::span<const Tool> tools, const ReplyRules& rul
                              rules.keep_stop ? StopMatcher::Hit::kKept : StopMatcher::Hit::kCut),
       .min_tokens = rules.min_tokens,
       .silent_tokens = rules.keep_stop ? std::vector<Token>() : stop_tokens};
-  turn.make_parser = [shared = std::make_shared<const Plan>(std::move(plan)), stopping] {
+  const auto shared = std::make_shared<const Plan>(std::move(plan));
+  turn.markup = [shared] { return markup_of(*shared); };
+  turn.make_parser = [shared, stopping] {
     return std::make_unique<SymbolParser>(shared, shared->tool_format->read_reply(*shared),
                                           stopping);
   };

@@ -83,8 +83,9 @@ void TypedValue::end(std::string& json) {
 
 void TypedValue::cut_off(std::string& json) {
   reader_.cut_off(json);
-  // As it stands, a stray brace at its end would close the arguments and make them look whole.
-  if (whole_json("{key:" + held_)) begin_string(json);
+  // As it stands, a stray brace in it would close the arguments and make them look whole.
+  const bool is_word = first_ < held_.size() && !holds("{[", held_.substr(first_, 1));
+  if (is_word ? holds(held_, "}") : whole_json("{key:" + held_).has_value()) begin_string(json);
   json += std::exchange(held_, {});
 }
 

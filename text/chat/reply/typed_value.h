@@ -14,7 +14,7 @@ namespace oriel::reply {
 // number, which the schema may allow only as a string.
 bool must_be_json(Types types);
 // Such a value is JSON if it begins with one of these.
-inline constexpr std::string_view kBeginsJson = "\"[{0123456789-";
+inline constexpr std::string_view kBeginsJson = "\"'[{0123456789-";
 
 class TypedValue {
  public:

@@ -59,7 +59,7 @@ bool ValueEnd::in_string(std::string_view text) {
   const char byte = text[at_];
   if (quote_ == 0) {
     const bool opens = typed_ && (byte == '"' || byte == '\'') &&
-                       holds("[{\"", text.substr(text.find_first_not_of(kSpaces), 1));
+                       holds("[{\"'", text.substr(text.find_first_not_of(kSpaces), 1));
     if (opens) quote_ = byte;
     return opens;
   }

@@ -1,0 +1,13 @@
+// The text that a reply's structure may need, which a list of bad words must leave it.
+#pragma once
+
+#include <string>
+
+#include "text/chat/reply/plan.h"
+
+namespace oriel::reply {
+
+// The format's markers, and the tools' names, keys and constants, with a zero byte after each.
+std::string markup_of(const Plan& plan);
+
+}  // namespace oriel::reply
