@@ -36,6 +36,7 @@ oriel_library(server
     log.cpp
     mailbox.cpp
     masks/constraints.cpp
+    masks/markup_filter.cpp
     masks/thinking_budget.cpp
     masks/token_filter.cpp
     messages/builtin_tools.cpp

@@ -71,6 +71,7 @@ struct GenerationRequest {
 
   // A chat has these. Its parser and its constraint see to the stop strings.
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
+  std::function<std::string()> markup;  // As in ChatTurn.
   std::vector<Position> resume_points;
   std::optional<std::string> opening;  // What the prompt holds of the reply's markup.
 

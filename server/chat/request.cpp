@@ -109,6 +109,7 @@ struct ChatStart {
 
     ChatTurn turn = service.chat.plan_reply(std::move(chat), rules);
     generation.make_parser = std::move(turn.make_parser);
+    generation.markup = std::move(turn.markup);
     generation.make_constraint = std::move(turn.make_constraint);
     if (!generation.ignore_eos) {
       std::ranges::copy(turn.stop_tokens, std::back_inserter(generation.stop_tokens));

@@ -24,6 +24,7 @@ class Constraints {
  private:
   const GenerationRequest& request_;
   std::optional<TokenFilter> filter_;
+  std::optional<TokenFilter> markup_filter_;            // If a chat's markup holds a bad word.
   std::vector<std::optional<ThinkingBudget>> budgets_;  // One for each prompt.
 };
 

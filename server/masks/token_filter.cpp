@@ -8,21 +8,21 @@
 
 namespace oriel {
 
-std::optional<TokenFilter> TokenFilter::of(const GenerationRequest& request,
-                                           const Service& service) {
+bool TokenFilter::applies(const GenerationRequest& request, const Service& service) {
+  return !request.allowed_tokens.empty() || !request.bad_words.empty() ||
+         !service.model.defaults.suppressed_token_ids.empty();
+}
+
+TokenFilter::TokenFilter(const GenerationRequest& request,
+                         const std::vector<std::string>& bad_words, const Service& service) {
   const std::vector<std::int32_t>& suppressed = service.model.defaults.suppressed_token_ids;
-  if (request.allowed_tokens.empty() && request.bad_words.empty() && suppressed.empty()) {
-    return std::nullopt;
-  }
   const int vocab_size = service.model.vocab_size;
   Lists lists{&service.tokenizer,
               request.allowed_tokens.empty() ? all_tokens(vocab_size) : no_tokens(vocab_size)};
   for (const Token token : request.allowed_tokens) allow(lists.allowed, token);
   for (const std::int32_t id : suppressed) forbid(lists.allowed, Token{id});
-  if (!request.bad_words.empty()) lists.list_words(request.bad_words);
-  TokenFilter filter;
-  filter.lists_ = std::make_shared<const Lists>(std::move(lists));
-  return filter;
+  if (!bad_words.empty()) lists.list_words(bad_words);
+  lists_ = std::make_shared<const Lists>(std::move(lists));
 }
 
 void TokenFilter::Lists::list_words(const std::vector<std::string>& bad_words) {

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -18,8 +17,11 @@ namespace oriel {
 // A state for Narrowing. Copies are cheap and independent.
 class TokenFilter {
  public:
-  // Empty if every token may come anywhere.
-  static std::optional<TokenFilter> of(const GenerationRequest& request, const Service& service);
+  // Whether the request or the model rules out any token.
+  static bool applies(const GenerationRequest& request, const Service& service);
+  // `bad_words` takes the place of the request's own.
+  TokenFilter(const GenerationRequest& request, const std::vector<std::string>& bad_words,
+              const Service& service);
 
   void take(Token token);
   TokenMask narrow(TokenMask allowed, MaskWords& room) const;

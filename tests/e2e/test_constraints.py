@@ -9,6 +9,7 @@ import pytest
 
 from tests.e2e.support.dialects import ROUTES, TOOLS, body_for, chat, hermes_call, outcome, user
 from tests.e2e.support.emulator import Emulated
+from tests.e2e.support.parrot import token
 from tests.e2e.support.server import Server, build_dir
 from tests.e2e.support.tiny import VOCAB_SIZE, tiny_checkpoint
 
@@ -110,6 +111,41 @@ def test_a_structural_tag_holds_from_its_trigger_on(hermes):
     )
 
 
+def test_xgrammars_other_formats_hold_or_are_refused_by_name(hermes):
+    def fields(shape):
+        return {"response_format": {"type": "structural_tag", "format": shape}}
+
+    x, p = ({"type": "const_string", "value": letter} for letter in "xp")
+    think = {"type": "token", "token": "<think>"}
+    rules = [["b", x], ["d", {"value": "yz"}]]
+    for shape, script, expected in [
+        ({"type": "repeat", "min": 2, "max": 3, "content": x}, "x", "xx"),
+        ({"type": "plus", "content": x}, "xxx", "xxx"),
+        ({"elements": [{"type": "optional", "content": x}, p]}, "p", "p"),
+        ({"elements": [{"type": "star", "content": x}, p]}, "xxp", "xxp"),
+        ({"type": "any_text", "max_chars": 3}, "abcdef", "abc"),
+        ({"type": "dispatch", "rules": rules}, "ab.cd..e", "abxcdyze"),
+        ({"type": "dispatch", "rules": rules, "loop": False}, "ab.cd", "abx"),
+        ({"begin": "<", "content": x, "end": ["", ">"]}, "<x", "<x"),
+    ]:
+        eager = {"logit_bias": {token("<|im_end|>"): 100}} if expected == "xx" else {}
+        reply = outcome(
+            hermes, ROUTES[0], hermes.say(script), max_tokens=9, **fields(shape), **eager
+        )
+        assert reply.text == expected, shape
+    tag = {"begin": think, "content": x, "end": {"type": "token", "token": ord("!")}}
+    tags = {"type": "token_triggered_tags", "trigger_tokens": ["<think>"], "tags": [tag]}
+    once = fields(tags | {"at_least_one": True, "stop_after_first": True})
+    assert outcome(hermes, COMPLETIONS, "Roll.", max_tokens=9, **once).text == "<think>x!"
+    for shape, word in [
+        ({"type": "any_text", "max_tokens": 3}, "max_tokens"),
+        ({"type": "exclude_token"}, "type"),
+        ({"type": "json_schema", "json_schema": {}, "style": "qwen_xml"}, "style"),
+        ({"type": "repeat", "min": 0, "max": 65, "content": {"type": "any_text"}}, "max"),
+    ]:
+        assert word in error_of(hermes, ROUTES[0], **fields(shape))
+
+
 @pytest.mark.parametrize("route", EVERY_ROUTE)
 def test_allowed_tokens_and_bad_words_hold(hermes, route):
     def text(**fields):
@@ -178,11 +214,26 @@ def test_a_budget_that_ends_inside_an_argument_leaves_the_call_open(hermes):
         json.loads(arguments)
 
 
-def test_a_budget_whose_marker_is_ruled_out_is_refused(hermes, harmony):
+def test_a_budget_whose_marker_is_ruled_out_is_refused(hermes):
     only_p = {"allowed_token_ids": [ord("p")], "thinking_token_budget": 2}
     assert "closing marker" in error_of(hermes, ROUTES[0], **only_p)
-    bad = {"bad_words": ["assistant"], "reasoning_effort": "none"}
-    assert "closing marker" in error_of(harmony, ROUTES[0], **bad)
+    bad = {"bad_words": ["</think>"], "thinking_token_budget": 2}
+    assert "closing marker" in error_of(hermes, ROUTES[0], **bad)
+
+
+def test_bad_words_leave_a_calls_markup_alone_and_hold_in_text_and_values(hermes, xml, harmony):
+    bad = ["name", "weather", "city", "function", "parameter", "assistant", "commentary"]
+    call = hermes_call("weather", '{"city": "a city"}')
+    for fields in [{}, {"tool_choice": "required"}]:
+        [(name, arguments)], _ = calls_and_content(hermes, call, bad_words=bad, **fields)
+        assert name == "weather" and re.fullmatch("a cit[^y]", json.loads(arguments)["city"])
+    _, content = calls_and_content(hermes, "A name.", bad_words=bad)
+    assert re.fullmatch(r"A nam[^e]\.", content)
+    script = "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n</function>"
+    oslo = [("weather", '{"city": "Oslo"}')]
+    assert calls_and_content(xml, f"</think>{script}\n</tool_call>", bad_words=bad)[0] == oslo
+    header = "<|channel|>commentary to=functions.weather<|message|>"
+    assert calls_and_content(harmony, header + oslo[0][1] + "<|call|>", bad_words=bad)[0] == oslo
 
 
 def test_harmony_leaves_its_analysis_and_cannot_go_back(harmony):
