@@ -63,7 +63,9 @@ void EvictionOrder::count_sheltered(const Node& node, int sign) {
   if (until <= time_) return;
   const int blocks = sign * node.sheltered_blocks;
   sheltered_blocks_ += blocks;
-  if ((expiring_blocks_[until] += blocks) == 0) expiring_blocks_.erase(until);
+  std::int64_t& expiring = expiring_blocks_[until];
+  expiring += blocks;
+  if (expiring == 0) expiring_blocks_.erase(until);
 }
 
 EvictionOrder::Victim EvictionOrder::next(const Moment& moment) {

@@ -175,6 +175,18 @@ TEST_CASE("with no keys, one-off requests wait rather than evict what is being r
   rig.close();
 }
 
+TEST_CASE("a key's further requests wait rather than evict what another key is reusing") {
+  Rig rig(pool_of(5000));
+  for (int user = 1; user <= 3; ++user) rig.run({text(0, 2000) + text(user, 3)});
+  for (int name = 10; name < 14; ++name) {
+    rig.add({.prompt = text(name, 1100), .max_tokens = 30, .salt = 1, .tenant = 1});
+  }
+  rig.drain();
+  CHECK(rig.match(text(0, 2000)).reusable == 2000);
+  CHECK(rig.status().preemptions == 0);
+  rig.close();
+}
+
 TEST_CASE("a prompt whose tokens match is not held back as a one-off") {
   SchedulerSettings limits = pool_of(5000);
   limits.cache.groups.push_back(kState);
