@@ -27,7 +27,9 @@ class MaskMeter {
 
   // Constraints call this as they work. It does nothing on a thread that has no meter.
   static void spend(std::int64_t steps) {
-    if (current_ != nullptr && (current_->spent_ += steps) > current_->limit_) throw Exhausted();
+    if (current_ == nullptr) return;
+    current_->spent_ += steps;
+    if (current_->spent_ > current_->limit_) throw Exhausted();
   }
 
  private:

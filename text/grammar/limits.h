@@ -58,7 +58,8 @@ class Budget {
   void spend(std::size_t steps) {
     left_ -= static_cast<std::int64_t>(steps);
     if (left_ < 0) throw Error("it takes too much work to compile; simplify it");
-    if ((in_turn_ += steps) < kTurnSteps) return;
+    in_turn_ += steps;
+    if (in_turn_ < kTurnSteps) return;
     in_turn_ = 0;
     if (end_turn_) end_turn_();
   }
