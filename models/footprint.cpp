@@ -14,7 +14,7 @@ void count_stored(std::span<const HostTensor> parts, const DeviceTraits& device,
     footprint.stored += stored_bytes(part);
     if (device.has_kernels_for(part.type)) continue;
     DecodedBytes& decoded = footprint.decoded[part.type.name()];
-    decoded.stored += stored_bytes(part);
+    decoded.stored += stored_bytes(part) * part.cols / part.stride();
     decoded.kept += size_of(DType::kBF16) * part.rows * part.cols;
   }
 }

@@ -23,6 +23,10 @@ int count_logit_rows(int vocabulary, int max_rows, int sampled_rows) {
                   std::clamp(std::max(fitting, sampled_rows), kMinLogitRows, kMaxLogitRows));
 }
 
+std::size_t cache_uses(const LayerNeeds& needs) {
+  return needs.keys_and_values.size() + needs.states.size() + needs.blocks_read.size();
+}
+
 std::unique_ptr<Experts> open_experts(const LayerNeeds& needs, const Backend& backend,
                                       const ModelOptions& options) {
   if (needs.experts.empty()) return nullptr;
@@ -70,8 +74,11 @@ Model::Model(const ModelDescription& description, const Backend& backend,
       blocks_[i].push_back({loader.load(own.before), own.layer.load(loader), loader.load(own.after),
                             own.term_scale, own.output_scale});
     }
-    const LayerNeeds needs = description.needs_of_block(i);
-    if (!needs.keys_and_values.empty() || !needs.states.empty()) last_writer_ = i;
+    LayerNeeds mixer;
+    description.blocks[i].front().layer.list_needs(mixer);
+    expect(cache_uses(mixer) == 1 && cache_uses(description.needs_of_block(i)) == 1,
+           "a block's first layer uses the cache, and no other does");
+    if (mixer.blocks_read.empty()) last_writer_ = i;
     route_.blocks.push_back(i);
   }
   backend.device->sampling().reserve(shape_.rows, shape_.logit_rows, vocab_size());

@@ -39,7 +39,6 @@ struct WeightFormat {
   void (*decode)(const HostTensor& tensor, std::int64_t row, std::span<float> out);
 
   bool scale_per_block = false;  // Whether HostTensor::scales has one scale for each block.
-  bool exact_in_bf16 = false;    // Whether bf16 holds every weight that the format can express.
 
   // Returns the multiple at which the tensor's columns may be cut, for sharding.
   int (*column_unit)(const HostTensor& tensor) = inputs_in_block;

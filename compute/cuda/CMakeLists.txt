@@ -5,7 +5,7 @@ set(sources
     experts/cuda_experts.cpp experts/expert_cache.cpp experts/expert_layout.cpp
     experts/expert_offload.cpp experts/routing_kernels.cu
     matmul/blas.cpp matmul/gpu_matrix.cpp matmul/few_rows_kernel.cu matmul/formats.cpp
-    matmul/integer_pieces.cpp matmul/many_rows_kernel.cu matmul/matmul_plan.cpp
+    matmul/host_decoding.cpp matmul/many_rows_kernel.cu matmul/matmul_plan.cpp
     matmul/weight_packing.cu
     rows/row_kernels.cu
     runtime/build_fit.cpp runtime/gpu.cpp runtime/gpu_diagnostics.cpp runtime/gpu_memory.cpp

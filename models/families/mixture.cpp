@@ -82,7 +82,8 @@ void check_expert_types(const ModelDescription& model) {
     return std::ranges::count(matrix.parts, type, &HostTensor::type) == std::ssize(matrix.parts);
   };
   const auto fits = [&](const ExpertWeights& expert) {
-    return is_all(expert.gate_up, all.front()->shape.gate_up) &&
+    return all.front()->shape.gate_up.format == all.front()->shape.down.format &&
+           is_all(expert.gate_up, all.front()->shape.gate_up) &&
            is_all(expert.down, all.front()->shape.down);
   };
   for (int i = 0; i < std::ssize(model.blocks); ++i) {

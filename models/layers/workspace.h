@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "compute/device.h"
+#include "config/error.h"
 
 namespace oriel {
 
@@ -46,7 +47,9 @@ class Workspace {
   Workspace(Device& device, const ScratchCols& cols, int rows);
 
   [[nodiscard]] Tensor view(const ScratchKind& kind, int rows, int cols) const {
-    return scratch_.at(kind).view(rows, cols);
+    const auto found = scratch_.find(kind);
+    expect(found != scratch_.end(), "a layer lists the scratch memory that it uses");
+    return found->second.view(rows, cols);
   }
 
  private:

@@ -22,7 +22,7 @@ double element_of(std::span<const HostTensor> vectors, int index) {
 
 // Returns the relative error with which a device may round weights that are not integers.
 double rounding_of(const WeightType& type, DType activations) {
-  if (type.format->exact_in_bf16) return 0;
+  if (type.is(kMxfp4Weights)) return 0;  // Its kernels use the codes as they are.
   if (activations != DType::kF32)
     return type == activations ? 0 : format_of(activations).rounding();
   // AVX-512's bf16 products round the activations, which comes to the same as rounding the weights.

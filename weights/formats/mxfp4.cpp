@@ -21,7 +21,6 @@ const WeightFormat kMxfp4Weights{
     .name = [](const WeightType&) { return std::string("MXFP4"); },
     .block = [](const WeightType&) { return WeightBlock{kMxfp4Run, kMxfp4Run / 2}; },
     .decode = decode_mxfp4,
-    .scale_per_block = true,
-    .exact_in_bf16 = true};
+    .scale_per_block = true};
 
 }  // namespace oriel

@@ -85,7 +85,7 @@ std::vector<HostTensor> read_nvfp4(const TensorStore& tensors, const Quantizatio
 
 }  // namespace
 
-extern const WeightReader kNvfp4Reader{"NVFP4 as modelopt or compressed-tensors",
+extern const WeightReader kNvfp4Reader{"NVFP4, in groups of 16, as modelopt or compressed-tensors",
                                        {"nvfp4-pack-quantized"},
                                        accepts_nvfp4,
                                        holds_nvfp4,

@@ -49,7 +49,8 @@ MatrixMemory one_expert_memory(Isa isa, const ExpertsShape& shape) {
        {HostTensor{nullptr, shape.gate_up, 2 * shape.inner, shape.hidden},
         HostTensor{nullptr, shape.down, shape.hidden, shape.inner}}) {
     const MatrixMemory own = expert_matrix_kernels(matrix.type).memory(isa, {{&matrix, 1}});
-    both = {both.weights + own.weights, std::max(both.scratch, own.scratch)};
+    const std::size_t bias = sizeof(float) * matrix.rows;
+    both = {both.weights + own.weights + bias, std::max(both.scratch, own.scratch)};
   }
   return both;
 }

@@ -23,9 +23,14 @@ struct DenseMatrix final : Matrix {
   std::vector<std::unique_ptr<CpuMatrix>> sections;
 };
 
+bool is_decoded(const HostTensor& part) {
+  return std::ranges::count(packed_formats(), part.type.format) == 0;
+}
+
+// Decoded parts stay apart from floats, since floats of two types would all be widened to fp32.
 std::vector<MatrixSource> split_by_kernels(const MatrixSource& source) {
   return split_source(source, [](const HostTensor& a, const HostTensor& b) {
-    return &dense_kernels(a.type) == &dense_kernels(b.type);
+    return &dense_kernels(a.type) == &dense_kernels(b.type) && is_decoded(a) == is_decoded(b);
   });
 }
 

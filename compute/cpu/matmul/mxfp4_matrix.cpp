@@ -61,7 +61,7 @@ Mxfp4Matrix::Mxfp4Matrix(Isa isa, const MatrixSource& source, WeightArena& arena
 
 MatrixMemory Mxfp4Matrix::memory(Isa isa, const MatrixSource& source) {
   const std::size_t runs = inputs_of(source) / kMxfp4Run;
-  return {(runs * (kMxfp4CodeBytes + 1) + sizeof(float)) *
+  return {runs * (kMxfp4CodeBytes + 1) *
           round_up(outputs_of(source), expert_kernels(isa).layout.width())};
 }
 

@@ -37,6 +37,18 @@ std::uint16_t nearest_bf16(float value) {
   return std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// How many neighbouring inputs share a scale in every part. A tensor that stands for one not yet
+// read has no grid, and counts as having the most scales there can be.
+int scale_run_of(const MatrixSource& source) {
+  int run = 0;
+  for (const HostTensor& part : source.parts) {
+    const BlockScales& grid = part.scales;
+    if (grid.data == nullptr) return kScaleRun;
+    if (grid.grid_cols > 1) run = std::gcd(run, std::gcd(grid.block_cols, grid.first_col));
+  }
+  return run > 0 ? run : round_up(inputs_of(source), kDepthStep);
+}
+
 template <std::size_t Bytes>
 void copy_strided(const std::byte* from, std::size_t from_step, std::byte* to, std::size_t to_step,
                   int count) {
@@ -73,11 +85,10 @@ PackedMatrix::PackedMatrix(Isa isa, const MatrixSource& source, WeightArena& are
   }
 }
 
-// FP8's scales are counted at their most, which is one for each kScaleRun inputs.
 MatrixMemory PackedMatrix::memory(Isa isa, const MatrixSource& source) {
   const DType type = common_type(source);
   const int inputs = inputs_of(source);
-  const std::size_t scales = type == DType::kF8 ? ceil_div(inputs, kScaleRun) : 0;
+  const std::size_t scales = type == DType::kF8 ? ceil_div(inputs, scale_run_of(source)) : 0;
   return {(size_of(type) * round_up(inputs, kDepthStep) + sizeof(float) * scales) *
           round_up(outputs_of(source), matmul_kernel(isa).panel.width)};
 }
@@ -148,12 +159,7 @@ void PackedMatrix::decode_outputs(const MatrixSource& source, const HostTensor& 
 
 void PackedMatrix::pack_scales(const MatrixSource& source) {
   expect(!source.transposed, "FP8 weights are stored by output");
-  for (const HostTensor& part : source.parts) {
-    const BlockScales& grid = part.scales;
-    if (grid.grid_cols > 1)
-      scale_run_ = std::gcd(scale_run_, std::gcd(grid.block_cols, grid.first_col));
-  }
-  if (scale_run_ == 0) scale_run_ = depth();
+  scale_run_ = scale_run_of(source);
   expect(scale_run_ % kDepthStep == 0, "a step of depth has one scale");
   scales_.resize(scales_at(panels(), 0));
   int output = 0;

@@ -5,7 +5,7 @@
 
 #include "compute/cuda/elements.cuh"
 #include "compute/cuda/matmul/formats.h"
-#include "compute/cuda/matmul/integer_pieces.h"
+#include "compute/cuda/matmul/host_decoding.h"
 #include "compute/cuda/matmul/weight_tiles.cuh"
 #include "compute/cuda/runtime/gpu.h"
 #include "weights/formats/mxfp4.h"
@@ -262,7 +262,7 @@ void WeightPacker::pack_decoded(const WeightSource& source, const HostTensor& pa
   const int piece_rows = static_cast<int>(kWeightPieceBytes / (sizeof(float) * part.cols)) + 1;
   for (int first = 0; first < rows; first += piece_rows) {
     const int count = std::min(piece_rows, rows - first);
-    const std::vector<float> values = floats_of(rows_of(part, first, count));
+    const std::vector<float> values = decode_on_threads(rows_of(part, first, count));
     const HostTensor piece{std::as_bytes(std::span(values)).data(), DType::kF32, count, part.cols};
     pack_part({.interleaved = source.interleaved}, piece, first_output + first, layout, memory);
     release_outputs(source.matrix, part, first, count);

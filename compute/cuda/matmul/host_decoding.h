@@ -1,4 +1,4 @@
-// Reads or quantises a tensor's integer codes on several host threads, in pieces of whole rows.
+// Reads, quantises or decodes a tensor's weights on several host threads.
 #pragma once
 
 #include <functional>
@@ -10,5 +10,8 @@ namespace oriel::cuda {
 // Calls `use` on this thread, for each piece in order, and then releases the piece's source.
 void for_each_integer_piece(const MatrixSource& source, const HostTensor& part,
                             const std::function<void(int first_output, const IntegerRows&)>& use);
+
+// Gives what floats_of gives.
+std::vector<float> decode_on_threads(const HostTensor& tensor);
 
 }  // namespace oriel::cuda
