@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <utility>
 #include <vector>
 
 #include "config/error.h"
@@ -65,6 +66,16 @@ void explain_cold_start(const Lineage& lineage, const LineageQuery& query) {
           : "were made with another version of Oriel's arithmetic");
 }
 
+void explain_choice(const Lineage& lineage, const LineageQuery& query) {
+  const char* kept = "the pages of release 0.1.0";
+  const char* lost = "the pages cached since the upgrade";
+  if (!lineage.former_identity) std::swap(kept, lost);
+  spdlog::warn(
+      "the disk cache in {} keeps {}, and passes over {} ({}): the two sets have "
+      "different secrets, so only the larger can be used",
+      one_line(query.folder.string()), kept, lost, readable_bytes(lineage.passed_over_bytes));
+}
+
 }  // namespace
 
 void choose_disk_identities(const CacheIdentity& identity, const std::string& weights,
@@ -80,6 +91,8 @@ void choose_disk_identities(const CacheIdentity& identity, const std::string& we
   }
   const Lineage lineage = trace_lineage(query, settings.longest_wait);
   settings.former_identity = lineage.former_identity;
+  settings.possible_formers = lineage.possible_formers;
+  if (lineage.passed_over_bytes > 0) explain_choice(lineage, query);
   if (!lineage.has_our_pages) explain_cold_start(lineage, query);
 }
 

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "kvcache/tiers/digest.h"
@@ -23,6 +24,8 @@ struct DiskSettings {
   std::string identity;
   // The digest of another name for the same identity. Its segments are used as they are.
   std::optional<tiers::Digest> former_identity;
+  // The low halves of identities, one of which may later prove to be our former one.
+  std::set<std::uint64_t> possible_formers;
 
   int largest_page = 1;                  // In blocks.
   std::size_t staging_bytes = 64 << 20;  // Each way, unless the largest page needs more.

@@ -61,6 +61,7 @@ FolderKeeper::FolderKeeper(const DiskSettings& settings, std::size_t block_bytes
     : path_(settings.folder),
       capacity_(static_cast<std::int64_t>(settings.capacity)),
       former_identity_(settings.former_identity),
+      possible_formers_(settings.possible_formers),
       fresh_{.slots = slots_in_segment(capacity_, static_cast<std::int64_t>(block_bytes)),
              .block_bytes = block_bytes,
              .identity = digest_of(settings.identity),
@@ -146,9 +147,16 @@ bool FolderKeeper::is_of_our_kind(const Entry& entry) const {
 }
 
 // The newest segment's is taken. The former identity comes first, since a server may have started
-// once without finding it.
+// once without finding it. Such a server borrows the secret of the likeliest candidate, so that
+// what it saves meanwhile stays of use beside that identity's pages.
 void FolderKeeper::choose_secret(const SurveyRequest& request) {
   if (request.secret) return;
+  for (const Entry& entry : entries_) {
+    if (entry.header && entry.header->block_bytes == fresh_.block_bytes &&
+        possible_formers_.contains(entry.header->identity.front())) {
+      fresh_.secret = entry.header->secret;
+    }
+  }
   for (const bool former : {false, true}) {
     for (const Entry& entry : entries_) {
       if (is_of_our_kind(entry) && (entry.header->identity == former_identity_) == former) {
@@ -236,7 +244,8 @@ void FolderKeeper::remove(const CacheFolder& folder, std::vector<Entry>::iterato
 
 void FolderKeeper::hold(const std::string& name, DiskFile file, SegmentHeader header) {
   header.holder = fresh_.holder;
-  held_[name] = std::make_shared<const Segment>(std::move(file), header, ++last_number_);
+  held_[name] =
+      std::make_shared<const Segment>(std::move(file), header, fresh_.identity, ++last_number_);
 }
 
 }  // namespace oriel::tiers

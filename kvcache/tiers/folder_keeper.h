@@ -86,6 +86,7 @@ class FolderKeeper {
   std::filesystem::path path_;
   std::int64_t capacity_;
   std::optional<Digest> former_identity_;
+  std::set<std::uint64_t> possible_formers_;
   SegmentHeader fresh_;                                         // Of the next new segment.
   std::map<std::string, std::shared_ptr<const Segment>> held_;  // By name.
   std::int32_t last_number_ = 0;

@@ -8,6 +8,7 @@
 #include "kvcache/tiers/cache_folder.h"
 #include "kvcache/tiers/disk_threads.h"
 #include "kvcache/tiers/file_digest.h"
+#include "kvcache/tiers/segment.h"
 
 namespace oriel::tiers {
 namespace {
@@ -28,13 +29,17 @@ class Tracer {
         notes_(folder_.list(kIdentityExtension, kIdentityWords)) {
     for (const OwnFile& file : folder_.list(kSegmentExtension, kSegmentWords)) {
       Holding& holding = holdings_[file.words.front()];
+      holding.files.push_back(file);
       holding.bytes += file.status.st_size;
       holding.used = std::max(holding.used, nanoseconds_of(file.status.st_mtim));
     }
   }
 
   [[nodiscard]] Lineage trace() const {
-    Lineage lineage{.former_identity = find_former()};
+    Lineage lineage{.former_identity = noted_former()};
+    if (!lineage.former_identity) {
+      if (const std::optional<Digest> former = find_former()) weigh(*former, lineage);
+    }
     const std::vector<std::uint64_t> own_words = words_for(lineage);
     for (const auto& [identity, holding] : holdings_) {
       if (describes(own_words, identity)) {
@@ -45,6 +50,9 @@ class Tracer {
           notes_, [id = identity](const OwnFile& file) { return describes(file.words, id); });
       if (note == notes_.end()) {
         lineage.unknown_bytes += holding.bytes;
+        if (query_.released_identity && !lineage.former_identity) {
+          lineage.possible_formers.insert(identity);
+        }
         continue;
       }
       Lineage::Other& other = lineage.others.emplace_back(Lineage::Other{holding.bytes});
@@ -71,6 +79,7 @@ class Tracer {
  private:
   // The segments of one identity.
   struct Holding {
+    std::vector<OwnFile> files;
     std::int64_t bytes = 0;
     std::int64_t used = 0;
   };
@@ -87,24 +96,61 @@ class Tracer {
     return words;
   }
 
-  // What was settled at an earlier start stands. Otherwise each build of the release had an
-  // identity of its own, and the one that was used last holds the cache that the user had.
-  [[nodiscard]] std::optional<Digest> find_former() const {
+  // What was settled at an earlier start stands.
+  [[nodiscard]] std::optional<Digest> noted_former() const {
     for (const OwnFile& note : notes_) {
       const Digest former{note.words[1], note.words[2]};
       if (note.words[0] == ours_ && former != Digest{}) return former;
     }
+    return std::nullopt;
+  }
+
+  // Each build of the release had an identity of its own, and the one that was used last holds the
+  // cache that the user had. The release did not record all its software, so several of today's
+  // identities lead to the same name. At most one has its arithmetic, and the first to come is
+  // taken to be that one.
+  [[nodiscard]] std::optional<Digest> find_former() const {
     if (!query_.released_identity) return std::nullopt;
     std::vector<std::string> programs = FileDigest::remembered_by(folder_);
     programs.insert(programs.end(), query_.programs.begin(), query_.programs.end());
     std::optional<Digest> newest;
     for (const std::string& program : programs) {
       const Digest identity = digest_of(query_.released_identity(program));
+      const auto claims = [&](const OwnFile& note) { return note.words[1] == identity.front(); };
+      if (std::ranges::any_of(notes_, claims)) return std::nullopt;
       const auto found = holdings_.find(identity.front());
       if (found == holdings_.end()) continue;
       if (!newest || found->second.used > holdings_.at(newest->front()).used) newest = identity;
     }
     return newest;
+  }
+
+  // Takes `former` as ours, unless that would lose more than it gains. A server has one secret, and
+  // a page cannot be given another key without its tokens.
+  void weigh(const Digest& former, Lineage& lineage) const {
+    const std::map<TierSecret, std::int64_t> released = bytes_by_secret(former.front());
+    std::int64_t gained = 0;
+    std::int64_t lost = 0;
+    for (const auto& [secret, bytes] : released) gained += bytes;
+    for (const auto& [secret, bytes] : bytes_by_secret(ours_)) {
+      (released.contains(secret) ? gained : lost) += bytes;
+    }
+    if (gained >= lost) lineage.former_identity = former;
+    lineage.passed_over_bytes = std::min(gained, lost);
+  }
+
+  // Of the blocks that one identity's segments hold.
+  [[nodiscard]] std::map<TierSecret, std::int64_t> bytes_by_secret(std::uint64_t identity) const {
+    std::map<TierSecret, std::int64_t> bytes;
+    if (!holdings_.contains(identity)) return bytes;
+    for (const OwnFile& file : holdings_.at(identity).files) {
+      const DiskFile opened = folder_.open(file);
+      if (const auto header = opened ? read_header(opened) : std::nullopt) {
+        bytes[header->secret] +=
+            count_blocks(opened, *header) * static_cast<std::int64_t>(header->block_bytes);
+      }
+    }
+    return bytes;
   }
 
   LineageQuery query_;

@@ -1,6 +1,6 @@
 // What a cache folder says of the servers that used it before. It finds the pages that release
-// 0.1.0 made with our arithmetic, and says how other pages' identities differ from ours. It reads
-// only the names of files, and writes only empty ones, so no failure in it can harm a page.
+// 0.1.0 made with our arithmetic, and says how other pages' identities differ from ours. It writes
+// only empty files, so no failure in it can harm a page.
 #pragma once
 
 #include <array>
@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,8 +38,13 @@ struct Lineage {
 
   std::optional<tiers::Digest> former_identity;  // The release filed our pages under this.
   bool has_our_pages = false;
-  std::vector<Other> others;       // The largest first.
-  std::int64_t unknown_bytes = 0;  // Of the release's other identities.
+  std::vector<Other> others;                 // The largest first.
+  std::int64_t unknown_bytes = 0;            // Of the release's other identities.
+  std::set<std::uint64_t> possible_formers;  // The low halves of those, if we have no former one.
+
+  // If our pages and the release's have different secrets, only the larger set is used. These are
+  // the bytes of the other: ours if there is a former identity, or else the release's.
+  std::int64_t passed_over_bytes = 0;
 };
 
 // It notes our identity in the folder for later servers. The result is empty if the folder cannot

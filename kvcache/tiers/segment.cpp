@@ -41,6 +41,15 @@ std::uint64_t seal_of(const T& value, std::uint64_t seed) {
   return checksum_of(image_of(value).first(offsetof(T, checksum)), seed);
 }
 
+std::uint64_t seed_for(const Digest& writer, SegmentHeader header) {
+  header.identity = writer;
+  return seal_of(header, 0);
+}
+
+bool is_sealed_by_either(const Record& record, std::uint64_t seed, std::uint64_t other_seed) {
+  return record.checksum == seal_of(record, seed) || record.checksum == seal_of(record, other_seed);
+}
+
 std::int64_t first_block_offset(const SegmentHeader& header) {
   const std::int64_t end = kFirstRecord + header.slots * SegmentHeader::kRecordBytes;
   return (end + kFirstBlockUnit - 1) / kFirstBlockUnit * kFirstBlockUnit;
@@ -60,6 +69,12 @@ std::optional<SegmentHeader> read_header(const DiskFile& file) {
                      header.slots <= SegmentHeader::kMostSlots &&
                      header.block_bytes <= kLargestBlock;
   return sound ? std::optional(header) : std::nullopt;
+}
+
+std::int64_t count_blocks(const DiskFile& file, const SegmentHeader& header) {
+  std::vector<Record> records(header.slots);
+  if (!file.read_at(kFirstRecord, std::as_writable_bytes(std::span(records)))) return 0;
+  return std::ranges::count_if(records, [](const Record& each) { return each.label.parts > 0; });
 }
 
 // An owned stamp keeps 30 bits of the time, in units of about 4 ms.
@@ -103,9 +118,11 @@ bool erase_owners(const DiskFile& file, const SegmentHeader& header,
   });
 }
 
-Segment::Segment(DiskFile file, const SegmentHeader& header, std::int32_t number)
+Segment::Segment(DiskFile file, const SegmentHeader& header, const Digest& writer,
+                 std::int32_t number)
     : file_(std::move(file)),
       header_(header),
+      writers_seed_(seed_for(writer, header)),
       number_(number),
       found_bytes_(file_.status().st_size) {
   header_.checksum = seal_of(header_, 0);
@@ -120,7 +137,7 @@ void Segment::list(std::vector<FoundBlock>& found, std::vector<std::int64_t>& fr
   for (std::int64_t i = 0; i < slots(); ++i) {
     const std::int64_t slot = first_slot() + i;
     if (i < std::ssize(records) && block_offset(slot + 1) <= found_bytes_ &&
-        records[i].checksum == seal_of(records[i], header_.checksum)) {
+        is_sealed_by_either(records[i], writers_seed_, header_.checksum)) {
       found.push_back({records[i].label, records[i].used, slot});
     } else {
       free.push_back(slot);
@@ -132,7 +149,7 @@ void Segment::write(std::int64_t slot, const BlockLabel& label, std::int64_t use
                     const std::byte* block) const {
   const std::span bytes(block, header_.block_bytes);
   Record record{.label = label, .contents = digest_of(bytes), .used = used};
-  record.checksum = seal_of(record, header_.checksum);
+  record.checksum = seal_of(record, writers_seed_);
   file_.write_at(block_offset(slot), bytes);
   file_.write_at(record_offset(slot), image_of(record));
 }
@@ -145,7 +162,7 @@ bool Segment::read(std::int64_t slot, const BlockLabel& label, std::byte* block)
   const std::span bytes(block, header_.block_bytes);
   Record record;
   return file_.read_at(record_offset(slot), space_of(record)) && record.label == label &&
-         record.checksum == seal_of(record, header_.checksum) &&
+         is_sealed_by_either(record, writers_seed_, header_.checksum) &&
          file_.read_at(block_offset(slot), bytes) && digest_of(bytes) == record.contents;
 }
 

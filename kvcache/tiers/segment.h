@@ -34,6 +34,9 @@ struct SegmentHeader {
 // Empty unless the file starts with a sound header of this version.
 std::optional<SegmentHeader> read_header(const DiskFile& file);
 
+// How many slots have been written to. No record is checked.
+std::int64_t count_blocks(const DiskFile& file, const SegmentHeader& header);
+
 // Tells one save of a page from another, and names its owner. `time` is in nanoseconds since 1970.
 std::int64_t save_stamp(std::int64_t time, Owner owner);
 Owner owner_in(std::int64_t stamp);
@@ -61,8 +64,9 @@ struct FoundBlock {
 // Any thread may use it.
 class Segment {
  public:
-  // Takes a locked file, gives it its size, and writes the header. Throws Error.
-  Segment(DiskFile file, const SegmentHeader& header, std::int32_t number);
+  // Takes a locked file, gives it its size, and writes the header. What it then saves is sound only
+  // for the identity `writer`, even if the header names another. Throws Error.
+  Segment(DiskFile file, const SegmentHeader& header, const Digest& writer, std::int32_t number);
 
   // A slot's id has its segment's number in the high half.
   static std::int32_t number_in(std::int64_t slot) { return static_cast<std::int32_t>(slot >> 32); }
@@ -88,6 +92,7 @@ class Segment {
 
   DiskFile file_;
   SegmentHeader header_;
+  std::uint64_t writers_seed_;  // Of the checksums of the records that we write.
   std::int32_t number_;
   std::int64_t found_bytes_;  // The file's size when it was taken.
 };

@@ -100,7 +100,23 @@ def test_the_previous_program_is_asked_for_only_if_the_folder_has_forgotten_it(m
         assert cached == 0
     Path(f"{program}.previous").write_bytes(STAND_IN)
     with serving(model, released, *OTHER_FLAGS, binary=program) as server:
+        assert "passes over" not in server.output()
         assert ask(server) == (cold, 32)
+        assert ask(server, BOB) == (cold, 32)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "kept", "hits"),
+    [(17, "of release 0.1.0", (32, 0)), (65, "cached since the upgrade", (0, 64))],
+)
+def test_of_two_sets_with_different_secrets_the_larger_is_kept(model, released, tokens, kept, hits):
+    folder, prompt = released.parent / "later", list(range(tokens))
+    with serving(model, folder) as server:
+        ask(server, BOB, prompt)
+    shutil.copytree(released, folder, dirs_exist_ok=True)
+    with serving(model, folder) as server:
+        assert f"keeps the pages {kept}, and passes over" in server.output()
+        assert (ask(server)[1], ask(server, BOB, prompt)[1]) == hits
 
 
 def test_the_releases_pages_are_found_where_no_file_can_be_made(model, released, tmp_path):

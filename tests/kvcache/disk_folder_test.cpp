@@ -7,6 +7,7 @@
 
 #include "kvcache/tiers/cache_folder.h"
 #include "kvcache/tiers/digest.h"
+#include "kvcache/tiers/lineage.h"
 #include "tests/kvcache/disk_faults.h"
 #include "tests/kvcache/tier_rig.h"
 #include "tests/support/catch.h"
@@ -169,6 +170,56 @@ TEST_CASE("a former identity's pages pass from a running server, even on a full 
   }
   CHECK(new_server.clear().empty());
   CHECK(folder.files().empty());
+}
+
+TEST_CASE("pages saved in a former identity's segments serve only the identity that saved them") {
+  const TemporaryFolder folder;
+  DiskRig rig(folder.path);
+  const std::string released = rig.settings.identity;
+  const auto start_as = [&](const std::string& identity) {
+    rig.settings.identity = identity;
+    rig.restart();
+  };
+  start_as(released);
+  rig.store(0, 2);
+  rig.settings.former_identity = tiers::digest_of(released);
+  start_as("one compiler");
+  rig.store(2, 5);
+  REQUIRE(folder.files().size() == 1);
+
+  start_as("another compiler");
+  CHECK(rig.kept_of(5) == pages_in(0, 2));
+  start_as(released);
+  CHECK(rig.kept_of(5) == pages_in(0, 2));
+  start_as("one compiler");
+  CHECK(rig.load(pages_in(0, 5)));
+}
+
+TEST_CASE("only the first software to come takes the release's pages") {
+  const TemporaryFolder folder;
+  DiskRig rig(folder.path);
+  for (const char* program : {"older build", "newer build"}) {
+    rig.settings.identity = program;
+    rig.restart();
+    rig.store(0, 2);
+  }
+  rig.tier.reset();
+  const auto trace = [&](const std::string& software) {
+    return trace_lineage({.folder = folder.path,
+                          .identity = software,
+                          .parts = {"weights", "version", "hardware", software, "flags"},
+                          .released_identity = [](const std::string& program) { return program; },
+                          .programs = {"newer build", "older build"}},
+                         std::chrono::minutes(1));
+  };
+  const std::optional<tiers::Digest> former = trace("compiler 12").former_identity;
+  REQUIRE(former.has_value());
+
+  const Lineage second = trace("compiler 13");
+  CHECK(!second.former_identity.has_value());
+  REQUIRE(second.others.size() == 1);
+  CHECK(second.others.front().differs == std::array{false, false, false, true, false});
+  CHECK(trace("compiler 12").former_identity == former);
 }
 
 TEST_CASE("two servers that start on an empty folder each find their pages after a restart") {
