@@ -66,13 +66,13 @@ std::uint64_t bytes_held(const RepoCache& cache, const RemoteFile& file) {
 class Fetch {
  public:
   Fetch(const RepoCache& cache, const RemoteFile& file, std::uint64_t counted, Progress& progress,
-        const std::atomic<bool>& abandoned, const Sleep& sleep)
+        const std::atomic<bool>& abandoned, const Patience& patience)
       : cache_(cache),
         file_(file),
         counted_(counted),
         progress_(progress),
         abandoned_(abandoned),
-        sleep_(sleep) {}
+        patience_(patience) {}
 
   void run(RemoteRepo& remote) {
     File lock(cache_.lock(file_.etag));
@@ -88,8 +88,13 @@ class Fetch {
   void wait_for(File& lock) {
     if (lock.try_lock()) return;
     spdlog::info("Waiting for another download of {}", file_.name);
+    std::chrono::milliseconds stalled{};
     do {
-      report(bytes_held(cache_, file_));
+      const std::uint64_t held = bytes_held(cache_, file_);
+      stalled = held == counted_ ? stalled + 100ms : 0ms;
+      if (!patience_.budget.covers(stalled))
+        throw Error(fmt::format("another download of {} makes no progress", file_.name));
+      report(held);
       std::this_thread::sleep_for(100ms);
     } while (!lock.try_lock());
   }
@@ -98,8 +103,9 @@ class Fetch {
   void make_blob(RemoteRepo& remote) {
     File partial(cache_.partial_blob(file_.etag));
     for (int pass = 0; pass < 2; ++pass) {
-      with_retries([&](auto time) { pause(time); }, [&] { fill(partial, remote); },
-                   [&] { return partial.size(); });
+      with_retries(
+          {[&](auto time) { pause(time); }, patience_.budget}, [&] { fill(partial, remote); },
+          [&] { return partial.size(); });
       if (hash_of(partial, file_.etag) == file_.etag) {
         partial.publish_as(cache_.blobs() / file_.etag);
         return;
@@ -123,7 +129,7 @@ class Fetch {
   void pause(std::chrono::milliseconds time) const {
     for (; time > 0s; time -= 1s) {
       stop_if_abandoned();
-      sleep_(std::min<std::chrono::milliseconds>(time, 1s));
+      patience_.sleep(std::min<std::chrono::milliseconds>(time, 1s));
     }
   }
 
@@ -142,7 +148,7 @@ class Fetch {
   std::uint64_t counted_;  // Bytes of this file that `progress_` has been told of.
   Progress& progress_;
   const std::atomic<bool>& abandoned_;
-  const Sleep& sleep_;
+  const Patience& patience_;
 };
 
 }  // namespace
@@ -163,7 +169,8 @@ void check_disk_space(const RepoCache& cache, std::span<const RemoteFile> files)
 }
 
 void download(const Settings& settings, const std::string& repo_id, const RepoCache& cache,
-              std::span<const RemoteFile> files, const std::string& label, const Sleep& sleep) {
+              std::span<const RemoteFile> files, const std::string& label,
+              const Patience& patience) {
   if (files.empty()) return;
   std::vector<std::uint64_t> held;
   std::uint64_t total = 0;
@@ -182,7 +189,7 @@ void download(const Settings& settings, const std::string& repo_id, const RepoCa
     try {
       RemoteRepo remote(settings, repo_id);
       for (std::size_t i = next++; i < files.size() && !abandoned; i = next++)
-        Fetch(cache, files[i], held[i], progress, abandoned, sleep).run(remote);
+        Fetch(cache, files[i], held[i], progress, abandoned, patience).run(remote);
     } catch (...) {
       if (!abandoned.exchange(true)) first_failure = std::current_exception();
     }

@@ -16,6 +16,7 @@ void check_disk_space(const RepoCache& cache, std::span<const RemoteFile> files)
 
 // `label` says what the files are, for the progress display.
 void download(const Settings& settings, const std::string& repo_id, const RepoCache& cache,
-              std::span<const RemoteFile> files, const std::string& label, const Sleep& sleep);
+              std::span<const RemoteFile> files, const std::string& label,
+              const Patience& patience);
 
 }  // namespace oriel::hub

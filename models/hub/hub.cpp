@@ -26,6 +26,8 @@ using namespace std::chrono_literals;
 constexpr Timeouts kUpdateCheck{.connect = 2s, .whole = 10s};
 // As in huggingface_hub, a look-up that has failed is given this long.
 constexpr std::chrono::milliseconds kSecondLookUp = 60s;
+// With a copy to serve, an update may lose this much time to failures in all.
+constexpr std::chrono::milliseconds kUpdatePatience = 30s;
 
 class HubModel {
  public:
@@ -34,7 +36,7 @@ class HubModel {
       : settings_(std::move(settings)),
         id_(id),
         checks_(checks),
-        sleep_(sleep),
+        patience_{sleep, budget_},
         cache_(settings_.cache, id),
         remote_(settings_, id),
         look_up_time_(settings_.metadata_timeout) {}
@@ -64,6 +66,7 @@ class HubModel {
     const bool settled = std::ranges::all_of(
         kOptionalFiles, [&](const char* name) { return is_settled(cached, name); });
     if (settings_.offline || (settled && is_sha1(revision))) return cached;
+    budget_.limit_to(kUpdatePatience);
     try {
       const std::string commit = commit_of(revision, look_up_once(revision, kConfig));
       if (commit != cached) spdlog::info("Revision '{}' has moved to commit {}", revision, commit);
@@ -87,7 +90,7 @@ class HubModel {
     if (sharded && !want(commit, kWeightIndex, files))
       throw Error(fmt::format("it has no {} or {}; only safetensors weights are supported",
                               kWeights, kWeightIndex));
-    download(settings_, id_, cache_, files, "the configuration and tokenizer of " + id_, sleep_);
+    download(settings_, id_, cache_, files, "the configuration and tokenizer of " + id_, patience_);
 
     if (!has_weights(commit)) {
       if (checks_.small_files) checks_.small_files(cache_.snapshot(commit));
@@ -96,8 +99,8 @@ class HubModel {
         for (const std::string& name : names) require(commit, name, weights);
       check_disk_space(cache_, weights);
       if (checks_.outline)
-        check_outline({id_, commit, names, weights}, cache_, remote_, sleep_, checks_.outline);
-      download(settings_, id_, cache_, weights, "the weights of " + id_, sleep_);
+        check_outline({id_, commit, names, weights}, cache_, remote_, patience_, checks_.outline);
+      download(settings_, id_, cache_, weights, "the weights of " + id_, patience_);
     }
     cache_.set_commit_of(revision, commit);
     return commit;
@@ -122,10 +125,11 @@ class HubModel {
     if (only_optional_files_missing_) return look_up_once(revision, name);
     Lookup found;
     const auto pause = [&](std::chrono::milliseconds time) {
-      look_up_time_ = std::max(look_up_time_, kSecondLookUp);
-      sleep_(time);
+      if (budget_.covers(kSecondLookUp)) look_up_time_ = std::max(look_up_time_, kSecondLookUp);
+      patience_.sleep(time);
     };
-    with_retries(pause, [&] { found = remote_.look_up(revision, name, {.whole = look_up_time_}); });
+    with_retries({pause, budget_},
+                 [&] { found = remote_.look_up(revision, name, {.whole = look_up_time_}); });
     return found;
   }
 
@@ -163,7 +167,8 @@ class HubModel {
   const Settings settings_;
   const std::string& id_;
   const CheckpointChecks& checks_;
-  const Sleep& sleep_;
+  WaitBudget budget_;
+  const Patience patience_;
   const RepoCache cache_;
   RemoteRepo remote_;
   std::chrono::milliseconds look_up_time_;

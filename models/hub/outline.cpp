@@ -143,7 +143,7 @@ std::string with_replaced(std::string text, const std::string& old, const std::s
 }  // namespace
 
 void check_outline(const OutlineSource& source, const RepoCache& cache, RemoteRepo& remote,
-                   const Sleep& sleep,
+                   const Patience& patience,
                    const std::function<void(const std::filesystem::path&)>& check) {
   const std::filesystem::path snapshot = cache.snapshot(source.commit);
   Outline outline(cache);
@@ -157,7 +157,7 @@ void check_outline(const OutlineSource& source, const RepoCache& cache, RemoteRe
     }
     outline.add_weights(name, file->size, [&](std::uint64_t count) {
       std::string bytes;
-      with_retries(sleep, [&] { bytes = remote.read_start(*file, count); });
+      with_retries(patience, [&] { bytes = remote.read_start(*file, count); });
       return bytes;
     });
   }

@@ -28,7 +28,7 @@ struct OutlineSource {
 // Makes the outline in a folder, calls `check` on that folder, and removes it. An Error from
 // `check` becomes a CheckFailed, in which the model's id takes the place of the folder's name.
 void check_outline(const OutlineSource& source, const RepoCache& cache, RemoteRepo& remote,
-                   const Sleep& sleep,
+                   const Patience& patience,
                    const std::function<void(const std::filesystem::path&)>& check);
 
 }  // namespace oriel::hub

@@ -4,6 +4,7 @@ Neither client really waits between its tries. Each adds the seconds to the hub'
 """
 
 import email.utils
+import fcntl
 import math
 import time
 import types
@@ -13,6 +14,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils import _http
 
 from tests.models.hub.client import NEEDED, WEIGHTS, contents
+from tests.models.hub.mock_hub import etag_of
 
 
 class Clock:
@@ -111,6 +113,43 @@ def test_a_wait_of_more_than_an_hour_is_reported_at_once(client, hub, clock):
     answer(hub, 429, lambda: rate_limit(86400))
     assert "86400 s" in client.error()
     assert clock.now() == 0
+
+
+UPDATED = {name: data + b" " for name, data in NEEDED.items()}
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+@pytest.mark.parametrize("headers", [rate_limit(3000), {"Retry-After": 3000}, {"Retry-After": 20}])
+def test_a_cached_model_does_not_wait_long_for_its_update(client, hub, clock, method, headers):
+    cached = client.locate()
+    route = f"/resolve/{hub.commit(UPDATED)}/"
+    answer(hub, 429, lambda: headers, lambda r: r.method == method and route in r.path)
+    assert client.locate() == cached
+    assert "has moved" in client.log
+    assert clock.now() <= 30
+    assert "Using the cached copy" in client.log and "rate limit" in client.log.splitlines()[-1]
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_the_waits_for_an_updates_files_add_up(client, hub, clock, files):
+    cached = client.locate().name
+    commit = hub.commit(UPDATED)
+    refusals = {f"/org/model/resolve/{commit}/{name}": True for name in list(UPDATED)[:files]}
+    answer(hub, 429, lambda: rate_limit(20), lambda request: refusals.pop(request.path, False))
+    assert client.locate().name == (commit if files == 1 else cached)
+    assert clock.now() == 21
+
+
+def test_a_cached_model_does_not_wait_long_for_anothers_stalled_download(client, hub, clock):
+    cached = client.locate()
+    route = f"/resolve/{hub.commit(UPDATED)}/"
+    # This wait leaves a second of the client's patience.
+    answer(hub, 429, lambda: rate_limit(28), lambda r: route in r.path and clock.now() == 0)
+    lock = client.cache / ".locks" / client.repo.name / f"{etag_of(WEIGHTS, UPDATED[WEIGHTS])}.lock"
+    with lock.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert client.locate() == cached
+    assert "makes no progress" in client.log
 
 
 def test_a_slow_look_up_gets_longer_the_second_time(client, hub, clock, oracle_download):
