@@ -1,6 +1,7 @@
 oriel_library(server
   SOURCES
     api_error.cpp
+    body_room.cpp
     cache_report.cpp
     cache_status.cpp
     capacity.cpp

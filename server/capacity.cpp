@@ -59,7 +59,8 @@ Capacity fit_to_memory(Capacity capacity, std::size_t bytes) {
     const auto scaled = static_cast<std::size_t>(static_cast<double>(limit) * part);
     limit = std::min(limit, std::max(scaled, least));
   };
-  lower(capacity.connections, kFewestConnections);
+  // One tenant has four fifths of these, and must be able to fill the batch with some to spare.
+  lower(capacity.connections, std::max(kFewestConnections, capacity.running * 3 / 2));
   lower(capacity.body_bytes, 2 * capacity.largest_body);
   lower(capacity.choices, kMaxChoices);
   lower(capacity.prompt_tokens, kMaxPromptTokens);

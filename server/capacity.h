@@ -15,4 +15,9 @@ Capacity fit_to_descriptors(Capacity capacity);
 // and tokenize, and half for what requests hold while they wait.
 Capacity fit_to_memory(Capacity capacity, std::size_t bytes);
 
+// The most connections that one tenant may have.
+inline std::size_t connections_of_one(const Capacity& capacity) {
+  return capacity.connections * 4 / 5;
+}
+
 }  // namespace oriel

@@ -36,13 +36,20 @@ struct Exchange {
   HttpRequest request;
   Response response;
   const Route* route = nullptr;
-  std::optional<Share> body_share;  // These two are set once the request has been let in.
+  std::optional<BodyRoom::Claim> room;  // These two are set once the request has been let in.
   std::optional<Share> place;
   std::string logged_body;
   bool keeps_body = false;  // If not, the body is dropped as it comes.
   bool keep_alive = false;
   bool header_sent = false;
 };
+
+// `reserve` on a string that has grown may take more than it is asked for.
+void set_capacity(std::string& text, std::size_t bytes) {
+  std::string moved;
+  moved.reserve(bytes);
+  text.swap(moved.append(text));
+}
 
 // The job is skipped if the client has left by its turn.
 awaitable<void> run_on(Lane& lane, int tenant, ClientSocket& socket,
@@ -106,10 +113,7 @@ class HttpConnection final : public Connection,
   [[nodiscard]] bool is_wanted_elsewhere() const {
     if (!seat_) return false;
     if (!service_.quotas.connections.has_room_for_one(seat_->tenant())) return true;
-    const Quota& bytes = service_.quotas.body_bytes;
-    return holds_room_ && std::ranges::any_of(front_.awaiting_room, [&](const auto& waiting) {
-             return bytes.held_by(waiting.first) <= bytes.held_by(seat_->tenant());
-           });
+    return holds_room_ && front_.body_room.is_wanted_from(seat_->tenant());
   }
 
   // Returns whether the connection can take another request.
@@ -123,19 +127,19 @@ class HttpConnection final : public Connection,
       const bool has_body = co_await read_body(exchange);
       if (!has_body) {
         socket_.close();
-        exchange.body_share.reset();
+        exchange.room.reset();
       }
       take_place(exchange);
     } catch (const ApiError& error) {
       if (exchange.request.id.empty()) identify(exchange);
       exchange.response.fail(error);
-      exchange.body_share.reset();
+      exchange.room.reset();
       exchange.keep_alive = read_whole = false;
     }
 
     holds_room_ = false;
     gives_way_at_ = kNever;
-    if (exchange.body_share) co_await answer(exchange);
+    if (exchange.room) co_await answer(exchange);
     std::string().swap(exchange.parser.body());
     if (!exchange.header_sent && socket_.is_open()) co_await send(exchange, true);
     answering_ = false;
@@ -171,13 +175,17 @@ class HttpConnection final : public Connection,
     if (parser.awaits_continue()) co_await socket_.write("HTTP/1.1 100 Continue\r\n\r\n", {}, {});
     Clock::time_point began = Clock::now();
     const Clock::time_point whole_body = began + (exchange.keeps_body ? timeouts_.body : kLinger);
+    const std::size_t most = parser.body_length().value_or(front_.capacity.largest_body);
     std::string& body = parser.body();
     for (;;) {
-      if (const std::size_t room = room_needed(exchange); room > 0) {
-        const bool stayed = co_await await_room(*exchange.body_share, room);
+      const std::size_t come = std::min(body.size() + buffer_.size(), most);
+      if (exchange.keeps_body && come > std::max(kUncountedBodyBytes, exchange.room->size())) {
+        const Clock::time_point asked = Clock::now();
+        exchange.room->ask(come, parser.body_length());
+        const bool stayed = co_await await_room(*exchange.room);
         if (!stayed) co_return false;
-        body.reserve(room);
-        began = Clock::now();
+        set_capacity(body, exchange.room->size());
+        began += Clock::now() - asked;
       }
       if (parser.parse_body(buffer_)) break;
       if (!exchange.keeps_body) body.clear();
@@ -188,45 +196,31 @@ class HttpConnection final : public Connection,
       if (shutdown_) throw ApiError(*shutdown_);
       if (!more) co_return false;
     }
-    if (holds_room_) exchange.body_share->take_up_to(body.size());
+    if (holds_room_) {
+      body.shrink_to_fit();
+      exchange.room->settle(body.size());
+    }
     if (buffer_.capacity() > 2 * kHeaderRead) buffer_.shrink_to_fit();
     co_return true;
   }
 
-  // A body that outgrows what is uncounted takes room for all of itself, since bodies that each
-  // held a part could wait for one another. Gives 0 if it needs no more than it has.
-  [[nodiscard]] std::size_t room_needed(Exchange& exchange) const {
-    if (!exchange.keeps_body) return 0;
-    const std::optional<std::size_t> length = exchange.parser.body_length();
-    const std::size_t most = length.value_or(front_.capacity.largest_body);
-    const std::size_t come = std::min(exchange.parser.body().size() + buffer_.size(), most);
-    if (come <= std::max(kUncountedBodyBytes, exchange.body_share->size())) return 0;
-    return length || come > Workers::kLargeBody ? most : Workers::kLargeBody;
-  }
-
   // Reads nothing meanwhile, so the client has to wait too. Throws a 429 if no room comes in time.
-  awaitable<bool> await_room(Share& share, std::size_t bytes) {
-    const Quota& quota = service_.quotas.body_bytes;
+  awaitable<bool> await_room(const BodyRoom::Claim& claim) {
     const Clock::time_point began = Clock::now();
     // It waits longer while the line moves.
     const auto deadline = [&] {
       return std::min(std::max(began, front_.room_given) + timeouts_.room, began + timeouts_.stall);
     };
-    if (bytes > quota.most()) throw quota.refusal();
-    bool waited = false;
+    const bool waited = claim.waits();
     holds_room_ = false;
     awaits_room_ = true;
-    ++front_.awaiting_room[share.tenant()];
-    while (!share.try_resize(bytes) && socket_.is_open() && !shutdown_ &&
-           Clock::now() < deadline()) {
+    while (claim.waits() && socket_.is_open() && !shutdown_ && Clock::now() < deadline()) {
       co_await socket_.await_ring();
-      waited = true;
     }
-    if (--front_.awaiting_room[share.tenant()] == 0) front_.awaiting_room.erase(share.tenant());
     awaits_room_ = false;
     if (!socket_.is_open()) co_return false;
     if (shutdown_) throw ApiError(*shutdown_);
-    if (share.size() < bytes) throw quota.refusal();
+    if (claim.waits()) throw service_.quotas.body_bytes.refusal();
     if (waited) front_.room_given = Clock::now();
     holds_room_ = true;
     co_return true;
@@ -259,7 +253,7 @@ class HttpConnection final : public Connection,
     }
     // One who needs no key must not hold a key's quota.
     if (open && !cheap) throw ApiError(400, "This route takes no body.");
-    exchange.body_share.emplace(service_.quotas.body_bytes, exchange.request.caller.tenant);
+    exchange.room.emplace(front_.body_room, exchange.request.caller.tenant);
     exchange.keeps_body = !open;
     count_as_post(exchange.request.method == "POST");
   }
@@ -274,14 +268,14 @@ class HttpConnection final : public Connection,
 
   // Only now, so that a slow sender holds no place.
   void take_place(Exchange& exchange) const {
-    if (!exchange.body_share || !exchange.route || !exchange.route->generates) return;
+    if (!exchange.room || !exchange.route || !exchange.route->generates) return;
     const Caller& caller = exchange.request.caller;
     try {
       Gate::check_queue(service_, caller);
       exchange.place.emplace(service_.quotas.places, caller.tenant).force(1);
     } catch (const ApiError& error) {
       exchange.response.fail(error);
-      exchange.body_share.reset();
+      exchange.room.reset();
     }
   }
 
@@ -316,7 +310,7 @@ class HttpConnection final : public Connection,
     std::string().swap(request.body);
     const std::function<void()> rest = [&] { finish_responding(response); };
     if (response.slow_part) co_await run_on(workers.slow, tenant, socket_, rest);
-    exchange.body_share.reset();
+    exchange.room.reset();
     if (response.pending) co_await follow(exchange);
   }
 

@@ -5,10 +5,10 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <chrono>
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <optional>
 
+#include "server/body_room.h"
 #include "server/exchange.h"
 #include "server/gate.h"
 #include "server/limits.h"
@@ -22,12 +22,12 @@ struct FrontEnd {
   const Service& service;
   const Gate& gate;
   Workers& workers;
+  BodyRoom& body_room;
   const Timeouts& timeouts;
   const LogSettings& log;
   const Capacity& capacity;
   std::size_t connections = 0;
-  std::size_t posts = 0;             // Let in and not yet answered. A drain waits for them.
-  std::map<int, int> awaiting_room;  // How many of each tenant's bodies wait for memory.
+  std::size_t posts = 0;  // Let in and not yet answered. A drain waits for them.
   std::chrono::steady_clock::time_point room_given;  // When a body that had waited last got some.
 };
 

@@ -34,7 +34,15 @@ bool Gate::screen(const Service& service, const Route* route, const HeaderOf& he
   check_key(needed, header, request);
   if (needed == Access::kOpen) return true;
   if (!keys_.has_api_keys()) {
-    request.caller.tenant = tenant_at(proxies_.client_behind(arrival.peer, arrival.forwarded_for));
+    const Address client = proxies_.client_behind(arrival.peer, arrival.forwarded_for);
+    request.caller.tenant = tenant_at(client);
+    const bool local = is_loopback(arrival.peer) && is_loopback(client);
+    if (needed == Access::kAdmin && !has_admin_key_ && !local) {
+      throw ApiError(403,
+                     "A server with no keys serves this route only over loopback. To use it from "
+                     "elsewhere, set the server's --admin-key.",
+                     "", "admin_key_required");
+    }
   }
   if (service.condition.draining && request.method == "POST") throw shutting_down();
   if (route && route->generates) check_queue(service, request.caller);

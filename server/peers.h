@@ -16,6 +16,8 @@ inline constexpr int kFirstPeerTenant = 1 << 24;
 // whole IPv6 /64 is one tenant, since one host may use all of it.
 int tenant_at(const Address& address);
 
+bool is_loopback(const Address& address);
+
 class Proxies {
  public:
   // Loopback is always trusted, since a client there can choose its address anyway.

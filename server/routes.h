@@ -9,7 +9,8 @@
 
 namespace oriel {
 
-// What a caller must show, on a server that has keys.
+// What a caller must show, on a server that has keys. With none, only the last asks anything: that
+// the caller is on loopback.
 enum class Access {
   kOpen,
   kKey,

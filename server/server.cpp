@@ -88,8 +88,9 @@ class Server::Listener {
     }
     if (capacity_.connections < capacity.connections) {
       warnings_.push_back(fmt::format(
-          "The limit on open files leaves room for only {} connections; raise it with ulimit -n",
-          capacity_.connections));
+          "The limit on open files leaves room for only {} connections ({} from one client); "
+          "raise it with ulimit -n",
+          capacity_.connections, connections_of_one(capacity_)));
     }
     if (access.api_keys.empty() && !endpoint_.address().is_loopback()) {
       warnings_.push_back(
@@ -110,7 +111,7 @@ class Server::Listener {
                           engine,     *quotas_,  *responses_,
                           condition_, monitor,   std::time(nullptr)};
     Workers workers(capacity_);
-    front_.emplace(FrontEnd{service, gate_, workers, timeouts_, log_, capacity_});
+    front_.emplace(FrontEnd{service, gate_, workers, *body_room_, timeouts_, log_, capacity_});
     accept();
     tick();
     if (ready) ready();
@@ -148,12 +149,14 @@ class Server::Listener {
   void take_memory(std::size_t bytes) {
     const Capacity wanted = std::exchange(capacity_, fit_to_memory(capacity_, bytes));
     quotas_.emplace(capacity_).set_divided(gate_.keys().has_several());
+    body_room_.emplace(quotas_->body_bytes, capacity_.largest_body);
     responses_.emplace(capacity_.stored_bytes);
     if (capacity_.body_bytes == wanted.body_bytes) return;
     log_info(fmt::format(
-        "The model and the cache leave {} MiB, so the server takes {} connections, {} MiB of "
-        "bodies at once and {} MiB of stored responses",
-        bytes >> 20, capacity_.connections, capacity_.body_bytes >> 20,
+        "The model and the cache leave {} MiB, so the server takes {} connections ({} from one "
+        "client), bodies of up to {:.1f} MiB ({} MiB at once) and {} MiB of stored responses",
+        bytes >> 20, capacity_.connections, connections_of_one(capacity_),
+        static_cast<double>(capacity_.largest_body) / (1 << 20), capacity_.body_bytes >> 20,
         capacity_.stored_bytes >> 20));
   }
 
@@ -189,6 +192,7 @@ class Server::Listener {
     const auto now = Connection::Clock::now();
     watch_engine(now);
     if (condition_.draining && (front_->posts == 0 || now >= drain_ends_)) shut_down();
+    front_->body_room.serve();  // Those that it serves are woken by their ticks.
     for (const auto& weak : connections_) {
       if (const auto connection = weak.lock()) connection->tick(now);
     }
@@ -248,7 +252,8 @@ class Server::Listener {
   Gate gate_;
   const bool may_have_several_keys_;
   Condition condition_;
-  std::optional<Quotas> quotas_;  // These two wait until the model has taken its memory.
+  std::optional<Quotas> quotas_;  // These three wait until the model has taken its memory.
+  std::optional<BodyRoom> body_room_;
   std::optional<ResponseStore> responses_;
   asio::io_context io_{1};
   tcp::endpoint endpoint_;

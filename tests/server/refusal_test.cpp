@@ -1,4 +1,5 @@
 // What cannot fit is refused cheaply, and what can fit is never refused.
+#include <list>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -113,6 +114,15 @@ TEST_CASE("the limits follow the memory that there is") {
     CHECK(fitted.work_bytes * fitted.large_bodies_at_once <= bytes / 2);
     CHECK(fitted.body_bytes >= fitted.largest_body);
   }
+}
+
+TEST_CASE("however short memory is, one client has more connections than the batch has places") {
+  const Capacity fitted = fit_to_memory({.running = GENERATE(8U, 256U, 1000U)}, 0);
+  Quotas quotas(fitted);
+  std::list<Share> seats;
+  while (quotas.connections.has_room_for_one(0)) seats.emplace_back(quotas.connections, 0).force(1);
+  CHECK(seats.size() > fitted.running);
+  CHECK(seats.size() == connections_of_one(fitted));
 }
 
 std::string random_json(std::mt19937& random, int depth) {

@@ -2,6 +2,7 @@
 #include <list>
 #include <random>
 
+#include "server/gate.h"
 #include "server/peers.h"
 #include "tests/server/rig.h"
 
@@ -118,6 +119,55 @@ TEST_CASE("a large body waits for memory, and one that has stalled gives its own
     CHECK(comes_true([&] { return ask(rig, request).find("60000 bytes") != std::string::npos; }));
     CHECK(has_status(ask(rig, completion(R"("prompt": "hi")", "", "/tokenize")), 200));
   }
+}
+
+TEST_CASE("chunked bodies that together overfill the memory are all served") {
+  const Rig rig({.stall = 1h, .crowded = 1h, .room = 1h},
+                {.body_bytes = 2 << 20, .largest_body = 1 << 20});
+  const auto chunk = [](const std::string& text) {
+    return fmt::format("{:x}\r\n{}\r\n", text.size(), text);
+  };
+  const std::string start =
+      "POST /tokenize HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n" +
+      chunk(R"({"prompt": "hi"})") + chunk(std::string(40'000, ' '));
+  const std::string rest = chunk(std::string(300'000, ' ')) + chunk("");
+  std::list<Peer> peers;
+  for (int i = 0; i < 8; ++i) peers.emplace_back(rig, start);
+  // Each takes the server round its loop, in which every upload is read a little further.
+  for (int i = 0; i < 12; ++i) REQUIRE(has_status(ask(rig, kHealth), 200));
+  std::list<std::future<bool>> sent;
+  for (const Peer& peer : peers) {
+    sent.push_back(std::async(std::launch::async, &Peer::send, &peer, rest));
+  }
+  for (const Peer& peer : peers) CHECK(has_status(peer.read_all(), 200));
+}
+
+TEST_CASE("with no keys anyone may flush, but a resize needs loopback or the admin key") {
+  const RouteRig routes;
+  const auto status = [&](const AccessOptions& access, const char* path, const char* peer,
+                          const char* forwarded_for = "") {
+    HttpRequest request{"POST", path};
+    Response response;
+    const HeaderOf header = [](std::string_view name) -> std::string_view {
+      return name == "X-Api-Key" ? "k" : "";
+    };
+    try {
+      Gate(access).screen(routes.service, find_route("POST", path), header,
+                          {false, *parse_address(peer), forwarded_for}, request, response);
+    } catch (const ApiError& error) {
+      return error.status;
+    }
+    return 200;
+  };
+  const char* resize = "/v1/cache/resize";
+  CHECK(status({}, "/flush_cache", "192.0.2.7") == 200);
+  CHECK(status({.admin_key = "other"}, "/flush_cache", "192.0.2.7") == 401);
+  for (const char* local : {"127.0.0.9", "::1"}) CHECK(status({}, resize, local) == 200);
+  CHECK(status({}, resize, "192.0.2.7") == 403);
+  CHECK(status({}, resize, "127.0.0.1", "192.0.2.7") == 403);
+  CHECK(status({.trusted_proxies = {"192.0.2.7"}}, resize, "192.0.2.7", "127.0.0.1") == 403);
+  CHECK(status({.admin_key = "k"}, resize, "192.0.2.7") == 200);
+  CHECK(status({.api_keys = {"k"}}, resize, "192.0.2.7") == 200);
 }
 
 TEST_CASE("a request with many choices, or a flood with no key, leaves another tenant a place") {
