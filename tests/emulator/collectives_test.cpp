@@ -84,11 +84,11 @@ TEST_CASE("a card's stream and memory serve that card alone") {
   Device& first = *box.ranks[0].device;
   Device& second = *box.ranks[1].device;
   first.make_current();
-  const Buffer memory = first.allocate(4);
-  first.fill(memory.data(), 4, std::byte{0});
-  CHECK_THROWS_AS(second.fill(memory.data(), 4, std::byte{0}), Error);
+  const Buffer memory = first.memory().allocate(4);
+  first.ops().fill(memory.data(), 4, std::byte{0});
+  CHECK_THROWS_AS(second.ops().fill(memory.data(), 4, std::byte{0}), Error);
   second.make_current();
-  CHECK_THROWS_AS(second.fill(memory.data(), 4, std::byte{0}), Error);
+  CHECK_THROWS_AS(second.ops().fill(memory.data(), 4, std::byte{0}), Error);
 }
 
 }  // namespace

@@ -15,8 +15,6 @@ int loading_threads() {
   return threads;
 }
 
-}  // namespace
-
 std::vector<float> decode_on_threads(const HostTensor& tensor) {
   constexpr std::int64_t kWeightsForAThread = 1 << 16;
   std::vector<float> values(tensor.rows * tensor.cols);
@@ -33,6 +31,21 @@ std::vector<float> decode_on_threads(const HostTensor& tensor) {
   }
   for (std::future<void>& decode : decodes) decode.get();
   return values;
+}
+
+}  // namespace
+
+void for_each_decoded_piece(const MatrixSource& source, const HostTensor& part,
+                            const std::function<void(int first_output, const HostTensor&)>& use) {
+  constexpr int kWeightsInPiece = 4 << 20;
+  const int rows = static_cast<int>(part.rows);
+  const int piece_rows = static_cast<int>(kWeightsInPiece / part.cols) + 1;
+  for (int first = 0; first < rows; first += piece_rows) {
+    const int count = std::min(piece_rows, rows - first);
+    const std::vector<float> values = decode_on_threads(rows_of(part, first, count));
+    use(first, {std::as_bytes(std::span(values)).data(), DType::kF32, count, part.cols});
+    release_outputs(source, part, first, count);
+  }
 }
 
 void for_each_integer_piece(const MatrixSource& source, const HostTensor& part,

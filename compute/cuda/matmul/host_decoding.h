@@ -11,7 +11,8 @@ namespace oriel::cuda {
 void for_each_integer_piece(const MatrixSource& source, const HostTensor& part,
                             const std::function<void(int first_output, const IntegerRows&)>& use);
 
-// Gives what floats_of gives.
-std::vector<float> decode_on_threads(const HostTensor& tensor);
+// The same for a part that is decoded. Each piece is whole rows of fp32.
+void for_each_decoded_piece(const MatrixSource& source, const HostTensor& part,
+                            const std::function<void(int first_output, const HostTensor&)>& use);
 
 }  // namespace oriel::cuda
