@@ -212,6 +212,52 @@ void WeightPacker::pack(const WeightSource& source, const WeightLayout& layout, 
 void WeightPacker::pack_part(const WeightSource& source, const HostTensor& part, int first_output,
                              const WeightLayout& layout, std::byte* memory) {
   const bool transposed = source.matrix.transposed;
+  const int rows = static_cast<int>(part.rows);
+  const int cols = static_cast<int>(part.cols);
+  const std::size_t row_bytes = part.type.bytes(cols);
+  const std::size_t stride = part.type.bytes(part.stride());
+  const int piece_rows = std::min(rows, static_cast<int>(kWeightPieceBytes / stride) + 1);
+  const Tensor plain{memory + layout.weights_at, type_, layout.outputs, layout.inputs,
+                     layout.stride()};
+  const bool as_is =
+      part.type == type_ && !transposed && !source.interleaved && cols == plain.stride;
+  for (int first = 0; first < rows; first += piece_rows) {
+    const int count = std::min(piece_rows, rows - first);
+    const std::span stored(part.data + first * stride, (count - 1) * stride + row_bytes);
+    const std::span<const std::byte> bytes = without_gaps(stored, row_bytes, stride);
+    WeightPiece piece{{as_is ? nullptr : send(bytes, values_), part.type.values, count, cols, cols},
+                      transposed,
+                      source.interleaved,
+                      first_output + (transposed ? 0 : first),
+                      transposed ? first : 0,
+                      part.scales};
+    if (as_is) {
+      stream_.upload(bytes, plain.slice_rows(piece.first_output, count).data);
+    } else if (layout.format == TileFormat::kPlain) {
+      launch("convert weights", pack_plain_kernel, {count, threads_for(cols, kPackThreads)},
+             stream_, piece, layout, plain);
+    } else {
+      BlockScales& grid = piece.scales;
+      expect(!transposed && grid.data != nullptr &&
+                 (grid.grid_cols == 1 ||
+                  (grid.block_cols % kScaleRun == 0 && grid.first_col % kScaleRun == 0)),
+             "FP8 weights have one scale for each output in a tile");
+      const std::size_t grid_row_bytes = grid.grid_cols * size_of(grid.type);
+      const int top = (grid.first_row + first) / grid.block_rows;
+      const int bottom = (grid.first_row + first + count - 1) / grid.block_rows;
+      grid.data =
+          send({grid.data + top * grid_row_bytes, (bottom - top + 1) * grid_row_bytes}, scales_);
+      grid.first_row += first - top * grid.block_rows;
+      launch("pack FP8 weights", pack_fp8_kernel, packed_grid(count, layout), stream_, piece,
+             layout, type_, memory);
+    }
+    if (source.matrix.consumed) source.matrix.consumed(stored);
+  }
+}
+
+// The host decodes a piece at a time to fp32, which the GPU then rounds to the activation type.
+void WeightPacker::pack_decoded(const WeightSource& source, const HostTensor& part,
+                                int first_output, const WeightLayout& layout, std::byte* memory) {
   for_each_decoded_piece(source.matrix, part, [&](int first, const HostTensor& piece) {
     pack_part({.interleaved = source.interleaved}, piece, first_output + first, layout, memory);
   });
