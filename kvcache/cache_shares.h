@@ -6,11 +6,17 @@
 // goes to the others. A tenant that reuses nothing claims at most half of an equal share. Claimed
 // blocks are evicted only when nothing else is left, and all other blocks compete by their worth,
 // whoever owns them. Retention claims nothing.
+//
+// There may be many thousands of tenants. So whatever looks at all of them is done once for a
+// number of uses that grows with theirs, and those that hold nothing are forgotten.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "kvcache/eviction_order.h"
@@ -23,7 +29,6 @@ class CacheShares {
   static constexpr Seconds kPeriod{300};
 
   struct Claim {
-    int tenant = 0;
     std::int64_t cached = 0;  // Blocks that it has used recently, and that no request holds now.
     std::int64_t room = 0;    // Its share, less the blocks that its requests hold.
     std::int64_t reused = 0;  // The blocks to keep for its prefixes that are being reused.
@@ -40,16 +45,23 @@ class CacheShares {
 
   explicit CacheShares(PagePool& pool) : pool_(&pool) {}
 
-  // The reference stays valid.
+  // The reference stays valid while the order has a node.
   [[nodiscard]] EvictionOrder& order_of(int tenant) { return account_of(tenant).order; }
 
-  // Records that a request has left `blocks` in the cache, of which `reused` had been there before.
-  void note_use(int tenant, std::int64_t blocks, std::int64_t reused);
+  // Records that a request has left `blocks` in the cache, of which `reused` had been there before,
+  // unused for `interval`.
+  void note_use(int tenant, std::int64_t blocks, std::int64_t reused, Seconds interval);
   void set_time(Seconds time);
   [[nodiscard]] Seconds time() const { return time_; }
 
-  // One for each tenant that has had a request, in the order of their numbers.
-  [[nodiscard]] std::vector<Claim> claims() const;
+  // Brings shares and claims up to date. With many tenants, only some calls do.
+  void review_claims() const;
+  // What the tenant claims now, of the share that the last review gave it.
+  [[nodiscard]] Claim claim(int tenant) const;
+  // The blocks that all tenants keep, each as of its last `claim` or the last review.
+  [[nodiscard]] std::int64_t claimed() const { return review_.claimed; }
+  // How many accounts all reviews and rankings have looked at.
+  [[nodiscard]] std::int64_t accounts_walked() const { return accounts_walked_; }
   [[nodiscard]] int tenants() const { return static_cast<int>(accounts_.size()); }
 
   [[nodiscard]] EvictionOrder::Victim next_victim(const Demand& demand);
@@ -75,14 +87,31 @@ class CacheShares {
     const TenantBlocks* holdings;
     Recent used{};
     Recent reused{};
+    std::int64_t in_reuse = 0;                // Reused blocks that are expected to be wanted again.
+    std::map<Seconds, std::int64_t> lapsing;  // The same blocks, by when that ends.
+    mutable std::int64_t kept = 0;            // Its part of `Review::claimed`.
   };
+
+  struct Review {
+    Share share;
+    std::int64_t claimed = 0;
+    int calls_left = 0;
+  };
+
+  // The lowest loses first: whether its victim is claimed, and then what that is worth.
+  using Rank = std::tuple<bool, std::int64_t, EvictionOrder::Worth>;
 
   Account& account_of(int tenant);
   [[nodiscard]] Share share(const Demand& demand) const;
   [[nodiscard]] static Claim claim_of(const Account& account, const Share& share);
   [[nodiscard]] bool exceeds_claim(const Account& account, const Demand& demand) const;
   [[nodiscard]] EvictionOrder::Moment moment() const;
-  void choose_loser(const Demand& demand);
+  Claim renew_claim(const Account& account) const;
+  void drop_empty_accounts();
+  std::optional<Rank> rank_of(Account& account, const Demand& demand);
+  void rank_tenants(const Demand& demand);
+  void add_loser(const Rank& rank, int tenant);
+  Account* next_loser(const Demand& demand);
 
   PagePool* pool_;
   std::map<int, Account> accounts_;
@@ -90,10 +119,14 @@ class CacheShares {
   // The pool's clock at the start of this period, and of the one before.
   std::array<std::int64_t, 2> period_starts_{-1, -1};
 
-  // Choosing the tenant that loses looks at all of them, so one choice serves several evictions.
-  Account* loser_ = nullptr;
-  int evictions_left_ = 0;
-  Share share_;  // As of that choice.
+  int accounts_after_drop_ = 0;
+  mutable Review review_;
+  mutable std::int64_t accounts_walked_ = 0;
+
+  // A heap of tenants, by the ranks that they last had. One ranking serves several evictions.
+  std::vector<std::pair<Rank, int>> losers_;
+  int ranking_uses_left_ = 0;
+  Share share_;  // As of that ranking.
 };
 
 }  // namespace oriel

@@ -198,6 +198,7 @@ void EvictionOrder::count_tokens(std::int64_t all, std::int64_t proven) {
 }
 
 void EvictionOrder::forget(const Node& node) {
+  if (node.salt) --roots_;
   count_tokens(-std::ssize(node.tokens), node.proven ? -std::ssize(node.tokens) : 0);
   count_sheltered(node, -1);
 }

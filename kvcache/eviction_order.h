@@ -64,6 +64,8 @@ class EvictionOrder {
   [[nodiscard]] bool has_place_for(std::int64_t tokens, std::int64_t last_used) const;
 
   void count_tokens(std::int64_t all, std::int64_t proven);
+  void count_root() { ++roots_; }
+  [[nodiscard]] bool has_nodes() const { return tokens_ > 0 || roots_ > 0; }
   // Takes a node that is about to be destroyed out of every count.
   void forget(const Node& node);
   [[nodiscard]] double proven_part() const {
@@ -110,6 +112,7 @@ class EvictionOrder {
   std::int64_t sheltered_blocks_ = 0;
   std::map<Seconds, std::int64_t> expiring_blocks_;  // The same blocks, by when their shelter ends.
   std::array<Queue<ResumePoint, Created>, kWorstRank + 1> points_;
+  int roots_ = 0;
   std::int64_t tokens_ = 0;
   std::int64_t proven_tokens_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "config/error.h"
 #include "kvcache/footprint.h"
@@ -168,6 +169,8 @@ void Lease::extend(Position end, StepPlan& plan) {
 // Only now does the hit count, since a lease may be given up for lack of memory before any step.
 void Lease::start() {
   if (!commits() || committed_ == 0) return;
+  const Seconds now = tree().shares().time();
+  reuse_interval_ = now - std::exchange(cursor_->visited, now);
   if (visit_.tail_hash) {
     continues_conversation_ = cursor_->resumes == 0 && hit_ >= cursor_->earliest_turn;
     tree().count_resume(*cursor_, *visit_.tail_hash);
@@ -229,6 +232,7 @@ void Lease::commit(std::span<const Token> tokens) {
                     }
                   });
     Node& node = *cursor_;
+    node.visited = tree().shares().time();
     node.earliest_turn = std::min(node.earliest_turn, visit_.latest_turn);
     if (end == edge) {
       page_ends_.push_back(&node);
@@ -290,7 +294,8 @@ void Lease::finish(std::span<const Token> tokens) {
   const std::int64_t blocks =
       peak_blocks(cache_->shape(), computed_, 1) + 2 * resume_point_blocks(cache_->shape());
   const Position reused = !visit_.tail_hash ? 0 : lost ? computed_ : hit_;
-  tree().shares().note_use(visit_.tenant, blocks, blocks * reused / computed_);
+  tree().shares().note_use(visit_.tenant, blocks, blocks * reused / computed_,
+                           lost ? CacheShares::kPeriod : reuse_interval_);
   if (!visit_.tail_hash) return;
   if (lost ? tree().merits_proof(*cursor_, *lost) : continues_conversation_) tree().prove(*cursor_);
 }

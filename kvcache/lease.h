@@ -100,6 +100,7 @@ class Lease {
 
  private:
   friend class Audit;
+  friend class ReleaseCount;
 
   [[nodiscard]] std::span<const Group> groups() const { return cache_->shape().groups; }
   [[nodiscard]] RadixTree& tree() const { return cache_->tree_; }
@@ -131,6 +132,7 @@ class Lease {
   Visit visit_;
   Position reach_ = 0;  // The page edge that the rows have been extended to. 0 before any step.
   bool continues_conversation_ = false;
+  Seconds reuse_interval_ = CacheShares::kPeriod;  // How long its hit had lain unused, if known.
 
   Node* cursor_ = nullptr;  // Pinned. Ends where the committed tokens end.
   Position committed_;

@@ -74,6 +74,7 @@ struct Node : SetHook {
   const std::string* salt = nullptr;  // Set on roots, which have no tokens.
 
   std::int64_t last_used = 0;  // A parent takes over its child's when the child goes.
+  Seconds visited{};           // When a request last computed it or resumed from it.
   std::int64_t resumes = 0;    // Different prompts that resumed exactly at `end`, or would have.
   std::uint64_t last_tail_hash = 0;  // Tells the last of them from the next.
   // The least Visit::latest_turn of those who committed it. A hit past that is their next turn.

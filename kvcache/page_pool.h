@@ -116,8 +116,9 @@ class PagePool {
   }
   [[nodiscard]] int used_blocks() const { return used_blocks_; }
   [[nodiscard]] const Usage& usage(int group) const { return groups_[group].usage; }
-  // The reference stays valid, and is kept up to date.
+  // The reference is kept up to date, and stays valid until the tenant is forgotten.
   [[nodiscard]] const TenantBlocks& blocks_held_by(int tenant) { return tenants_[tenant]; }
+  void forget(int tenant) { tenants_.erase(tenant); }  // It must have no live page.
 
   // Blocks handed out so far. Ages are measured in it, so that they mean the same under any load.
   [[nodiscard]] std::int64_t clock() const { return clock_; }

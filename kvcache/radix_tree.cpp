@@ -112,6 +112,7 @@ Node& RadixTree::resume_node(const std::string& salt, const Match& match, int te
     root = std::make_unique<Node>();
     root->salt = &key;
     root->order = &shares_.order_of(tenant);
+    root->order->count_root();
   }
   return *root;
 }
@@ -170,6 +171,7 @@ Node& RadixTree::split(Node& node, Position at) {
   upper->parent = std::exchange(node.parent, upper.get());
   upper->order = node.order;
   upper->end = at;
+  upper->visited = node.visited;
   upper->proven = node.proven;
   upper->sheltered_until = node.sheltered_until;
   upper->earliest_turn = node.earliest_turn;
@@ -346,6 +348,7 @@ void RadixTree::drop_resume_point(Node& node) {
 
 void RadixTree::drop_leaf(Node& node) {
   if (!node.parent) {
+    node.order->forget(node);
     roots_.erase(roots_.find(*node.salt));
     return;
   }

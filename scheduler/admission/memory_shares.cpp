@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kvcache/footprint.h"
+#include "kvcache/release_count.h"
 
 namespace oriel {
 namespace {
@@ -58,15 +59,11 @@ MemoryShares::MemoryShares(const SchedulerSettings& settings, const Cache& cache
                            std::span<Sequence* const> running, const WaitingQueue& queue,
                            const Loads& loads, const Reservation& reservation)
     : settings_(&settings), cache_(&cache), reservation_(&reservation) {
-  for (const CacheShares::Claim& claim : cache.shares().claims()) {
-    if (claim.kept() == 0 && claim.reused == 0) continue;
-    tenants_[claim.tenant].claim = claim;
-    claimed_ += claim.kept();
-  }
+  cache.shares().review_claims();
   for (Sequence* sequence : running) add_running(*sequence);
   int sharers = queue.tenants();
   for (const auto& [owner, blocks] : loads.holdings()) {
-    Tenant& tenant = tenants_[owner->tenant()];
+    Tenant& tenant = tenant_of(*owner);
     if (tenant.loading.empty() && !queue.has_tenant(owner->tenant())) ++sharers;
     tenant.loading.push_back({owner, blocks});
     tenant.blocks += blocks;
@@ -76,28 +73,29 @@ MemoryShares::MemoryShares(const SchedulerSettings& settings, const Cache& cache
 }
 
 void MemoryShares::add_running(Sequence& sequence) {
-  Tenant& tenant = tenants_[sequence.tenant()];
+  Tenant& tenant = tenant_of(sequence);
   const std::int64_t promised = blocks_to_come(*settings_, sequence);
   const std::int64_t held = sequence.lease->blocks_held();
   const std::int64_t blocks = held + promised;
   const auto id_of = [](const Holder& holder) { return holder.sequence->id(); };
   tenant.running.insert(std::ranges::upper_bound(tenant.running, sequence.id(), {}, id_of),
-                        {&sequence, blocks});
+                        {&sequence, blocks, promised});
   tenant.blocks += blocks;
   if (is_cold(sequence)) {
     const auto proven = static_cast<std::int64_t>(sequence.lease->proven_part() * held);
     tenant.cold_blocks += std::min(blocks - proven, settings_->cache.blocks / kLargestColdPart);
   }
   if (reservation_->is_borrower(sequence)) borrowed_ += blocks;
-  claimed_ += tenant.claim.kept(tenant.promised + promised) - tenant.claim.kept(tenant.promised);
+  claims_given_up_ +=
+      tenant.claim.kept(tenant.promised) - tenant.claim.kept(tenant.promised + promised);
   tenant.promised += promised;
   promised_ += promised;
 }
 
-const MemoryShares::Tenant& MemoryShares::tenant_of(const Sequence& sequence) const {
-  static const Tenant with_nothing;
-  const auto found = tenants_.find(sequence.tenant());
-  return found == tenants_.end() ? with_nothing : found->second;
+MemoryShares::Tenant& MemoryShares::tenant_of(const Sequence& sequence) const {
+  const auto [place, is_new] = tenants_.try_emplace(sequence.tenant());
+  if (is_new) place->second.claim = cache_->shares().claim(sequence.tenant());
+  return place->second;
 }
 
 const MemoryShares::Tenant& MemoryShares::largest() const {
@@ -112,7 +110,8 @@ const MemoryShares::Tenant& MemoryShares::largest() const {
 std::int64_t MemoryShares::unclaimed_room(const Tenant& tenant) const {
   const std::int64_t spare = cache_->available_blocks() - promised_;
   if (tenant.running.empty()) return spare;
-  return spare - (claimed_ - tenant.claim.kept(tenant.promised));
+  const std::int64_t claimed = cache_->shares().claimed() - claims_given_up_;
+  return spare - (claimed - tenant.claim.kept(tenant.promised));
 }
 
 std::int64_t MemoryShares::cold_room(const Sequence& waiting) const {
@@ -150,6 +149,8 @@ std::vector<Sequence*> MemoryShares::victims_for(const Sequence& waiting,
   for (const auto& [number, tenant] : tenants_) {
     if (tenant.blocks > share_) above.push_back(tenant);
   }
+  if (above.empty()) return {};
+  ReleaseCount released(*cache_, cache_->match(waiting.salt(), waiting.reusable_tokens()));
   std::vector<Sequence*> victims;
   while (lacking > 0) {
     std::erase_if(above, [&](const Tenant& tenant) {
@@ -160,18 +161,22 @@ std::vector<Sequence*> MemoryShares::victims_for(const Sequence& waiting,
     if (above.empty()) return {};
     Tenant& tenant = *std::ranges::max_element(above, {}, &Tenant::blocks);
     std::vector<Holder>& holders = tenant.loading.empty() ? tenant.running : tenant.loading;
-    victims.push_back(holders.back().sequence);
-    tenant.blocks -= holders.back().blocks;
-    lacking -= holders.back().blocks;
+    const Holder& victim = holders.back();
+    const std::optional<Lease>& lease = victim.sequence->lease;
+    const std::int64_t freed = lease ? victim.promised + released.add(*lease) : victim.blocks;
+    victims.push_back(victim.sequence);
+    tenant.blocks -= freed;
+    lacking -= freed;
     holders.pop_back();
   }
   return victims;
 }
 
 Sequence* MemoryShares::victim_of_growth() const {
-  if (tenants_.size() < 2 || largest().running.empty()) return nullptr;
+  if (tenants_.empty() || largest().running.empty()) return nullptr;
   const Tenant& loser = largest();
   std::int64_t room = cache_->available_blocks();
+  std::int64_t claimed = cache_->shares().claimed() - loser.claim.kept();
   bool others_run = false;
   for (const auto& [number, tenant] : tenants_) {
     std::int64_t growth = 0;
@@ -181,9 +186,11 @@ Sequence* MemoryShares::victim_of_growth() const {
     room -= growth;
     for (const Holder& load : tenant.loading) room += load.blocks;  // A step takes these first.
     if (&tenant == &loser) continue;
-    if (loser.running.size() > 1) room -= tenant.claim.kept(growth);
+    claimed -= tenant.claim.kept() - tenant.claim.kept(growth);
     others_run = others_run || !tenant.running.empty();
   }
+  if (!others_run && claimed == 0) return nullptr;
+  if (loser.running.size() > 1) room -= claimed;
   Sequence* youngest = loser.running.back().sequence;
   const bool can_give = loser.running.size() > 1 || (others_run && youngest->had_turn());
   return room < 0 && can_give ? youngest : nullptr;

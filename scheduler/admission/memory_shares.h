@@ -37,7 +37,7 @@ class MemoryShares {
 
   // Whom to stop so that a sequence fits, if its tenant would be within an equal share with
   // `backlog` more blocks. They are the loads and the youngest sequences of the tenants above that
-  // share. Empty if stopping those would not do.
+  // share. Empty if stopping those would not do, as when others read their pages too.
   [[nodiscard]] std::vector<Sequence*> victims_for(const Sequence& waiting,
                                                    std::int64_t backlog) const;
   // Whom to preempt if the next step would otherwise take memory that is another tenant's.
@@ -51,6 +51,7 @@ class MemoryShares {
   struct Holder {
     Sequence* sequence;
     std::int64_t blocks;  // Those that it holds, and those that it has been promised.
+    std::int64_t promised = 0;
   };
   struct Tenant {
     std::vector<Holder> running;  // Oldest first.
@@ -61,7 +62,8 @@ class MemoryShares {
     CacheShares::Claim claim;
   };
 
-  [[nodiscard]] const Tenant& tenant_of(const Sequence& sequence) const;
+  // Adds the tenant if it is new. So only those that run or ask cost any time.
+  Tenant& tenant_of(const Sequence& sequence) const;
   [[nodiscard]] const Tenant& largest() const;
   [[nodiscard]] std::int64_t unclaimed_room(const Tenant& tenant) const;
   [[nodiscard]] std::int64_t cold_room(const Sequence& waiting) const;
@@ -69,10 +71,10 @@ class MemoryShares {
   const SchedulerSettings* settings_;
   const Cache* cache_;
   const Reservation* reservation_;
-  std::map<int, Tenant> tenants_;
+  mutable std::map<int, Tenant> tenants_;
   std::int64_t share_ = 0;     // An equal share of the pool, among the tenants that have requests.
   std::int64_t promised_ = 0;  // What the running sequences have yet to take.
-  std::int64_t claimed_ = 0;   // The cached blocks that tenants keep once that has been taken.
+  std::int64_t claims_given_up_ = 0;  // The claimed blocks that their tenants lose by taking that.
   std::int64_t borrowed_ = 0;
 };
 

@@ -3,7 +3,8 @@
 // One waiting sequence at a time holds the reservation, and tenants that want it take turns.
 // Sequences that are admitted meanwhile *borrow* the memory that it waits for. Once every sequence
 // that ran before the reservation has ended, the holder starts, and preempts borrowers if it must.
-// That happens to a sequence at most once, since it is never a borrower again.
+// That happens to a sequence at most once, since it is never a borrower again. So a later holder
+// waits for such a sequence too, even if it starts after that one's reservation.
 #pragma once
 
 #include <cstdint>

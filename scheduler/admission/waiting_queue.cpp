@@ -48,6 +48,7 @@ void WaitingQueue::put_back(Sequence& sequence, Position expected_hit) {
   if (is_new) line.turn = ++turns_;
   line.by_priority.insert(&sequence);
   line.by_size.insert(&sequence);
+  by_salt_[sequence.salt()].insert(&sequence);
   line.blocks_wanted += sequence.blocks_wanted;
   if (line.by_deadline.insert(&sequence).second) ++queued_;
 }
@@ -119,15 +120,22 @@ void WaitingQueue::stop(const Sequence& sequence) {
 bool WaitingQueue::follow(Sequence& sequence, Sequence& leader) {
   const std::span<const Token> own = sequence.reusable_tokens();
   const std::span<const Token> coming = leader.tokens();
-  const Position from = std::max(sequence.expected_hit, leader.lease->shared());
-  const Position enough = from + kWorthFollowing;
-  if (enough > std::ssize(own) || enough > std::ssize(coming)) return false;
   // Tokens are not even compared across salts, so the time taken says nothing of them.
   if (!leader.lease->commits() || sequence.salt() != leader.salt()) return false;
   // Nearly every pair differs here, which spares comparing a long common prefix.
-  if (!std::equal(own.begin() + from, own.begin() + enough, coming.begin() + from)) return false;
+  const auto agree_after = [&](Position from) {
+    const Position to = from + kWorthFollowing;
+    return to <= std::ssize(own) && to <= std::ssize(coming) &&
+           std::equal(own.begin() + from, own.begin() + to, coming.begin() + from);
+  };
+  // If the leader computes what this one expects to find, that may have been evicted meanwhile.
+  if (sequence.expected_hit > leader.lease->shared() && agree_after(leader.lease->shared())) {
+    sequence.expected_hit = cache_->match(sequence.salt(), own).reusable;
+  }
+  const Position from = std::max(sequence.expected_hit, leader.lease->shared());
+  if (!agree_after(from)) return false;
   const auto shared = static_cast<Position>(std::ranges::mismatch(own, coming).in1 - own.begin());
-  if (shared < enough || sequence.times_followed == kMaxTimesFollowed) return false;
+  if (shared < from + kWorthFollowing || sequence.times_followed == kMaxTimesFollowed) return false;
 
   ++sequence.times_followed;
   sequence.state = Sequence::State::kFollowing;
@@ -136,13 +144,18 @@ bool WaitingQueue::follow(Sequence& sequence, Sequence& leader) {
   return true;
 }
 
-// Other tenants' sequences are left alone, since they seldom have the same salt.
 void WaitingQueue::gather_followers(Sequence& leader) {
-  const auto& line = lines_.at(leader.tenant()).by_priority;
-  auto next = line.begin();
-  for (int searched = 0; next != line.end() && searched < kFollowersSearched; ++searched) {
-    Sequence& sequence = **next++;
-    if (follow(sequence, leader)) leave_line(sequence);
+  const auto same_salt = by_salt_.find(leader.salt());
+  if (same_salt == by_salt_.end()) return;
+  std::vector<Sequence*> gathered;
+  int searched = 0;
+  for (Sequence* sequence : same_salt->second) {
+    if (follow(*sequence, leader)) gathered.push_back(sequence);
+    if (++searched == kFollowersSearched) break;
+  }
+  for (Sequence* sequence : gathered) {
+    leave_line(*sequence);
+    drop_if_unused(sequence->tenant());
   }
 }
 
@@ -169,7 +182,11 @@ void WaitingQueue::leave_line(Sequence& sequence) {
   Line& line = lines_.at(sequence.tenant());
   line.by_priority.erase(&sequence);
   if (line.by_size.erase(&sequence) > 0) line.blocks_wanted -= sequence.blocks_wanted;
-  queued_ -= static_cast<int>(line.by_deadline.erase(&sequence));
+  if (line.by_deadline.erase(&sequence) == 0) return;
+  --queued_;
+  const auto same_salt = by_salt_.find(sequence.salt());
+  same_salt->second.erase(&sequence);
+  if (same_salt->second.empty()) by_salt_.erase(same_salt);
 }
 
 void WaitingQueue::drop_if_unused(int tenant) {

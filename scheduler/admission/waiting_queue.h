@@ -20,6 +20,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -121,6 +122,8 @@ class WaitingQueue {
   std::int64_t turns_ = 0;
   int queued_ = 0;
   std::map<int, Line> lines_;
+  // All that are in a line. Tenants share a salt if there are no keys, or under --share-cache.
+  std::map<std::string, std::set<Sequence*, ByDeadline>> by_salt_;
   std::map<RequestId, Follower> followers_;
 };
 

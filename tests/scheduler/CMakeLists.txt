@@ -10,8 +10,8 @@ add_dependencies(unit_tests cache_simulation)
 oriel_test(scheduler
   SOURCES engine_test.cpp fairness_test.cpp masks_test.cpp memory_test.cpp neighbours_test.cpp
           pacing_test.cpp replay_test.cpp retention_test.cpp
-          reuse_test.cpp scenarios_test.cpp scheduling_test.cpp speculation_test.cpp tiers_test.cpp
-          tree_outline_test.cpp
+          reuse_test.cpp scenarios_test.cpp scheduling_test.cpp speculation_test.cpp tenants_test.cpp
+          tiers_test.cpp tree_outline_test.cpp
   USES oriel_rig)
 
 add_executable(step_benchmark step_benchmark.cpp)

@@ -15,6 +15,7 @@ constexpr Position kPoolTokens = 3072;
 constexpr int kConversations = 3;
 constexpr int kTurns = 8;
 constexpr int kReply = 4;
+constexpr int kCrowd = 8;
 
 class Dice {
  public:
@@ -28,8 +29,13 @@ class Dice {
 // One client that keeps the scheduler as busy as it can.
 class Hostile {
  public:
-  Hostile(Hostility kind, int tenant, int number, Position giant, std::uint64_t seed)
-      : kind_(kind), tenant_(tenant), salt_(number), giant_(giant), dice_(seed) {}
+  Hostile(Hostility kind, int tenant, int salt, int number, Position giant, std::uint64_t seed)
+      : kind_(kind),
+        tenant_(tenant),
+        salt_(salt),
+        giant_(giant),
+        dice_(seed),
+        name_(number * 1'000'000) {}
 
   void act(Rig& rig) {
     std::erase_if(open_, [&](const Answer* answer) {
@@ -42,7 +48,7 @@ class Hostile {
       rig.abort(*open_.front());
     }
     const bool giants = kind_ == Hostility::kGiants || kind_ == Hostility::kPoolFillers;
-    while (std::ssize(open_) < (giants ? 3 : 40)) {
+    while (std::ssize(open_) < (giants ? 3 : kind_ == Hostility::kSharers ? 4 : 40)) {
       Ask ask{.prompt = text(++name_, dice_.between(20, 300)),
               .max_tokens = dice_.between(1, 40),
               .salt = salt_,
@@ -50,6 +56,10 @@ class Hostile {
               .tenant = tenant_};
       if (giants) ask.prompt = text(name_, giant_ - dice_.between(40, 100));
       if (kind_ == Hostility::kAbandoned) ask.max_tokens = giant_ - 300;
+      if (kind_ == Hostility::kSharers) {
+        ask.prompt = text(300, giant_ * 3 / 4) + text(name_, 3);
+        ask.max_tokens = 100;
+      }
       open_.push_back(&rig.add(ask));
       if (kind_ != Hostility::kRepeats) continue;
       ask.prompt = ask.prompt + text(0, 3);
@@ -67,7 +77,7 @@ class Hostile {
   std::uint32_t salt_;
   Position giant_;  // The longest sequence that it makes.
   Dice dice_;
-  int name_ = 0;
+  int name_;
   std::vector<const Answer*> open_;
 };
 
@@ -91,7 +101,7 @@ class Town {
                   Neighbourhood& seen) {
     Dice dice(seed);
     pause(100);
-    const Position turn_length = final_length / 2 / kTurns;
+    const Position turn_length = std::max(kReply, final_length / 2 / kTurns);
     std::vector<Tokens> histories;
     histories.reserve(kConversations);
     for (int i = 0; i < kConversations; ++i) histories.push_back(text(i, final_length / 2));
@@ -109,11 +119,29 @@ class Town {
     return hits;
   }
 
-  int steps_to_start(Position length) {
-    const Answer& answer = rig_.add({text(200, length), kReply});
+  int steps_to_start(int name, Position length) {
+    const Answer& answer = rig_.add({text(name, length), kReply});
     const int steps = steps_until([&] { return answer.first_begin.has_value(); });
     steps_until([&] { return answer.finish.has_value(); });
     return steps;
+  }
+
+  void wait_for_a_batch() {
+    steps_until([&] { return rig_.status().running > 1; });
+  }
+
+  int misses_of_crowd() {
+    std::vector<const Answer*> crowd;
+    crowd.reserve(kCrowd);
+    for (int i = 0; i < kCrowd; ++i) {
+      crowd.push_back(&rig_.add({.prompt = text(202, 96) + text(i, 3), .tenant = 10 + i}));
+    }
+    int misses = 0;
+    for (const Answer* answer : crowd) {
+      steps_until([&] { return answer->finish.has_value(); });
+      if (answer->cached_tokens < 96) ++misses;
+    }
+    return misses;
   }
 
   double close() {
@@ -187,11 +215,13 @@ Position longest_in(SchedulerSettings limits, std::int64_t blocks) {
 }  // namespace
 
 std::string Neighbourhood::broken_bound() const {
-  const bool fills_pool = hostility == Hostility::kPoolFillers;
+  const bool fills_pool = hostility >= Hostility::kPoolFillers;
+  if (crowd_misses > 1) return "a crowd computes its prefix once";
+  if (fair_start > kSmallStartBesidePoolFillers) return "a shared prefix keeps nobody from a share";
   if (slowdown > kMostSlowdown) return "streams keep flowing";
-  if (!fills_pool && hits < (keyless ? kLeastHitsWithoutKeys : kLeastHits))
+  if (!fills_pool && hits < (one_address ? kLeastHitsWithoutKeys : kLeastHits))
     return "a quiet client keeps its hits";
-  if (keyless) return {};
+  if (one_address) return {};
   if (small_start > (fills_pool ? kSmallStartBesidePoolFillers : kSmallStart)) {
     return "a small request starts soon";
   }
@@ -209,31 +239,38 @@ Neighbourhood live_with_neighbours(std::uint64_t seed, PlantedFault fault) {
   Neighbourhood seen{.hostility = static_cast<Hostility>(seed % kHostilities)};
   const bool giants = seen.hostility >= Hostility::kGiants;
   const bool one_offs = seen.hostility == Hostility::kFlood || seen.hostility == Hostility::kHoard;
-  seen.keyless = one_offs && seed / kHostilities % 2 == 1;
-  const int hostiles = seen.keyless || giants ? 1 : dice.between(1, 2);
+  seen.one_address = one_offs && seed / kHostilities % 3 == 1;
+  const bool one_salt = seed / kHostilities % 3 == 2;
+  const int hostiles = seen.one_address || giants ? 1 : dice.between(1, 2);
   const SchedulerSettings limits = draw_limits(dice);
   const bool overlaps = dice.between(0, 1) == 1;
 
   SchedulerSettings own = limits;
   own.cache.blocks /= hostiles + 1;
   const Position final_length = longest_in(limits, own.cache.blocks * 9 / 10 / kConversations);
-  // With no keys, a conversation is told from a one-off prompt only once it has come back.
-  const int counted_from = seen.keyless ? 2 : 0;
+  // At one address, a conversation is told from a one-off prompt only once it has come back.
+  const int counted_from = seen.one_address ? 2 : 0;
   Neighbourhood unseen;
   Town alone(own, overlaps, PlantedFault::kNone);
   const double hits_alone = alone.converse(final_length, counted_from, seed, unseen);
   verify(hits_alone > 0, "the conversations have hits to lose");
 
   Town town(limits, overlaps, fault);
-  const Position giant = seen.hostility == Hostility::kPoolFillers
+  const Position giant = seen.hostility >= Hostility::kPoolFillers
                              ? town.longest()
                              : longest_in(limits, own.cache.blocks);
   for (int i = 1; i <= hostiles; ++i) {
-    const bool hidden = seen.keyless || fault == PlantedFault::kKeysHidden;
-    town.add(Hostile(seen.hostility, hidden ? 0 : i, i, giant, seed + i));
+    const bool hidden = seen.one_address || fault == PlantedFault::kKeysHidden;
+    town.add(Hostile(seen.hostility, hidden ? 0 : i, one_salt ? 0 : i, i, giant, seed + i));
+  }
+  if (seen.hostility == Hostility::kSharers) {
+    town.wait_for_a_batch();
+    seen.fair_start = town.steps_to_start(201, longest_in(limits, own.cache.blocks * 9 / 10));
   }
   seen.hits = town.converse(final_length, counted_from, seed, seen) / hits_alone;
-  seen.large_start = town.steps_to_start(town.longest() * 9 / 10);
+  if (one_salt && seen.hostility < Hostility::kPoolFillers)
+    seen.crowd_misses = town.misses_of_crowd();
+  seen.large_start = town.steps_to_start(200, town.longest() * 9 / 10);
   seen.slowdown = town.close();
   return seen;
 }

@@ -9,14 +9,15 @@
 namespace oriel::test {
 
 enum class Hostility {
-  kFlood,       // Many urgent one-off prompts at once.
-  kRepeats,     // The same, but each is sent twice, so that it passes for one that is reused.
-  kHoard,       // One-off prompts, each of which is then retained for a day.
-  kAbandoned,   // Streams that nobody reads, and that run until they have filled the context.
-  kGiants,      // Prompts of all the pool that the quiet tenant's share leaves.
-  kPoolFillers  // Prompts of the whole pool, which leave nothing cached.
+  kFlood,        // Many urgent one-off prompts at once.
+  kRepeats,      // The same, but each is sent twice, so that it passes for one that is reused.
+  kHoard,        // One-off prompts, each of which is then retained for a day.
+  kAbandoned,    // Streams that nobody reads, and that run until they have filled the context.
+  kGiants,       // Prompts of all the pool that the quiet tenant's share leaves.
+  kPoolFillers,  // Prompts of the whole pool, which leave nothing cached.
+  kSharers       // Long replies to prompts that share a prefix of three quarters of the pool.
 };
-inline constexpr int kHostilities = 6;
+inline constexpr int kHostilities = 7;
 
 // Each of these takes one rule out of play, by what the scheduler is told.
 enum class PlantedFault {
@@ -40,10 +41,14 @@ struct Neighbourhood {
   static constexpr double kMostSlowdown = 15;
 
   Hostility hostility{};
-  bool keyless = false;  // Whether the world has one tenant. Then only hits and gaps are promised.
-  int small_start = 0;   // These two are the most steps that any small request took.
+  bool one_address = false;  // Whether it has one tenant. Then only hits and gaps are promised.
+  int small_start = 0;       // These two are the most steps that any small request took.
   int small_first_token = 0;
   int large_start = 0;
+  int fair_start = 0;  // Beside sharers, of a request for nearly all of its share.
+  // Where clients are told apart only by address, all have one salt. Then a crowd of them sends one
+  // new prefix at once, and this many compute it.
+  int crowd_misses = 0;
   double hits = 1;      // As a part of those that it has alone, in a pool the size of its share.
   double slowdown = 1;  // The 90th percentile, of the steps that both decode and prefill.
 
