@@ -42,14 +42,15 @@ void MarkupFilter::follow_arguments(char byte) {
   }
 }
 
-// A value may be a constant, which the grammar then leaves no way around.
+// The grammar may leave no way around a constant, a literal or a response format's key.
 TokenMask MarkupFilter::mask() {
   if (mask_) return *mask_;
   const TokenMask allowed = inner_ ? inner_->mask() : TokenMask();
   const bool in_markup = parser_->in_markup();
   if (!in_markup || (in_value_ && !holds_back_)) {
     const TokenMask text = in_text_.narrow(allowed, room_);
-    if (!in_markup || std::ranges::count(text, 0U) < std::ssize(text)) return mask_.emplace(text);
+    const bool is_free = !in_markup && allowed.empty();
+    if (is_free || std::ranges::count(text, 0U) < std::ssize(text)) return mask_.emplace(text);
   }
   return mask_.emplace(in_markup_.narrow(allowed, room_));
 }

@@ -236,6 +236,22 @@ def test_bad_words_leave_a_calls_markup_alone_and_hold_in_text_and_values(hermes
     assert calls_and_content(harmony, header + oslo[0][1] + "<|call|>", bad_words=bad)[0] == oslo
 
 
+def test_bad_words_leave_a_response_format_its_keys(hermes):
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    fields = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    reply = outcome(hermes, ROUTES[0], hermes.say('{"name": "name"}'), bad_words=["name"], **fields)
+    assert re.fullmatch("nam[^e]", json.loads(reply.text)["name"])
+
+
+def test_bad_words_leave_a_custom_tools_grammar_its_literals(hermes):
+    grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "Diff " /[a-zA-Z]+/'}
+    script = '<tool_call>\n{"name": "edit", "arguments": {"input": "Diff Diff"}}\n</tool_call>'
+    tools = [{"type": "custom", "name": "edit", "format": grammar}]
+    request = {"input": hermes.say(script), "tools": tools, "bad_words": ["Diff"], "temperature": 0}
+    call = hermes.post("/v1/responses", request | {"max_output_tokens": 100})["output"][0]
+    assert re.fullmatch("Diff Dif[^f]?", call["input"])
+
+
 def test_harmony_leaves_its_analysis_and_cannot_go_back(harmony):
     opening = "<|channel|>analysis<|message|>ab"
     exit_length = 2 + len("assistant")

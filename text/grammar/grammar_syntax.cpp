@@ -173,7 +173,7 @@ class GrammarParser {
     if (found == terminals.end())
       scanner_.fail_at(position, fmt::format("common.{} is not known; define it", name));
     if (scanner_.take("->")) name = scanner_.name();
-    define(name, position, parse_regex(found->second, budget_));
+    define(name, position, parse_regex(found->second, budget_, Dot::kPython));
   }
 
   Regex choice(int depth) {
@@ -319,7 +319,7 @@ class GrammarParser {
 
   Regex parse_pattern(const std::string& text, std::size_t position) {
     try {
-      Regex regex = parse_regex(text, budget_);
+      Regex regex = parse_regex(text, budget_, lark_ ? Dot::kPython : Dot::kEveryValidator);
       regex.drop_outer_anchors();
       if (regex.looks_around()) throw Error("it has an anchor or a look-ahead");
       return regex;

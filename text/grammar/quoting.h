@@ -12,7 +12,8 @@ inline constexpr char kNoQuote = 0;
 
 // The text with only the escapes that it needs, and without the quotes.
 std::string escaped(std::string_view text, char quote);
-// Makes `regex` match its texts as `escaped` writes them. Throws Error if it has a token.
+// Makes `regex` match its texts in any spelling between two of `quote`. Throws Error if it has a
+// token.
 void escape(Regex& regex, char quote, Budget& budget);
 
 }  // namespace oriel::grammar

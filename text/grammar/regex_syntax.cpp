@@ -48,7 +48,8 @@ const Readings& space_chars() {
 
 class RegexParser {
  public:
-  RegexParser(std::string_view pattern, Budget& budget) : rest_(pattern), budget_(budget) {}
+  RegexParser(std::string_view pattern, Budget& budget, Dot dot)
+      : rest_(pattern), budget_(budget), dot_(dot) {}
 
   Regex whole() {
     Regex regex = choice(0);
@@ -139,6 +140,8 @@ class RegexParser {
     Readings chars;
     if (flags_.dot_all && take(".")) {
       chars = in_both(CharSet::any());
+    } else if (dot_ == Dot::kPython && take(".")) {
+      chars = ~just('\n');
     } else if (take(".")) {
       chars = ~Readings{CharSet({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}),
                         CharSet({{'\n', '\n'}})};
@@ -308,6 +311,7 @@ class RegexParser {
 
   std::string_view rest_;
   Budget& budget_;
+  Dot dot_;
   Flags flags_;
 };
 
@@ -351,8 +355,8 @@ void Regex::drop_outer_anchors() {
   drop_anchors_at(*this, Kind::kEnd);
 }
 
-Regex parse_regex(std::string_view pattern, Budget& budget) {
-  return RegexParser(pattern, budget).whole();
+Regex parse_regex(std::string_view pattern, Budget& budget, Dot dot) {
+  return RegexParser(pattern, budget, dot).whole();
 }
 
 }  // namespace oriel::grammar

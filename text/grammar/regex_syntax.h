@@ -45,7 +45,10 @@ struct Regex {
   int index = 0;  // Of a rule, or a token's id.
 };
 
+// Whose reading of the dot counts. Python's is any character but \n.
+enum class Dot { kEveryValidator, kPython };
+
 // Throws Error, naming the construct.
-Regex parse_regex(std::string_view pattern, Budget& budget);
+Regex parse_regex(std::string_view pattern, Budget& budget, Dot dot = Dot::kEveryValidator);
 
 }  // namespace oriel::grammar

@@ -38,13 +38,13 @@ struct Rule {
   std::vector<Rule> parts;
   int least = 0;
   int most = kUnbounded;
-  std::vector<std::string> excluded;  // For kFreeText and kBareString.
+  std::vector<std::string> excluded;  // For kFreeText, kBareString, kRegex and kGrammar.
 
   // For kJson and kBareString: the subschema meant, as a JSON pointer, so that $ref still resolves.
   std::string pointer;
   // For kJson: if set, strings stand raw between two of this token, and keys are bare.
   Token string_delimiter = kNoToken;
-  // For kJson: Python's True, False, None and single quotes may stand for JSON's own.
+  // In kJson, Python's True, False, None and single quotes are taken. A kRegex has Python's dot.
   bool pythonic = false;
   // For kRegex and kGrammar: if set, the text is escaped as it must be between two of this quote.
   char quote = 0;

@@ -43,15 +43,6 @@ ByteSet first_bytes(const Rule& rule, const ByteSet& following) {
   }
 }
 
-CharSet chars_beginning_with(const ByteSet& bytes) {
-  std::vector<CharRange> ranges;
-  for (char32_t byte = 0; byte < bytes.size(); ++byte) {
-    if (bytes[byte])
-      ranges.push_back(byte < 0x80 ? CharRange{byte, byte} : CharRange{0x80, kLastChar});
-  }
-  return CharSet(std::move(ranges));
-}
-
 class RuleCompiler {
  public:
   // Lenient schemas begin at `stage`.

@@ -51,11 +51,39 @@ bool spell(const Regex& regex, std::string& text) {
          std::ranges::all_of(regex.parts, [&](const Regex& part) { return spell(part, text); });
 }
 
+std::vector<Regex> bodies_of(const Rule& rule, const Tokenizer& tokenizer, Budget& budget) {
+  check_source(rule.text);
+  if (rule.kind == Rule::Kind::kGrammar) return parse_grammar(rule.text, tokenizer, budget);
+  std::vector<Regex> bodies;
+  bodies.push_back(
+      parse_regex(rule.text, budget, rule.pythonic ? Dot::kPython : Dot::kEveryValidator));
+  bodies[0].drop_outer_anchors();
+  return bodies;
+}
+
+// Appends the fixed characters of `regex`, with a zero byte wherever the text may vary.
+void add_literals(const Regex& regex, std::string& text) {
+  if (regex.kind == Regex::Kind::kChars && spell(regex, text)) return;
+  const bool in_a_row = regex.kind == Regex::Kind::kSequence ||
+                        (regex.kind == Regex::Kind::kChoice && regex.parts.size() == 1);
+  const auto end_run = [&] {
+    if (!in_a_row && !text.empty() && text.back() != '\0') text += '\0';
+  };
+  end_run();
+  for (const Regex& part : regex.parts) {
+    add_literals(part, text);
+    end_run();
+  }
+}
+
+// The grammar becomes pieces, each a literal or an automaton. No piece holds an excluded string or
+// ends in the start of one that the next could go on with, so the whole text holds none.
 class TextNetwork {
  public:
-  TextNetwork(std::vector<Regex> bodies, const ByteSet& following, NetworkBuilder& builder,
-              Budget& budget)
+  TextNetwork(std::vector<Regex> bodies, const std::vector<std::string>& excluded,
+              const ByteSet& following, NetworkBuilder& builder, Budget& budget)
       : rules_(std::move(bodies), following, budget),
+        excluded_(excluded),
         builder_(builder),
         budget_(budget),
         leave_(builder.leave()) {}
@@ -90,10 +118,15 @@ class TextNetwork {
   NodeId build(const Regex& regex, NodeId next, ByteSet following) {
     if (next == kNoNode) return kNoNode;
     if (regex.kind == Kind::kRule) return call(regex.index, next);
+    if (regex.kind == Kind::kToken && !excluded_.empty())
+      throw Error("a token cannot stand between tags");
     if (regex.kind == Kind::kToken) return builder_.token(Token{regex.index}, next);
     if (regex.parts.size() == 1 && regex.kind != Kind::kRepeat)
       return build(regex.parts[0], next, following);
-    if (std::string text; spell(regex, text)) return builder_.literal(text, next);
+    if (std::string text; spell(regex, text)) {
+      check_literal(text, following);
+      return builder_.literal(text, next);
+    }
     if (const std::optional<NodeId> start = as_one_text(regex, next, following)) return *start;
     if (regex.kind == Kind::kRepeat) return repeat(regex, next, following);
     if (regex.kind == Kind::kChoice) return choice(regex, next, following);
@@ -109,6 +142,7 @@ class TextNetwork {
     std::vector<std::string> words;
     for (const Regex& part : regex.parts) {
       if (std::string word; spell(part, word)) {
+        check_literal(word, following);
         words.push_back(std::move(word));
       } else {
         ways = builder_.fork(ways, build(part, next, following));
@@ -134,8 +168,32 @@ class TextNetwork {
     return start;
   }
 
-  NodeId text(const Language& language, NodeId next, ByteSet following) {
+  const Automaton& without_excluded(const ByteSet& following) {
+    const std::string key = following.to_string();
+    auto known = allowed_.find(key);
+    if (known == allowed_.end()) {
+      known = allowed_.emplace(key, avoiding(excluded_, chars_beginning_with(following), budget_))
+                  .first;
+    }
+    return known->second;
+  }
+
+  // Leaving out a whole piece could leave a rule with no way to end.
+  [[noreturn]] static void refuse_piece() {
+    throw Error("it may spell the tags that end it, in a way that cannot be ruled out");
+  }
+
+  void check_literal(const std::string& text, const ByteSet& following) {
+    if (!excluded_.empty() && !without_excluded(following).accepts(text)) refuse_piece();
+  }
+
+  NodeId text(Language language, NodeId next, ByteSet following) {
     if (language.empty(budget_)) return kNoNode;
+    if (!excluded_.empty()) {
+      language.automaton =
+          reduced(both(language.automaton, without_excluded(following), budget_), budget_);
+      if (language.empty(budget_)) refuse_piece();
+    }
     const bool wide = std::ranges::any_of(language.automaton.states, is_wide);
     if (!wide) {
       following.reset();
@@ -225,6 +283,8 @@ class TextNetwork {
   }
 
   Productions rules_;
+  const std::vector<std::string>& excluded_;
+  std::map<std::string, Automaton> allowed_;  // By the bytes that may follow.
   NetworkBuilder& builder_;
   Budget& budget_;
   NodeId leave_;
@@ -239,20 +299,32 @@ class TextNetwork {
 
 }  // namespace
 
+CharSet chars_beginning_with(const ByteSet& bytes) {
+  std::vector<CharRange> ranges;
+  for (char32_t byte = 0; byte < bytes.size(); ++byte) {
+    if (bytes[byte])
+      ranges.push_back(byte < 0x80 ? CharRange{byte, byte} : CharRange{0x80, kLastChar});
+  }
+  return CharSet(std::move(ranges));
+}
+
 NodeId build_text(const Rule& rule, NodeId next, const ByteSet& following, NetworkBuilder& builder,
                   Budget& budget) {
-  check_source(rule.text);
-  std::vector<Regex> bodies;
-  if (rule.kind == Rule::Kind::kGrammar) {
-    bodies = parse_grammar(rule.text, builder.tokenizer(), budget);
-  } else {
-    bodies.push_back(parse_regex(rule.text, budget));
-    bodies[0].drop_outer_anchors();
-  }
+  std::vector<Regex> bodies = bodies_of(rule, builder.tokenizer(), budget);
   if (rule.quote != kNoQuote) {
     for (Regex& body : bodies) escape(body, rule.quote, budget);
   }
-  return TextNetwork(std::move(bodies), following, builder, budget).whole(next);
+  return TextNetwork(std::move(bodies), rule.excluded, following, builder, budget).whole(next);
+}
+
+std::string literals_of(const Rule& rule, const Tokenizer& tokenizer) {
+  Budget budget;
+  std::string text;
+  for (const Regex& body : bodies_of(rule, tokenizer, budget)) {
+    add_literals(body, text);
+    text += '\0';
+  }
+  return text;
 }
 
 }  // namespace oriel::grammar

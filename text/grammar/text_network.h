@@ -14,4 +14,10 @@ namespace oriel::grammar {
 NodeId build_text(const Rule& rule, NodeId next, const ByteSet& following, NetworkBuilder& builder,
                   Budget& budget);
 
+// The fixed texts of such a rule, with a zero byte after each. Throws Error if it does not parse.
+std::string literals_of(const Rule& rule, const Tokenizer& tokenizer);
+
+// Holds every character whose first byte is among `bytes`.
+CharSet chars_beginning_with(const ByteSet& bytes);
+
 }  // namespace oriel::grammar

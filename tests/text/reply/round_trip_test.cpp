@@ -216,6 +216,84 @@ TEST_CASE("a tool's input is held to its grammar in every format") {
   }
 }
 
+constexpr const char* kDiffGrammar = R"(
+start: "== Open Diff" LF file+ "== Shut Diff" LF?
+file: "== File " /(.+)/ LF row*
+row: ("+" | "-") /(.*)/ LF
+%import common.LF)";
+
+TEST_CASE("the dot of an input's grammar or regex is any character but a line feed") {
+  const Conversation conversation = with_input_rule(
+      GENERATE(grammar_rule(kDiffGrammar, ""), regex_rule(R"(== .+\n== .+\n\+.*\n== .+)", "")));
+  const Asked model(GENERATE("hermes", "qwen_xml", "python", "gemma4"), {}, conversation);
+  const auto diff = [](const std::string& row) {
+    return "== Open Diff\n== File a\n+" + row + "\n== Shut Diff";
+  };
+  CHECK(takes_input(model, conversation, diff("a\u2028b\u2029c\r")));
+  CHECK(!takes_input(model, conversation, diff("a\nb")));
+}
+
+TEST_CASE("an input may be spelled with any escape, and is held to its grammar all the same") {
+  const Conversation conversation =
+      with_input_rule(regex_rule(R"(caf[é-ë]/<[\u{1F5FF}-\u{1F642}]\n(?!x).)", ""));
+  const auto check = [](const Asked& model, const std::string& text) {
+    INFO(text);
+    CHECK(lets_through(model.turn, text + "</s>"));
+    CHECK(canonical_json(model.says(text).calls.at(0).second) ==
+          canonical_json(object_of({{"input", "café/<🙂\n'"}})));
+  };
+  const Asked json("hermes", {}, conversation);
+  const auto in_json = [](const std::string& input) {
+    return hermes("patch", R"({"input": ")" + input + "\"}");
+  };
+  check(json, in_json(R"(café/<🙂\n')"));
+  check(json, in_json(R"(caf\u00e9\/\u003c\ud83d\ude42\u000a\u0027)"));
+  check(json, in_json(R"(caf\u00E9\u002F\u003C\uD83D\uDE42\n')"));
+  for (const char* input : {R"(caf\u00e8/<🙂\n')", R"(caf\xe9/<🙂\n')", R"(café/<\ud83d\ude43\n')",
+                            R"(café/<\ud83d\uddfe\n')", R"(café/<🙂\n\ud83d)",
+                            R"(café/<🙂\n\ude42)", R"(café/<🙂\n\u000A)", R"(café/<🙂\n\u0078)"}) {
+    INFO(input);
+    CHECK(!lets_through(json.turn, in_json(input) + "</s>"));
+  }
+  const Asked python("python", {}, conversation);
+  check(python, R"(<|do|>[patch(input='caf\xE9\x2f<\ud83d\ude42\x0a\'')]<|done|>)");
+  CHECK(!lets_through(python.turn, R"(<|do|>[patch(input='caf\xe8)"));
+}
+
+TEST_CASE("no call hides in an input whose grammar takes any text") {
+  const Conversation conversation = with_input_rule(
+      GENERATE(regex_rule(R"([\s\S]+)", ""), grammar_rule(R"(start: /[\s\S]+/)", ""),
+               grammar_rule(R"lark(start: (/[^()]/ | "(" start ")")+)lark", ""),
+               grammar_rule(R"lark(start: ("<" | "/" | /[^()<\/]/ | "(" start ")")+)lark", ""),
+               grammar_rule(R"lark(start: /[^()<]*/ ("<" start | "(" start ")")?)lark", "")));
+  const Reply alone = call("patch", object_of({{"input", "a <b> c"}}));
+  Reply twice = alone;
+  twice.calls.push_back(alone.calls[0]);
+  for (const char* name : {"qwen_xml", "pairs", "typed_pairs", "repr_pairs", "gemma4"}) {
+    INFO(name << ": " << conversation.tools.back().input_rule->text);
+    const Asked model(name, {.parallel_calls = false}, conversation);
+    CHECK(lets_through(model.turn, as_history(model.format, model.turn, conversation, alone)));
+    CHECK(!lets_through(model.turn, as_history(model.format, model.turn, conversation, twice)));
+  }
+}
+
+TEST_CASE("a recursive grammar still holds a tagged input") {
+  const Conversation conversation = with_input_rule(
+      grammar_rule(R"lark(start: /'[^']*'/ | "(" start ("<" | "/") start ")")lark", ""));
+  const Asked model("qwen_xml", {}, conversation);
+  CHECK(takes_input(model, conversation, "('</p>'<('a'/'b'))"));
+  CHECK(!takes_input(model, conversation, "('a'<'b'"));
+}
+
+TEST_CASE("a grammar's literals and a response format's keys count as markup") {
+  const std::string markup =
+      Asked("hermes", {}, with_input_rule(grammar_rule(kDiffGrammar, ""))).turn.markup();
+  CHECK(markup.find("== Open Diff") != std::string::npos);
+  CHECK(markup.find("row") == std::string::npos);
+  const Asked formatted("hermes", {.content_schema = R"({"required": ["surname"]})"});
+  CHECK(formatted.turn.markup().find("surname") != std::string::npos);
+}
+
 TEST_CASE("an input's grammar that cannot be enforced fails no request") {
   const Conversation conversation = with_input_rule(regex_rule(R"((a)\1)", ""));
   CHECK(takes_input(Asked(GENERATE("hermes", "qwen_xml"), {}, conversation), conversation, "b"));

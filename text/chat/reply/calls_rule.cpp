@@ -71,6 +71,7 @@ class TaggedRules {
   }
 
   [[nodiscard]] Rule input(Rule text) const {
+    text.excluded = endings_;
     return all_of({key_open_, exactly(kInputKey), key_close_, std::move(text), value_close_});
   }
 
@@ -198,7 +199,10 @@ Rule input_arguments(const Plan& plan, const std::optional<TaggedRules>& tagged,
                    exactly(")")});
   }
   const Rule quote = marker(plan, kRawQuote);
-  return all_of({exactly("{" + key + ":"), quote, text, quote, exactly("}")});
+  Rule raw = text;
+  // A string that a special token opened is closed only by that token.
+  if (quote.kind == Rule::Kind::kText) raw.excluded = {std::string(kRawQuote)};
+  return all_of({exactly("{" + key + ":"), quote, std::move(raw), quote, exactly("}")});
 }
 
 }  // namespace

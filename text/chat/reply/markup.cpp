@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "text/chat/formats/format.h"
+#include "text/grammar/text_network.h"
 
 namespace oriel::reply {
 namespace {
@@ -36,21 +37,27 @@ std::string markup_of(const Plan& plan) {
   for (const std::string& marker : {thinking.open, thinking.label, thinking.close}) add(marker);
   for (const std::string& wrapper : thinking.wrappers) add(wrapper);
   add(plan.tool_format->header_words);
-  if (plan.tools.empty()) return markup;
+  const bool has_schema = plan.content_rule && !plan.has_pattern();
+  if (plan.tools.empty() && !has_schema) return markup;
 
-  const CallSyntax& syntax = plan.tool_format->syntax_to_read();
-  for (const Phrase* phrase : {&syntax.first, &syntax.after_name, &syntax.next, &syntax.last}) {
-    for (const std::string& spelling : *phrase) add(spelling);
-  }
-  for (const std::string& tag :
-       {syntax.key_open, syntax.key_close, syntax.json_key_close, syntax.value_close}) {
-    add(tag);
+  if (!plan.tools.empty()) {
+    const CallSyntax& syntax = plan.tool_format->syntax_to_read();
+    for (const Phrase* phrase : {&syntax.first, &syntax.after_name, &syntax.next, &syntax.last}) {
+      for (const std::string& spelling : *phrase) add(spelling);
+    }
+    for (const std::string& tag :
+         {syntax.key_open, syntax.key_close, syntax.json_key_close, syntax.value_close}) {
+      add(tag);
+    }
   }
   add(R"({}[]():,="' true false null)");
   std::set<std::string_view> strings;
+  if (has_schema) add_strings(plan.content_rule->text, strings);
   for (const auto& [name, tool] : plan.tools) {
     add(name);
     add_strings(tool.schema, strings);
+    if (tool.enforced && tool.input_rule)
+      add(grammar::literals_of(*tool.input_rule, *plan.tokenizer));
   }
   for (const std::string_view text : strings) add(text);
   return markup;

@@ -7,7 +7,8 @@
 
 namespace oriel::reply {
 
-// The format's markers, and the tools' names, keys and constants, with a zero byte after each.
+// The format's markers, the tools' names, the schemas' keys and constants, and the literals of
+// custom tools' grammars, with a zero byte after each.
 std::string markup_of(const Plan& plan);
 
 }  // namespace oriel::reply

@@ -84,13 +84,15 @@ void offer_tools(std::span<const Tool> tools, const ReplyRules& rules, Plan& pla
   for (const Tool& tool : tools) {
     const bool callable = !named || tool.name == rules.tool_name;
     check_name(tool.name);
+    std::optional<Rule> input_rule = tool.input_rule;
+    if (input_rule) input_rule->pythonic = true;
     plan.tools.emplace(
         tool.name,
         OfferedTool{.schema = tool.parameters,
                     .callable = callable,
                     .strict = callable && tool.strict,
                     .parameters = one_by_one ? Parameters::of(tool.parameters) : Parameters{},
-                    .input_rule = tool.input_rule});
+                    .input_rule = std::move(input_rule)});
   }
   if (plan.must_call) rule_out_unwritable_names(plan);
   if (plan.must_call && plan.tools.empty()) {
