@@ -163,7 +163,7 @@ def test_the_tiers_and_the_process_are_as_others_see_them(idle):
 
 def test_the_docs_list_exactly_the_metrics(server):
     names = set(re.findall(r"^# TYPE (\S+)", Scrape(server).text, re.MULTILINE))
-    page = (REPOSITORY / "docs/monitoring.md").read_text()
+    page = (REPOSITORY / "docs/reference/metrics.md").read_text()
     assert names == set(re.findall(r"`((?:oriel_|vllm:|process_)\w+)`", page))
 
 

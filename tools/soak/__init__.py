@@ -1,1 +1,1 @@
-"""Overloads a server for a long time, and checks that it stays whole. See docs/operations.md."""
+"""Overloads a server for long, and checks that it stays whole. See docs/reference/testing.md."""
