@@ -14,6 +14,7 @@ void IntegerRows::resize(int row_count, int input_count, IntegerFormat format) {
   zeros.resize(scales.size());
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): overrides change their copy.
 HostTensor StoredIntegers::slice_cols(HostTensor /*tensor*/, int /*first*/, int /*count*/) const {
   throw BrokenInvariant("these integers cannot be cut between inputs");
 }

@@ -115,7 +115,8 @@ def test_three_replicas_hit_the_cache_nearly_as_one_server_does(
 ):
     alone = run_agents(serve(scripted_folder, *REPLICA_FLAGS), tmp_path / "alone")
     routed = run_agents(router, tmp_path / "routed")
-    shares = [Scrape(replica)("oriel_finished_requests_total") for replica in replicas]
+    scrapes = [Scrape(replica.with_key(KEY)) for replica in replicas]
+    shares = [scrape("oriel_finished_requests_total") for scrape in scrapes]
     print(f"cached {routed['cached_tokens']} of {alone['cached_tokens']}; requests {shares}")
     assert routed["prompt_tokens"] == alone["prompt_tokens"]
     assert routed["cached_tokens"] >= 0.9 * alone["cached_tokens"]

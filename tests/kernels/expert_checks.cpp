@@ -108,14 +108,15 @@ void check_expert_refusals(Trial& trial) {
   refused({{64, 33, 64, 64, DType::kBF16}, 1, 1, {}}, "per-token count of 33");
   refused({{4, 5, 64, 64, DType::kBF16}, 1, 1, {}}, "per-token count of 5");
   refused({{4, 2, 100, 64, DType::kBF16}, 1, 1, {}}, "hidden size of 100");
-  refused({{4, 2, 64, 48, {}}, 1, 1, {}}, "inner size of 48");
-  refused({{4, 2, 64, 64, {}}, 1, 1 << 30, {}}, "tokens in a step");
-  refused({{4, 2, 64, 64, {}}, 1, 1, 1}, "at least 2");
+  refused({{4, 2, 64, 48, kMxfp4Weights, kMxfp4Weights}, 1, 1, {}}, "inner size of 48");
+  refused({{4, 2, 64, 64, kMxfp4Weights, kMxfp4Weights}, 1, 1 << 30, {}}, "tokens in a step");
+  refused({{4, 2, 64, 64, kMxfp4Weights, kMxfp4Weights}, 1, 1, 1}, "at least 2");
 }
 
 // Each of gpt-oss's takes 13,236,480 bytes in its checkpoint.
 void check_packed_size(Trial& trial) {
-  const std::size_t bytes = trial.backend().experts_memory({32, 4, 2880, 2880, {}}, 1).expert_bytes;
+  const ExpertsShape shape{32, 4, 2880, 2880, kMxfp4Weights, kMxfp4Weights};
+  const std::size_t bytes = trial.backend().experts_memory(shape, 1).expert_bytes;
   trial.require(bytes >= 13'236'480 && bytes < 13'260'000, std::to_string(bytes) + " bytes");
 }
 
