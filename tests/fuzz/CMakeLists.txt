@@ -18,7 +18,7 @@ endif()
 
 # The fuzzer is to explore the product, and not the checks.
 add_compile_options(-fno-sanitize=all)
-set_source_files_properties(../../models/safetensors.cpp PROPERTIES
+set_source_files_properties(../../models/source/safetensors.cpp PROPERTIES
   COMPILE_OPTIONS "-fsanitize=fuzzer-no-link,${ORIEL_SANITIZERS};-fno-sanitize-recover=all"
   SKIP_UNITY_BUILD_INCLUSION ON)
 
@@ -37,7 +37,7 @@ endfunction()
 oriel_fuzzer(cache_files SOURCES ${tier_rig} USES oriel_tiers)
 oriel_fuzzer(grammars USES oriel_chat_rig oriel_grammar)
 oriel_fuzzer(requests USES oriel_chat_rig oriel_server spdlog::spdlog)
-oriel_fuzzer(safetensors SOURCES ../../models/safetensors.cpp USES oriel_model_config ${json})
+oriel_fuzzer(safetensors SOURCES ../../models/source/safetensors.cpp USES oriel_model_config ${json})
 oriel_fuzzer(schemas USES oriel_chat_rig oriel_grammar)
 oriel_fuzzer(templates USES oriel_chat_rig oriel_jinja)
 oriel_fuzzer(tokenizer USES oriel_text ${json})
