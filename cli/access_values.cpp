@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <sstream>
 
-#include "cli/config_file.h"
 #include "cli/option_values.h"
 #include "config/error.h"
 #include "config/network.h"
+#include "config/text_file.h"
 #include "config/trimmed.h"
 
 namespace oriel {
@@ -23,8 +23,7 @@ bool is_authority(std::string_view text) {
 }
 
 std::vector<std::string> read_key_file(const std::string& path) {
-  std::string text = read_text_file(path, "key file", kLargestKeyFile);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  std::string text = read_text_file(path, kLargestKeyFile);
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::vector<std::string> keys;
   std::istringstream lines(text);

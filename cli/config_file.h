@@ -12,7 +12,4 @@ namespace oriel {
 // `warnings` what is valid but unlikely to be meant.
 std::vector<Setting> read_config_file(const std::string& path, std::vector<std::string>& warnings);
 
-// A small file, in UTF-8 if it was saved as UTF-16. Errors call it a `kind`.
-std::string read_text_file(const std::string& path, const std::string& kind, std::size_t most);
-
 }  // namespace oriel

@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
-#include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <system_error>
 
 #include "config/error.h"
+#include "config/text_file.h"
 
 namespace oriel {
 namespace {
@@ -20,18 +19,6 @@ using nlohmann::json;
 constexpr std::uintmax_t kMaxFileBytes = 100U << 20;
 constexpr int kMaxDepth = 64;
 constexpr int kMaxValues = 2'000'000;
-
-// JSON has other characters than ASCII only inside strings, where an escape says the same.
-std::string utf16_to_ascii(std::string_view bytes, bool little_endian) {
-  std::string ascii;
-  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    const auto first = static_cast<unsigned char>(bytes[i]);
-    const auto second = static_cast<unsigned char>(bytes[i + 1]);
-    const int unit = little_endian ? second << 8 | first : first << 8 | second;
-    ascii += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
-  }
-  return ascii;
-}
 
 // Where the string that opens at `quote` ends: one past its closing quote, or the end of the text.
 std::size_t end_of_string(std::string_view text, std::size_t quote) {
@@ -46,27 +33,6 @@ std::size_t non_finite_length(std::string_view text) {
     if (text.starts_with(word)) return word.size();
   }
   return 0;
-}
-
-// Python writes NaN and Infinity bare, which is not JSON. As strings they are harmless under a key
-// that nobody reads, and are refused by name where a number is needed.
-std::string quote_non_finite(std::string_view text) {
-  std::string out;
-  std::size_t copied = 0;
-  for (std::size_t i = 0; i < text.size();) {
-    if (text[i] == '"') {
-      i = end_of_string(text, i);
-    } else if (const std::size_t length = non_finite_length(text.substr(i)); length > 0) {
-      out.append(text.substr(copied, i - copied)).append(1, '"');
-      out.append(text.substr(i, length)).append(1, '"');
-      i += length;
-      copied = i;
-    } else {
-      ++i;
-    }
-  }
-  out.append(text.substr(copied));
-  return out;
 }
 
 // Comes before parsing, since a parsed value takes up to fifty times the memory of its text.
@@ -139,33 +105,42 @@ void reject_lfs_pointer(std::string_view contents, const std::string& file_name)
 ModelConfig::ModelConfig(std::shared_ptr<const json> values, std::string place)
     : values_(std::move(values)), place_(std::move(place)) {}
 
-ModelConfig ModelConfig::read(const std::filesystem::path& file) {
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(file, error);
-  if (!error && size > kMaxFileBytes) {
-    throw Error(fmt::format("{} is {} bytes long; the limit is {} MiB", file.string(), size,
-                            kMaxFileBytes >> 20));
-  }
-  if (error == std::errc::not_supported || error == std::errc::is_a_directory) {
+std::string read_checkpoint_file(const std::filesystem::path& file, std::size_t max_bytes) {
+  std::error_code ignored;
+  if (std::filesystem::exists(file, ignored) && !std::filesystem::is_regular_file(file, ignored)) {
     throw Error(file.string() + " is not a regular file");
   }
-  std::string text(error ? 0 : size, '\0');
-  if (!error && !std::ifstream(file, std::ios::binary).read(text.data(), std::ssize(text))) {
-    error.assign(errno, std::generic_category());
-  }
-  if (error) throw Error(fmt::format("cannot read {}: {}", file.string(), error.message()));
-  return parse(text, file.string());
+  std::string text = read_text_file(file, max_bytes);
+  reject_lfs_pointer(text, file.string());
+  return text;
 }
 
+ModelConfig ModelConfig::read(const std::filesystem::path& file) {
+  return parse(read_checkpoint_file(file, kMaxFileBytes), file.string());
+}
+
+// Python writes NaN and Infinity bare, which is not JSON. As strings they are harmless under a key
+// that nobody reads, and are refused by name where a number is needed.
 std::string standard_json(std::string_view text) {
-  const bool little_endian = text.starts_with("\xff\xfe");
-  return little_endian || text.starts_with("\xfe\xff")
-             ? quote_non_finite(utf16_to_ascii(text, little_endian))
-             : quote_non_finite(text);
+  std::string out;
+  std::size_t copied = 0;
+  for (std::size_t i = 0; i < text.size();) {
+    if (text[i] == '"') {
+      i = end_of_string(text, i);
+    } else if (const std::size_t length = non_finite_length(text.substr(i)); length > 0) {
+      out.append(text.substr(copied, i - copied)).append(1, '"');
+      out.append(text.substr(i, length)).append(1, '"');
+      i += length;
+      copied = i;
+    } else {
+      ++i;
+    }
+  }
+  out.append(text.substr(copied));
+  return out;
 }
 
 ModelConfig ModelConfig::parse(std::string_view text, const std::string& file_name) {
-  reject_lfs_pointer(text, file_name);
   if (text.empty()) throw Error(file_name + " is empty");
   const std::string standard = standard_json(text);
   check_structure(standard, file_name);

@@ -15,7 +15,7 @@ namespace oriel {
 
 class ModelConfig {
  public:
-  // Both take what Python and editors write: NaN, Infinity, a byte-order mark, UTF-16.
+  // Both take the bare NaN and Infinity that Python writes.
   static ModelConfig read(const std::filesystem::path& file);
   static ModelConfig parse(std::string_view json, const std::string& file_name);
 
@@ -59,7 +59,10 @@ class ModelConfig {
 // Text from a file, quoted, escaped and cut short, so that a message stays one line.
 std::string printable(std::string_view text);
 
-// What Python and editors write, with NaN or Infinity or in UTF-16, as standard JSON.
+// As read_text_file, but it also refuses a Git LFS pointer, and a pipe, which might never end.
+std::string read_checkpoint_file(const std::filesystem::path& file, std::size_t max_bytes);
+
+// The JSON that Python writes, with its bare NaN and Infinity put in quotes.
 std::string standard_json(std::string_view text);
 
 // Throws Error if `contents` is the stub that git leaves in place of a large file.

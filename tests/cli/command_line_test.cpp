@@ -277,14 +277,12 @@ TEST_CASE("sizes take binary and decimal units") {
 TEST_CASE("a file means the same however it was saved") {
   CHECK(from_file("\xEF\xBB\xBFpage_size = 4\r\nport = 1\r\n").page_size == 4);
   CHECK(from_file("Page-Size=4").page_size == 4);
-  std::string utf16 = "\xFF\xFE";
-  for (const char c : std::string("page-size = 4\r\n")) utf16 += {c, '\0'};
-  CHECK(from_file(utf16).page_size == 4);
   CHECK(from_file("").page_size == 16);
 }
 
 TEST_CASE("a file that cannot be used is reported with its line") {
   CHECK_THROWS_WITH(from_file("\nkv-cache-size = 512MiB"), ContainsSubstring(".toml:2: "));
+  CHECK_THROWS_WITH(from_file("\xFF\xFEp"), ContainsSubstring("save it as UTF-8"));
   CHECK_THROWS_WITH(from_file("[serve]\nport = 1"), ContainsSubstring("top level"));
   CHECK_THROWS_WITH(from_file("revision = 1.10"), ContainsSubstring("in quotes"));
   CHECK_THROWS_WITH(from_file(std::string(70'000, '#')), ContainsSubstring("64 KiB"));
@@ -298,10 +296,8 @@ TEST_CASE("keys add up within a source, and a stronger source replaces them") {
         both);
   CHECK(serve_with({"--api-key", "a", "b", "--port", "1"}).access.api_keys == both);
   CHECK(from_file("api_key = ['a', 'b']").access.api_keys == both);
-  std::string utf16 = "\xFF\xFE";
-  for (const char c : std::string("a\r\nb\r\n")) utf16 += {c, '\0'};
   for (const std::string& bytes :
-       Arguments{"a\nb", "a\rb\r", "\xEF\xBB\xBF# c\r\n a\t# d\r\n\r\nb \r\n", utf16})
+       Arguments{"a\nb", "a\rb\r", "\xEF\xBB\xBF# c\r\n a\t# d\r\n\r\nb \r\n"})
     CHECK(serve_with({"--api-key-file", ConfigFile(bytes).path}).access.api_keys == both);
 }
 

@@ -166,7 +166,7 @@ def fingerprint(model):
 @pytest.mark.parametrize(
     ("case", "file", "encoding", "settings"),
     [
-        ("awq", "quant_config.json", "utf-16", {"w_bit": 4, "q_group_size": 32, "version": "GEMM"}),
+        ("awq", "quant_config.json", "utf-8", {"w_bit": 4, "q_group_size": 32, "version": "GEMM"}),
         ("gptq", "quantize_config.json", "utf-8-sig", {"bits": 4, "group_size": 128, "sym": True}),
     ],
 )

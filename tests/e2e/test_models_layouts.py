@@ -1,6 +1,5 @@
 """One model, however its files were spelled, laid out or saved, gives the same bits."""
 
-import codecs
 import json
 import math
 
@@ -86,8 +85,6 @@ def test_another_spelling_of_the_config_changes_nothing(tmp_path, spelling):
 SAVED_AS = {
     "a byte-order mark": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
-    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "big-endian UTF-16": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "tabs and blank lines": lambda text: ("\n" + text.replace("  ", "\t") + "\n\n").encode(),
 }
 

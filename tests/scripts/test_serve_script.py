@@ -37,7 +37,7 @@ def test_a_card_that_cannot_be_used_stops_the_script_unless_the_cpu_was_asked_fo
     assert machine.serve("--device=auto", ORIEL_DEVICE="cpu").returncode == 1
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_the_device_in_a_configuration_file_counts_unless_it_is_overridden(machine, encoding):
     machine.cards("7.5")
     cpu, other = machine.home / "my cpu.toml", machine.home / "other.toml"

@@ -208,7 +208,7 @@ def test_merges_may_be_strings_in_any_order_and_come_before_the_vocabulary(tmp_p
     assert_agrees(save(file, tmp_path))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_files_saved_on_windows_read_the_same(encoding: str, tmp_path: Path) -> None:
     text = json.dumps(llama2(), indent=2, ensure_ascii=False)
     config = json.dumps({"model_max_length": float("inf"), "pad_token": "<pad>"})
@@ -223,7 +223,13 @@ def test_files_saved_on_windows_read_the_same(encoding: str, tmp_path: Path) -> 
 
 def test_a_git_lfs_pointer_is_named(tmp_path: Path) -> None:
     (tmp_path / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1\n")
-    with pytest.raises(RuntimeError, match=r"tokenizer\.json: it is a Git LFS pointer"):
+    with pytest.raises(RuntimeError, match=r"tokenizer\.json is a Git LFS pointer"):
+        Probe(tmp_path)
+
+
+def test_another_encoding_is_named(tmp_path: Path) -> None:
+    (tmp_path / "tokenizer.json").write_text(json.dumps(llama2()), encoding="utf-16")
+    with pytest.raises(RuntimeError, match=r"tokenizer\.json is not UTF-8"):
         Probe(tmp_path)
 
 

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <map>
 #include <string>
 #include <system_error>
@@ -35,22 +33,6 @@ auto within(std::string_view place, const Read& read) {
     const std::string_view message = error.what();  // It opens with the library's own code.
     throw Error(fmt::format("{}: {}", place, message.substr(message.find("] ") + 2)));
   }
-}
-
-TokenizerJson read_file(const fs::path& path) {
-  std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  if (error) throw Error("cannot read it: " + error.message());
-  if (size > kMaxFileSize) throw Error("it is larger than 1 GiB");
-  std::string text(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text))) {
-    throw Error("cannot read it: " + std::generic_category().message(errno));
-  }
-  reject_lfs_pointer(text, "it");
-  // Rewriting tens of megabytes would slow start-up, and tokenizer.json has no infinite numbers.
-  const bool standard = path.filename() == "tokenizer.json" && text.starts_with('{');
-  if (!standard) text = standard_json(text);
-  return TokenizerJson::parse(text);
 }
 
 const Json& member(const Json& object, std::string_view name) {
@@ -191,13 +173,17 @@ TokenizerDescription TokenizerDescription::load(const fs::path& folder) {
                     "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
                     folder.string()));
   }
-  TokenizerDescription description =
-      within(path.string(), [&] { return describe(read_file(path)); });
+  std::string text = read_checkpoint_file(path, kMaxFileSize);
+  TokenizerDescription description = within(path.string(), [&] {
+    const TokenizerJson file = TokenizerJson::parse(std::exchange(text, {}));  // Frees the text.
+    return describe(file);
+  });
 
   const fs::path config_path = folder / "tokenizer_config.json";
   if (fs::exists(config_path, ignored)) {
+    text = standard_json(read_checkpoint_file(config_path, kMaxFileSize));
     within(config_path.string(), [&] {
-      const Json config = read_file(config_path).root;
+      const Json config = TokenizerJson::parse(text).root;
       add_configured_tokens(config, description);
       apply_llama_settings(config, description);
     });

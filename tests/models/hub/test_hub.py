@@ -82,7 +82,7 @@ def test_the_cache_goes_where_the_variables_say(client):
         assert client.locate(**env).parents[2] == client.home / name / below
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_only_indexed_shards_are_fetched_however_the_index_was_saved(client, hub, encoding):
     shards = {f"part {i}.safetensors": DATA[i:] for i in range(6)}
     shards |= {"sub/twin.safetensors": DATA}

@@ -1,12 +1,11 @@
 #include "text/chat/prompt/template_source.h"
 
-#include <fstream>
 #include <system_error>
 
 #include "config/error.h"
 #include "config/model_config.h"
+#include "config/text_file.h"
 #include "text/jinja/json.h"
-#include "text/utf8.h"
 
 namespace oriel {
 namespace {
@@ -21,39 +20,8 @@ bool is_there(const fs::path& path) {
 }
 
 std::string read_whole(const fs::path& path, std::size_t limit) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  std::string block(1 << 16, '\0');
-  while (text.size() <= limit && file.read(block.data(), std::ssize(block)).gcount() > 0) {
-    text.append(block, 0, file.gcount());
-  }
-  if (text.size() > limit) {
-    throw Error(path.string() + " is larger than " + std::to_string(limit >> 20) + " MiB");
-  }
-  if (!file.eof()) throw Error("cannot read " + path.string());
+  std::string text = read_text_file(path, limit);
   reject_lfs_pointer(text, path.string());
-  return text;
-}
-
-// Without a byte order mark, and from UTF-16 if the mark says so.
-std::string utf8_text(std::string_view bytes) {
-  const bool little_endian = bytes.starts_with("\xFF\xFE");
-  if (!little_endian && !bytes.starts_with("\xFE\xFF")) {
-    return std::string(bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0));
-  }
-  const auto unit = [&](std::size_t at) -> char32_t {
-    return static_cast<unsigned char>(bytes[at + (little_endian ? 1 : 0)]) << 8 |
-           static_cast<unsigned char>(bytes[at + (little_endian ? 0 : 1)]);
-  };
-  std::string text;
-  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >= 0xD800 && code < 0xDC00 && at + 3 < bytes.size()) {
-      at += 2;
-      code = utf8::from_surrogates(code, unit(at));
-    }
-    utf8::append(code, text);
-  }
   return text;
 }
 
@@ -76,7 +44,7 @@ std::optional<std::string> string_in(const jinja::Value& object, std::string_vie
 
 void take_from_file(const fs::path& path, TemplateSource& source) {
   source.origin = path.string();
-  source.text = utf8_text(read_whole(path, jinja::kMaxSourceSize));
+  source.text = read_whole(path, jinja::kMaxSourceSize);
 }
 
 // The key holds one template, or named ones as a list or an object.
