@@ -8,12 +8,7 @@
 namespace oriel::test {
 namespace {
 
-SchedulerSettings pool_of(Position tokens) {
-  SchedulerSettings limits = settings({kFull}, 8, tokens / 8, 512);
-  limits.check_cache = false;
-  limits.speculation = Speculation::kOff;
-  return limits;
-}
+SchedulerSettings pool_of(Position tokens) { return large_pool(tokens, 8); }
 
 int steps_to_start(Rig& rig, const Answer& answer) {
   int steps = 0;

@@ -48,6 +48,13 @@ SchedulerSettings settings(std::vector<Group> groups, int page_size, int blocks,
           .replay = false};
 }
 
+SchedulerSettings large_pool(Position tokens, int page_size) {
+  SchedulerSettings limits = settings({kFull}, page_size, tokens / page_size, 512);
+  limits.check_cache = false;
+  limits.speculation = Speculation::kOff;
+  return limits;
+}
+
 Rig::Rig(SchedulerSettings scheduler_settings, int vocabulary, bool overlaps, int habit)
     : settings_(std::move(scheduler_settings)),
       longest_(longest_sequence(settings_)),

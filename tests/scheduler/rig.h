@@ -34,6 +34,8 @@ inline constexpr StepCosts kFreeRows{};
 
 // With an audit after every step, and no replay.
 SchedulerSettings settings(std::vector<Group> groups, int page_size, int blocks, int chunk = 64);
+// Full layers that hold `tokens`, with no speculation and no audit.
+SchedulerSettings large_pool(Position tokens, int page_size);
 
 struct Ask {
   Tokens prompt;

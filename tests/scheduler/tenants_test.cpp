@@ -8,12 +8,7 @@
 namespace oriel::test {
 namespace {
 
-SchedulerSettings room_for(Position tokens) {
-  SchedulerSettings limits = settings({kFull}, 16, tokens / 16, 512);
-  limits.check_cache = false;
-  limits.speculation = Speculation::kOff;
-  return limits;
-}
+SchedulerSettings room_for(Position tokens) { return large_pool(tokens, 16); }
 
 TEST_CASE("addresses that send one prefix at once compute it once") {
   const Position length = GENERATE(100, 3000);
