@@ -27,8 +27,7 @@ constexpr AnthropicTool kAnthropicTools[] = {
     {"text_editor_20241022 text_editor_20250124",
      "Reads and edits files, given an absolute `path`. `view` shows a file, or the lines in "
      "`view_range`, or lists a folder. `create` writes `file_text`. `str_replace` puts `new_str` "
-     "in "
-     "place of `old_str`, which must occur once. `insert` puts `new_str` after the line "
+     "in place of `old_str`, which must occur once. `insert` puts `new_str` after the line "
      "`insert_line`. `undo_edit` takes back the file's last edit.",
      R"({"type":"object","properties":{"command":{"type":"string",)"
      R"("enum":["view","create","str_replace","insert","undo_edit"]},"path":{"type":"string"},)"
@@ -38,8 +37,7 @@ constexpr AnthropicTool kAnthropicTools[] = {
     {"text_editor_20250429",
      "Reads and edits files, given an absolute `path`. `view` shows a file, or the lines in "
      "`view_range`, or lists a folder. `create` writes `file_text`. `str_replace` puts `new_str` "
-     "in "
-     "place of `old_str`, which must occur once. `insert` puts `new_str` after the line "
+     "in place of `old_str`, which must occur once. `insert` puts `new_str` after the line "
      "`insert_line`.",
      R"({"type":"object","properties":{"command":{"type":"string",)"
      R"("enum":["view","create","str_replace","insert"]},"path":{"type":"string"},)"

@@ -23,8 +23,7 @@ constexpr BuiltinTool kBuiltinTools[] = {
      R"({"type":"update_file","path":"","diff":""})",
      "Creates, changes or deletes one file. To create one, begin every line of `diff` with +. To "
      "change one, begin each hunk with a line @@, and then each line with a space if it stays, - "
-     "if "
-     "it goes or + if it is new. To delete one, leave `diff` empty.",
+     "if it goes or + if it is new. To delete one, leave `diff` empty.",
      R"({"type":"object","properties":{"type":{"type":"string",)"
      R"("enum":["create_file","update_file","delete_file"]},"path":{"type":"string"},)"
      R"("diff":{"type":"string"}},"required":["type","path","diff"],"additionalProperties":false})"},
