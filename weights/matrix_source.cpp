@@ -57,6 +57,7 @@ std::vector<MatrixSource> split_source(MatrixSource source,
     MatrixSource& run = runs.emplace_back(source);
     run.parts = {source.parts.begin(), std::ranges::find_if_not(source.parts, joins)};
     run.bias = source.bias.first(source.bias.empty() ? 0 : outputs_of(run));
+    run.gated = source.gated = source.gated && run.parts.size() == source.parts.size();
     source.parts = source.parts.subspan(run.parts.size());
     source.bias = source.bias.subspan(run.bias.size());
   }

@@ -20,6 +20,8 @@ struct MatrixSource {
 
   // The typical magnitude of each input, as a hint for the quantiser. It may be empty.
   std::span<const float> input_sizes = {};
+  // Whether its outputs are gates and then as many ups, as a hint for placing it in memory.
+  bool gated = false;
 };
 
 // Both throw Error for a size that no device takes.

@@ -1,6 +1,7 @@
 #include "attention/cpu/cpu_attention.h"
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "attention/cpu/flash_kernel.h"
 #include "attention/cpu/key_index.h"
 #include "attention/cpu/page_store.h"
+#include "attention/cpu/pool_residence.h"
 #include "compute/cpu/cpu_device.h"
 #include "compute/cpu/experts/cpu_experts.h"
 #include "compute/cpu/rows/row_kernels.h"
@@ -29,7 +31,7 @@ constexpr std::size_t kSharedPartialFloats = std::size_t{8} << 20;
 constexpr int kTasksPerThread = 4;
 
 // Storing an element of a key costs about this many elements of an elementwise operation.
-constexpr int kStoreCost = 2;
+constexpr int kStoreCost = 4;
 
 class CpuAttention final : public PagedAttention {
  public:
@@ -39,6 +41,7 @@ class CpuAttention final : public PagedAttention {
         flash_(flash_kernel(isa)),
         rows_(row_kernels(isa)),
         pages_(layout, pool),
+        residence_(*threads_, layout, pool, limits.max_tokens),
         limits_(limits),
         partials_(allocate_host(kSharedPartialFloats * sizeof(float))) {
     int head_size = 0;
@@ -61,6 +64,7 @@ class CpuAttention final : public PagedAttention {
   void begin_step(const StepPlan& plan, int padded_rows) override {
     expect(padded_rows == 0, "only a GPU pads a step");
     expect(std::ssize(plan.chunks) <= limits_.max_chunks, "a step's chunks are within the limit");
+    residence_.prepare_for(plan.mapped_blocks);
     pages_.apply(plan);
     chunks_ = plan.chunks;
     tokens_.clear();
@@ -77,16 +81,11 @@ class CpuAttention final : public PagedAttention {
     expect(layer.scale > 0, "attention's scale is positive");
     const LayerPlace& place = pages_.layout().layers.at(layer.index);
     expect(fits(layer, place.shape, qkv), "an attention layer's sinks and input fit its shape");
-    threads_->for_each_row(qkv.rows, std::int64_t{qkv.cols} * kStoreCost, [&](int row) {
-      store_token(layer, place, row, row_of(qkv, row), rotary);
-    });
-
+    store_tokens(layer, place, qkv, rotary);
     if (layer.only_stores) return;
     plan_tasks(layer, place, qkv, out);
-    const auto [pieces, shared] = share_long_tasks();
-    threads_->run(pieces, [&](int piece, int thread) { run_piece(piece, scratch_.of(thread)); });
-    threads_->for_each_row(shared, place.shape.head_size * pieces / std::max(shared, 1),
-                           [&](int i) { flash_.merge(tasks_[i].flash, tasks_[i].partials); });
+    threads_->run(share_long_tasks(),
+                  [&](int piece, int thread) { run_piece(piece, scratch_.of(thread)); });
   }
 
   void choose_keys(const AttentionLayer& layer, const IndexInputs& in) override {
@@ -123,11 +122,7 @@ class CpuAttention final : public PagedAttention {
     std::int64_t cost = 0;
     int first_piece = 0;
     float* partials = nullptr;  // Set if the task is shared.
-  };
-
-  struct Sharing {
-    int pieces = 0;
-    int shared_tasks = 0;  // The shared tasks come first in tasks_.
+    int unfinished = 0;         // Its pieces. The thread that ends the last one merges them.
   };
 
   void check_rows(const Chunk& chunk) const {
@@ -144,31 +139,50 @@ class CpuAttention final : public PagedAttention {
     }
   }
 
-  // Norms and rotates one token's queries and keys in place, and stores its keys and values.
-  void store_token(const AttentionLayer& layer, const LayerPlace& place, int row, float* qkv,
-                   Tensor rotary) const {
+  // A key tile's cache lines hold neighbouring tokens, so a task takes a run of rows. With few
+  // runs, it takes only some of their heads.
+  void store_tokens(const AttentionLayer& layer, const LayerPlace& place, Tensor qkv,
+                    Tensor rotary) {
+    if (qkv.rows == 0) return;
+    const int runs = ceil_div(qkv.rows, kKeyTile);
+    const int parts = std::min(ceil_div(threads_->threads(), runs), place.shape.kv_heads);
+    const std::int64_t cost =
+        std::int64_t{kStoreCost} * ceil_div(qkv.rows, runs) * qkv.cols / parts;
+    threads_->for_each_row(runs * parts, cost, [&](int i) {
+      const Range rows = even_part(qkv.rows, runs, i / parts);
+      const Range heads = even_part(place.shape.kv_heads, parts, i % parts);
+      for (int row = rows.begin; row < rows.end; ++row) {
+        for (int head = heads.begin; head < heads.end; ++head)
+          store_head(layer, place, row, head, row_of(qkv, row), rotary);
+      }
+    });
+  }
+
+  // For one token and KV head, norms and rotates the queries and the key in place, and stores the
+  // key and the value.
+  void store_head(const AttentionLayer& layer, const LayerPlace& place, int row, int head,
+                  float* qkv, Tensor rotary) const {
     const StepToken token = tokens_[row];
     const AttentionShape& shape = place.shape;
-    const bool is_stored = shape.window == 0 && token.position < token.chunk->replay.end;
-    const int new_keys = layer.shares_kv || is_stored ? 0 : shape.kv_heads;
-    for (int head = 0; head < shape.heads + new_keys; ++head) {
-      prepare_head(rows_, head < shape.heads ? layer.query_norm : layer.key_norm,
-                   {layer, shape, rotary}, rotary, row,
-                   std::span(qkv + head * shape.head_size, shape.head_size));
+    const auto prepare = [&](const Norm& norm, int own) {
+      prepare_head(rows_, norm, {layer, shape, rotary}, rotary, row,
+                   std::span(qkv + own * shape.head_size, shape.head_size));
+    };
+    const int group_size = shape.heads / shape.kv_heads;
+    for (int i = 0; i < group_size; ++i) prepare(layer.query_norm, head * group_size + i);
+    if (layer.shares_kv || (shape.window == 0 && token.position < token.chunk->replay.end)) return;
+    prepare(layer.key_norm, shape.heads + head);
+    float* const key = qkv + (shape.heads + head) * shape.head_size;
+    float* const value = key + shape.kv_heads * shape.head_size;
+    if (!layer.value_norm.weight.empty())
+      rows_.norm(value, shape.head_size, layer.value_norm, value);
+    for (int i = 0; shape.format == KvFormat::kFp8 && i < shape.head_size; ++i) {
+      key[i] *= 1 / layer.cache_scales.key;
+      if (shape.has_values()) value[i] *= 1 / layer.cache_scales.value;
     }
     const LayerSlabs slabs = pages_.slabs(place);
     const PageId page = token.chunk->rows[place.group][token.position / slabs.page_size];
-    for (int head = 0; head < new_keys; ++head) {
-      float* const key = qkv + (shape.heads + head) * shape.head_size;
-      float* const value = key + shape.kv_heads * shape.head_size;
-      if (!layer.value_norm.weight.empty())
-        rows_.norm(value, shape.head_size, layer.value_norm, value);
-      for (int i = 0; shape.format == KvFormat::kFp8 && i < shape.head_size; ++i) {
-        key[i] *= 1 / layer.cache_scales.key;
-        if (shape.has_values()) value[i] *= 1 / layer.cache_scales.value;
-      }
-      flash_.store(key, value, slabs, page, head, token.position % slabs.page_size);
-    }
+    flash_.store(key, value, slabs, page, head, token.position % slabs.page_size);
   }
 
   // Lists the layer's tasks, longest first so that threads finish together.
@@ -221,47 +235,51 @@ class CpuAttention final : public PagedAttention {
       });
       row += chunk.size();
     }
-    std::ranges::sort(tasks_, std::greater(), &Task::cost);
+    if (!std::ranges::is_sorted(tasks_, std::greater(), &Task::cost))
+      std::ranges::sort(tasks_, std::greater(), &Task::cost);
   }
 
-  Sharing share_long_tasks() {
+  // Returns the number of pieces.
+  int share_long_tasks() {
     std::int64_t total = 0;
     for (const Task& task : tasks_) total += task.cost;
     const int threads = threads_->threads();
     DeviceSpan<float> room = partials_.as<float>();
-    Sharing sharing;
+    int pieces = 0;
     bool may_share = threads > 1;
     for (Task& task : tasks_) {
       const int segments = task.flash.segments().size();
       const std::size_t floats = segments * segment_floats(task.flash);
       may_share = may_share && segments > 1 && floats <= room.size &&
                   task.cost * kTasksPerThread * threads > total;
-      task.first_piece = sharing.pieces;
-      sharing.pieces += may_share ? segments : 1;
+      task.first_piece = pieces;
+      pieces += may_share ? segments : 1;
       if (!may_share) continue;
       task.partials = room.data;
       room = room.subspan(floats, room.size - floats);
-      ++sharing.shared_tasks;
+      task.unfinished = segments;
     }
-    return sharing;
+    return pieces;
   }
 
   static std::size_t segment_floats(const FlashTask& task) {
     return static_cast<std::size_t>(task.queries.size()) * partial_floats(task.slabs.value_size);
   }
 
-  void run_piece(int piece, std::byte* scratch) const {
-    const Task& task = std::ranges::upper_bound(tasks_, piece, {}, &Task::first_piece)[-1];
+  void run_piece(int piece, std::byte* scratch) {
+    Task& task = std::ranges::upper_bound(tasks_, piece, {}, &Task::first_piece)[-1];
     if (task.partials == nullptr) return flash_.attend(task.flash, scratch);
     const int index = piece - task.first_piece;
     flash_.attend_segment(task.flash, task.flash.segments().begin + index,
                           task.partials + index * segment_floats(task.flash), scratch);
+    if (--std::atomic_ref(task.unfinished) == 0) flash_.merge(task.flash, task.partials);
   }
 
   std::shared_ptr<ThreadPool> threads_;
   const FlashKernel& flash_;
   const RowKernels& rows_;
   PageStore pages_;
+  PoolResidence residence_;
   StepLimits limits_;
   Buffer partials_;
   PerThread<std::byte> scratch_;

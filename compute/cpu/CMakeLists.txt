@@ -8,6 +8,6 @@ oriel_library(compute_cpu
     matmul/mxfp4_matrix.cpp matmul/packed_matrix.cpp
     rows/low_rank.cpp rows/row_kernels.cpp
     runtime/cpu_diagnostics.cpp runtime/host_memory.cpp runtime/isa.cpp runtime/memory.cpp
-    runtime/resources.cpp runtime/thread_pool.cpp
+    runtime/numa.cpp runtime/resources.cpp runtime/thread_pool.cpp
     sampling/sampler.cpp
   USES oriel_compute PkgConfig::highway Threads::Threads)

@@ -45,6 +45,11 @@ class CpuOperations final : public Operations {
   void matmul(Tensor in, const Matrix& matrix, Tensor out) override {
     dense_.multiply(in, matrix, out);
   }
+  void activated_matmul(Activation f, Tensor in, const Matrix& matrix, Tensor product,
+                        Tensor out) override {
+    if (!dense_.multiply_and_activate(f, in, matrix, product, out))
+      Operations::activated_matmul(f, in, matrix, product, out);
+  }
   void matmul_by_head(Tensor in, const Matrix& matrix, int period, Tensor out) override {
     dense_.multiply_by_head(in, matrix, period, out);
   }

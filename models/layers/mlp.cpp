@@ -7,6 +7,11 @@
 namespace oriel {
 namespace {
 
+LinearWeights up_before(const LinearWeights& down, LinearWeights up) {
+  up.gated = up.outputs() == 2 * down.inputs();
+  return up;
+}
+
 LinearWeights down_after(const Linear& up, LinearWeights down) {
   if (up.outputs() == 2 * down.inputs()) down.input_sizes = activation_sizes(up.matrix());
   return down;
@@ -15,7 +20,7 @@ LinearWeights down_after(const Linear& up, LinearWeights down) {
 class LoadedMlp final : public LoadedLayer {
  public:
   LoadedMlp(const Mlp& source, Loader& loader)
-      : up_(loader.load(source.up)),
+      : up_(loader.load(up_before(source.down, source.up))),
         down_(loader.load(down_after(up_, source.down))),
         activation_(source.activation) {
     if (source.output_gate) output_gate_ = loader.load(*source.output_gate);

@@ -51,6 +51,7 @@ struct LinearWeights {
   // If set, the parts lie in this memory, and not in the checkpoint's.
   std::shared_ptr<const void> decoded = {};
   std::shared_ptr<const Clips> clips = {};
+  bool gated = false;  // As in MatrixSource.
 
   // The result has no bias, since the loader must first decode that to floats.
   [[nodiscard]] MatrixSource source() const {

@@ -43,9 +43,9 @@ Linear Loader::load(const LinearWeights& weights) {
     const std::vector<float> values = floats_of(part);  // It may not be mapped.
     bias.insert(bias.end(), values.begin(), values.end());
   }
-  const Matrix& matrix = *weights_.matrices.emplace_back(
-      device_.ops().load_matrix({weights.parts, weights.transposed, bias,
-                                 weights.decoded ? Consumed() : consumed_, weights.input_sizes}));
+  const Matrix& matrix = *weights_.matrices.emplace_back(device_.ops().load_matrix(
+      {weights.parts, weights.transposed, bias, weights.decoded ? Consumed() : consumed_,
+       weights.input_sizes, weights.gated}));
   options_.matrix_loaded(matrix, weights);
   const LowRankLayout updates(adapters_, weights);
   if (updates.pieces.empty()) return {matrix, {}, weights.clips};

@@ -6,6 +6,8 @@
 #include <fstream>
 #include <string>
 
+#include "compute/cpu/matmul/matmul_plan.h"
+#include "compute/cpu/runtime/numa.h"
 #include "compute/cpu/runtime/resources.h"
 #include "compute/cpu/runtime/thread_pool.h"
 #include "tests/compute/workers.h"
@@ -64,6 +66,60 @@ TEST_CASE("idle workers sleep, and all wake for the next job") {
   }
 }
 
+TEST_CASE("the tasks that are dealt to a busy thread are stolen") {
+  const int threads = GENERATE(2, 5);
+  const int stuck = GENERATE(0, 1);
+  ThreadPool pool(threads);
+  std::atomic<int> done = 0;
+  bool others_ended = false;
+  pool.run(4 * threads, [&](int task, int /*thread*/) {
+    if (task == stuck) others_ended = eventually([&] { return done == 4 * threads - 1; });
+    ++done;
+  });
+  CHECK(others_ended);
+}
+
+TEST_CASE("an idle pool does its chore until it is finished, and a job does not wait for it") {
+  ThreadPool pool(3);
+  std::atomic<int> calls = 0;
+  std::atomic<bool> job_ended = false;
+  std::atomic<bool> overlapped = false;
+  pool.set_idle_chore([&] {
+    if (++calls == 1) overlapped = eventually([&] { return job_ended.load(); });
+    return calls < 3;
+  });
+  pool.run(3, [](int /*task*/, int /*thread*/) {});
+  REQUIRE(eventually([&] { return calls == 1; }));
+  pool.run(9, [](int /*task*/, int /*thread*/) {});
+  job_ended = true;
+  CHECK(eventually([&] { return calls == 3; }));
+  pool.set_idle_chore({});
+  CHECK(overlapped);
+}
+
+TEST_CASE("a matmul's tasks cover each output of each row once, and its threads have even work") {
+  const int threads = GENERATE(1, 2, 7, 64);
+  const int rows = GENERATE(1, 8, 47, 200, 512);
+  const int units = GENERATE(1, 32, 97);
+  CAPTURE(threads, rows, units);
+  const MatmulPlan plan({rows, units, 64 * 2048}, threads);
+  std::vector<int> visits(static_cast<std::size_t>(rows) * units);
+  std::vector<int> work(threads);
+  for (int task = 0; task < plan.tasks(); ++task) {
+    plan.for_each_rectangle(task, [&](Range own_rows, Range own_units) {
+      work[task % threads] += own_rows.size() * own_units.size();
+      for (int row = own_rows.begin; row < own_rows.end; ++row) {
+        for (int unit = own_units.begin; unit < own_units.end; ++unit)
+          ++visits.at(row * units + unit);
+      }
+    });
+  }
+  CHECK(std::ranges::count(visits, 1) == std::ssize(visits));
+  const auto [least, most] = std::ranges::minmax(work);
+  CHECK(most - least <= std::min(rows, 2 * kTallBlockRows));
+  if (rows >= 8 && units >= 32) CHECK(least > 0);
+}
+
 TEST_CASE("a thread count out of range is refused with the range") {
   CHECK_THROWS_WITH(ThreadPool(0), ContainsSubstring("from 1 to 1024"));
   CHECK_THROWS_WITH(ThreadPool(1025), ContainsSubstring("is 1025"));
@@ -88,11 +144,26 @@ TEST_CASE(
 
 TEST_CASE("a NUMA node counts only if the process may run on it") {
   const FakeRoot root;
-  CHECK(nodes_in_affinity_mask(root.path()) == 0);
-  const std::string own = "/cpu" + std::to_string(sched_getcpu()) + "/online";
+  CHECK(NumaNodes::find(root.path()).empty());
+  const int own = sched_getcpu();
   root.write("/sys/devices/system/node/node0/cpu100000/online", "1\n");
-  root.write("/sys/devices/system/node/node2" + own, "1\n");
-  CHECK(nodes_in_affinity_mask(root.path()) == 0b100);
+  root.write("/sys/devices/system/node/node2/cpu" + std::to_string(own) + "/online", "1\n");
+  const std::vector<NumaNode> nodes = NumaNodes::find(root.path());
+  REQUIRE(nodes.size() == 1);
+  CHECK(nodes[0].id == 2);
+  CHECK(nodes[0].processors == std::vector{own});
+}
+
+TEST_CASE("NUMA nodes get threads in order, and in proportion to their processors") {
+  const NumaNodes nodes({{1, {0, 2, 4, 6, 8, 10}}, {3, {1, 3}}});
+  const auto owners = [&](int threads) {
+    std::vector<int> ids(threads);
+    for (int thread = 0; thread < threads; ++thread) ids[thread] = nodes.owner(thread, threads).id;
+    return ids;
+  };
+  CHECK(owners(8) == std::vector{1, 1, 1, 1, 1, 1, 3, 3});
+  CHECK(owners(4) == std::vector{1, 1, 1, 3});
+  CHECK(owners(1) == std::vector{1});
 }
 
 TEST_CASE("under cgroup v2 the tightest ancestor counts, and cached files count as free") {

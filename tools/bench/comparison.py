@@ -11,7 +11,7 @@ from tests.e2e.support.server import ServerExited
 from .contenders import Contender, Oriel
 from .llama_cpp import LlamaCpp
 from .loads import Sample, Trial
-from .machine import Machine
+from .machine import Limits, Machine
 from .model_cost import read_model_cost
 from .report import FAILED, MET, MISSED, Line
 
@@ -64,17 +64,23 @@ class Comparison:
         self.contenders = [contender for contender in contenders if contender.takes(trial)]
         self.samples: dict[str, list[Sample]] = {each.name: [] for each in self.contenders}
         self._faults: dict[str, str] = {}
+        self._nearby: list[Limits] = []  # The better of the probes around each of Oriel's samples.
 
     def run(self, seed: int) -> None:
         """One round. The order is reversed for the next, so that a drift favours no one."""
-        if self._machine:
-            self._machine.refresh()
         for contender in self.contenders:
             try:
-                self.samples[contender.name].append(contender.run(self.trial, seed))
+                self._sample(contender, seed)
             except FAULTS as fault:
                 self._faults[contender.name] = str(fault)
         self.contenders.reverse()
+
+    def _sample(self, contender: Contender, seed: int) -> None:
+        machine = self._machine if contender.name == Oriel.name else None
+        before = [machine.probe()] if machine else []
+        self.samples[contender.name].append(contender.run(self.trial, seed))
+        if machine:
+            self._nearby.append(Limits.best_of([*before, machine.probe()]))
 
     def lines(self) -> list[Line]:
         notes = [f"{name} failed: {fault}" for name, fault in self._faults.items()]
@@ -89,11 +95,14 @@ class Comparison:
             if self.trial.quantization:
                 kept = (self.samples[Oriel.name][0].weight_bytes or 0) / cost.file_bytes
                 cost = dataclasses.replace(cost, weight_size=cost.weight_size * kept)
-            least, limit = self._machine.least_seconds(
-                self.trial.load.work(cost), bool(self.trial.quantization)
-            )
+            work, integers = self.trial.load.work(cost), bool(self.trial.quantization)
+            least, limit = self._machine.best.least_seconds(work, integers)
             share = max(ours) * least / self.trial.load.tokens
-            figure += f", {share:.1%} of the {limit}"
+            nearby = statistics.median(
+                rate * limits.least_seconds(work, integers)[0] / self.trial.load.tokens
+                for rate, limits in zip(ours, self._nearby, strict=True)
+            )
+            figure += f", {share:.1%} of the {limit} ({nearby:.1%} at the time)"
         ratios = {name: max(ours) / max(theirs) for name, theirs in rates.items()}
         peers = [f"{name} {self._figure(rates[name])}: {ratios[name]:.2f} times" for name in rates]
         goal = self._goal
@@ -108,6 +117,7 @@ class Comparison:
             "load": dataclasses.asdict(self.trial.load),
             "model": self.trial.model.name,
             "share": share or None,
+            "limits": self._nearby,
             "ratios": ratios,
             "samples": self.samples,
         }

@@ -111,7 +111,7 @@ def find_peers(
     builds |= {name: Path(folder) for name, folder in (fork.split("=", 1) for fork in options.fork)}
     for name, programs in builds.items():
         quantizer = options.llama_cpp or programs
-        files = GgufFiles(options.files, quantizer, options.llama_converter, options.python)
+        files = GgufFiles(options.files, quantizer, options.llama_converter, options.python, name)
         peers.append(
             LlamaCpp(name, programs, files, threads, options.llama_type, options.llama_flags)
         )

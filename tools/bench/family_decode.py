@@ -96,10 +96,10 @@ def measure(
     A shared machine's bandwidth drifts, so each round has the better of the probes on either side.
     """
     times, shares = [], []
-    after = machine.bandwidth_now()
+    after = machine.probe().bandwidth
     for _ in range(rounds):
         times.append(seconds_a_token(server, context))
-        before, after = after, machine.bandwidth_now()
+        before, after = after, machine.probe().bandwidth
         shares.append(size / times[-1] / max(before, after))
     return statistics.median(times), statistics.median(shares)
 

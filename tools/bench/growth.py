@@ -99,8 +99,8 @@ class Growth:
             turns = (prompt + _tokens(first, TURN) for first in range(3))
             warm = min(_seconds(server, [turn], 1, cached=length - 16) for turn in turns)
             later_peak = server.peak_memory()
-        least, _ = self._machine.least_seconds(cost.prefill(length))
-        least_warm, _ = self._machine.least_seconds(cost.prefill(TURN, cached=length))
+        least, _ = self._machine.best.least_seconds(cost.prefill(length))
+        least_warm, _ = self._machine.best.least_seconds(cost.prefill(TURN, cached=length))
         return {
             "the prompt": Point(cold, least, peak, needed),
             f"the cached prefix of {TURN} new tokens": Point(warm, least_warm, later_peak, needed),
@@ -111,7 +111,7 @@ class Growth:
         with self._oriel.serve(self._model.folder) as server:
             seconds = offer(server.url, load, seed).seconds
             peak = server.peak_memory()
-        least, _ = self._machine.least_seconds(load.work(cost))
+        least, _ = self._machine.best.least_seconds(load.work(cost))
         needed = streams * (load.context * cost.kv_bytes_per_token + cost.logit_bytes)
         return {"the streams": Point(seconds, least, peak, needed)}
 

@@ -52,12 +52,16 @@ def check_build(system_info: str, processor: set[str]) -> str:
 
 @dataclass(frozen=True)
 class GgufFiles:
-    """NAME-TYPE.gguf in `folder`. One that is missing is made by llama.cpp's own tools."""
+    """NAME-TYPE.gguf in `folder`. One that is missing is made by llama.cpp's own tools.
+
+    A build that cannot read one may have its own in the subfolder `own`.
+    """
 
     folder: Path
     programs: Path
     converter: Path | None
     python: Path
+    own: str = ""
 
     def get(self, model: Model, kind: str) -> Path:
         file = self.folder / f"{model.name}-{kind}.gguf"
@@ -67,8 +71,9 @@ class GgufFiles:
             source.write_bytes(bytes(model.folder.resolve()))
         if source.read_bytes() != bytes(model.folder.resolve()):
             raise ValueError(f"{file} belongs to another checkpoint; give another --files folder")
-        if file.exists():
-            return file
+        for found in (self.folder / self.own / file.name, file):
+            if found.exists():
+                return found
         unfinished = file.with_suffix(".part")
         command: list[object]
         if kind != "bf16":

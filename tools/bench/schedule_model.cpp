@@ -2,16 +2,19 @@
 //
 //   schedule_model FOLDER THREADS [int8|int4]
 //
-// The work is cut up for that many threads, and each task is timed alone on one core. A job then
-// takes as long as its tasks would if each free thread claimed the next, plus a barrier. Memory is
-// taken to keep up, so the time to read the weights is a second bound.
+// The work is cut up for that many threads, and each task is timed alone on one core, as the least
+// of its repeats. A job then takes as long as its tasks would if they were dealt and stolen as the
+// pool does it, plus a barrier. Memory is taken to keep up, so the time to read the weights is a
+// second bound.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <queue>
+#include <map>
+#include <numeric>
 #include <string>
+#include <vector>
 
 #include "compute/cpu/runtime/thread_pool.h"
 #include "runtime/device_model.h"
@@ -20,15 +23,61 @@
 namespace oriel {
 namespace {
 
-// A shared counter's cache line moves between cores once for each claim, and once for each end.
-constexpr double kLineSeconds = 40e-9;
+// These two are assumed: how long a cache line takes to reach another core, and how many lines a
+// core fetches at once.
+constexpr double kLineSeconds = 120e-9;
+constexpr int kLinesAtOnce = 8;
 
-struct StepTally {
-  int jobs = 0;
-  double in_tasks = 0;
-  double in_jobs = 0;  // With this model's own work.
-  double scheduled = 0;
-  double barriers = 0;
+// A worker reads the deal, claims and reports, and the caller reads two lines of each worker.
+double barrier_seconds(int workers) {
+  return kLineSeconds * (3 + cpu::ceil_div(2 * workers, kLinesAtOnce));
+}
+
+using JobTimes = std::vector<double>;  // For each task.
+
+double job_seconds(const JobTimes& tasks, int threads) {
+  std::vector<double> free_at(threads);
+  std::vector<std::size_t> next(threads);
+  std::iota(next.begin(), next.end(), 0);
+  for (std::size_t done = 0; done < tasks.size(); ++done) {
+    const auto thread = std::ranges::min_element(free_at) - free_at.begin();
+    auto seat = thread;
+    while (next[seat] >= tasks.size()) seat = (seat + 1) % threads;
+    free_at[thread] += tasks[next[seat]];
+    next[seat] += threads;
+  }
+  return std::ranges::max(free_at);
+}
+
+struct StepTimes {
+  std::vector<JobTimes> jobs;
+  double alone = 0;
+
+  void keep_least(const StepTimes& other) {
+    if (!std::ranges::equal(jobs, other.jobs, {}, &JobTimes::size, &JobTimes::size)) {
+      *this = other;
+      return;
+    }
+    alone = std::min(alone, other.alone);
+    for (std::size_t j = 0; j < jobs.size(); ++j)
+      std::ranges::transform(jobs[j], other.jobs[j], jobs[j].begin(), std::ranges::min);
+  }
+
+  void print(int rows, int threads) const {
+    double busy = 0;
+    double tasks = 0;
+    double barriers = 0;
+    for (const JobTimes& job : jobs) {
+      busy += std::reduce(job.begin(), job.end()) / threads;
+      tasks += job_seconds(job, threads);
+      barriers += barrier_seconds(std::min(static_cast<int>(job.size()), threads));
+    }
+    fmt::print(
+        "{:4} rows: {} barriers {:.2f} ms, one thread alone {:.2f} ms, tasks {:.2f} ms "
+        "({:.0f}% busy); {:.0f} tokens/s\n",
+        rows, jobs.size(), 1e3 * barriers, 1e3 * alone, 1e3 * tasks, 100 * busy / tasks,
+        rows / (alone + tasks + barriers));
+  }
 };
 
 double seconds_since(std::chrono::steady_clock::time_point start) {
@@ -44,42 +93,29 @@ void model_steps(const std::string& folder, int threads, const std::string& prec
   const self_test::Trial trial = self_test::Trial::of_timing(
       {plan.layout.cache, plan.length, model.vocab_size(), 8, plan.settings.max_prefill_length});
 
-  StepTally tally;
+  StepTimes step;
   cpu::ThreadPool::rehearse = [&](int tasks, const std::function<void(int)>& run) {
     const auto job_start = std::chrono::steady_clock::now();
-    std::priority_queue free_at(std::greater<>(), std::vector<double>(threads, 0));
-    double end = 0;
-    for (int task = 0; task < tasks; ++task) {
-      const auto start = std::chrono::steady_clock::now();
-      run(task);
-      const double seconds = seconds_since(start);
-      tally.in_tasks += seconds;
-      const double done = free_at.top() + seconds;
-      free_at.pop();
-      free_at.push(done);
-      end = std::max(end, done);
+    JobTimes& job = step.jobs.emplace_back(tasks);
+    for (int seat = 0; seat < threads; ++seat) {
+      for (int task = seat; task < tasks; task += threads) {
+        const auto start = std::chrono::steady_clock::now();
+        run(task);
+        job[task] = seconds_since(start);
+      }
     }
-    ++tally.jobs;
-    tally.in_jobs += seconds_since(job_start);
-    tally.scheduled += end;
-    tally.barriers += 2 * kLineSeconds * std::min(tasks, threads);
+    step.alone -= seconds_since(job_start);
   };
-  std::map<int, std::pair<double, std::string>> best;
-  trial.run(model.runner(), /*overlapped=*/false, [&](int rows, double seconds) {
-    const double alone = seconds - tally.in_jobs;
-    const double total = alone + tally.scheduled + tally.barriers;
-    if (!best.contains(rows) || total < best[rows].first) {
-      best[rows] = {
-          total,
-          fmt::format(
-              "{:4} rows: {} barriers {:.2f} ms, one thread alone {:.2f} ms, tasks {:.2f} ms "
-              "({:.0f}% busy); {:.0f} tokens/s",
-              rows, tally.jobs, 1e3 * tally.barriers, 1e3 * alone, 1e3 * tally.scheduled,
-              100 * tally.in_tasks / threads / tally.scheduled, rows / total)};
-    }
-    tally = {};
-  });
-  for (const auto& [rows, result] : best) std::puts(result.second.c_str());
+  std::map<int, StepTimes> least;
+  for (int repeat = 0; repeat < 3; ++repeat) {
+    trial.run(model.runner(), /*overlapped=*/false, [&](int rows, double seconds) {
+      step.alone += seconds;
+      least[rows].keep_least(step);
+      step = {};
+    });
+  }
+  cpu::ThreadPool::rehearse = {};
+  for (const auto& [rows, times] : least) times.print(rows, threads);
 }
 
 }  // namespace

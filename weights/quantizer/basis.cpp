@@ -76,7 +76,7 @@ Basis fit_basis(const MatrixSource& source) {
   }
   const bool centred = of_means > kLeastShareOfMeans * of_all;
   const int padded = (inputs + kRotatedRun - 1) / kRotatedRun * kRotatedRun;
-  Basis basis{std::vector<float>(padded, 1), std::vector<float>(padded)};
+  Basis basis{std::vector<float>(padded, 1), std::vector<float>(padded), centred};
   std::vector<double> of_weights(inputs);
   std::vector<double> of_inputs(inputs, 1);
   for (int i = 0; i < inputs; ++i) {

@@ -34,6 +34,7 @@ void hadamard(T* run) {
 struct Basis {
   std::vector<float> factors;
   std::vector<float> means;
+  bool centred = false;  // If not, the means are all zero.
 };
 
 // Fits the basis to a sample of the matrix's rows.

@@ -6,6 +6,7 @@
 #include "compute/cpu/experts/expert_kernels.h"
 #include "compute/cpu/experts/expert_routes.h"
 #include "compute/cpu/matmul/formats.h"
+#include "compute/cpu/matmul/matmul_plan.h"
 #include "compute/cpu/rows/row_kernels.h"
 #include "config/error.h"
 #include "weights/formats/gguf/types.h"
@@ -18,11 +19,9 @@ constexpr int kMaxExpertWidth = 1 << 20;
 // A larger batch is processed in rounds of at most this many rows, which bounds the scratch memory.
 constexpr int kRoundRows = 2048;
 
-// A task computes at most this many columns of activations or outputs, for one block of routed
-// tokens. Each thread gets several tasks if possible, so that a slow thread delays the job little.
+// A call computes at most this many columns of activations or outputs, for one block of routed
+// tokens.
 constexpr int kTaskColumns = 512;
-constexpr int kExpertTasksPerThread = 6;
-constexpr int kFewestExpertTaskWeights = 32 << 10;
 
 // This is a multiple of every kernel's panel width.
 constexpr int kWidestPanel = 64;
@@ -166,23 +165,21 @@ class CpuExperts final : public Experts {
     return matrix;
   }
 
-  [[nodiscard]] std::int64_t row_cost() const {
-    return std::int64_t{shape_.per_token} * shape_.hidden;
-  }
-
   // Leaves each routed token's result in its row of outer().
   void run(const ExpertLayer& layer, Tensor in) {
-    pool_->for_each_row(in.rows, row_cost(), [&](int row) {
-      for (const RoutedToken& token : routes_.of_row(row)) {
+    for_each_routed(in.rows, 2 * shape_.hidden, [&](int row, const RoutedToken& token) {
+      if (!prepare(*layer.gate_up[token.expert], row_of(in, row), token))
         std::copy_n(row_of(in, row), in.cols, row_of(outer(), token.place));
-      }
     });
-    prepare_routed(in.rows, outer(), layer.gate_up);
     for_each_task(*layer.gate_up.front(), shape_.inner,
                   [&](RoutedBlock block, Range columns, int thread) {
                     activate(layer, block, columns, thread);
                   });
-    prepare_routed(in.rows, inner(), layer.down);
+    if (prepared_stride_ > 0) {
+      for_each_routed(in.rows, 2 * shape_.inner, [&](int /*row*/, const RoutedToken& token) {
+        prepare(*layer.down[token.expert], row_of(inner(), token.place), token);
+      });
+    }
     for_each_task(*layer.down.front(), shape_.hidden,
                   [&](RoutedBlock block, Range columns, int thread) {
                     multiply(inner(), block, *layer.down[block.expert], columns,
@@ -191,7 +188,7 @@ class CpuExperts final : public Experts {
   }
 
   void combine(Tensor out) {
-    pool_->for_each_row(out.rows, row_cost(), [&](int row) {
+    pool_->for_each_row(out.rows, std::int64_t{shape_.per_token} * shape_.hidden, [&](int row) {
       std::fill_n(row_of(out, row), out.cols, 0.0F);
       for (const RoutedToken& token : routes_.of_row(row)) {
         kernels_.add_weighted(row_of(outer(), token.place), out.cols, token.weight,
@@ -200,30 +197,53 @@ class CpuExperts final : public Experts {
     });
   }
 
-  // Experts may prepare their inputs differently, so a row is prepared once for each expert.
-  void prepare_routed(int rows, Tensor routed, const ExpertMatrices& matrices) {
-    if (matrices.front()->prepared_bytes() == 0) return;
-    pool_->for_each_row(rows, std::int64_t{2} * shape_.per_token * routed.cols, [&](int row) {
-      for (const RoutedToken& token : routes_.of_row(row)) {
-        matrices[token.expert]->prepare(row_of(routed, token.place), prepared().row(token.place));
-      }
+  template <typename Body>
+  void for_each_routed(int rows, int cost, const Body& body) {
+    pool_->for_each_row(rows * shape_.per_token, cost, [&](int i) {
+      const int row = i / shape_.per_token;
+      body(row, routes_.of_row(row)[i % shape_.per_token]);
     });
   }
 
+  // Experts may prepare their inputs differently, so a row is prepared once for each expert.
+  // Returns false if the matrix reads its rows as they are.
+  bool prepare(const CpuMatrix& matrix, const float* in, const RoutedToken& token) const {
+    if (matrix.prepared_bytes() == 0) return false;
+    matrix.prepare(in, prepared().row(token.place));
+    return true;
+  }
+
   // Calls body(block, range, thread) for each block of routed tokens, with ranges of whole panels.
-  // Each expert's matrix is laid out as `sample` is.
+  // Each expert's matrix is laid out as `sample` is. A panel counts for as many cells as its block
+  // has rows, and some for reading it, so threads get equal work however uneven the experts are.
   template <typename Body>
   void for_each_task(const CpuMatrix& sample, int columns, const Body& body) {
     const int width = sample.panel_width();
-    const std::span blocks = routes_.blocks();
-    const auto count = static_cast<int>(blocks.size());
     const int panels = ceil_div(columns, width);
-    const int most = panels / ceil_div(kFewestExpertTaskWeights, width * sample.inputs());
-    const int wanted = std::min(ceil_div(kExpertTasksPerThread * pool_->threads(), count), most);
-    const int parts = std::max(wanted, ceil_div(panels, kTaskColumns / width));
-    pool_->run(count * parts, [&](int task, int thread) {
-      const Range part = even_part(panels, parts, task % parts);
-      body(blocks[task / parts], {part.begin * width, std::min(part.end * width, columns)}, thread);
+    const std::span blocks = routes_.blocks();
+    const auto cells_before = [&](const RoutedBlock& block) {
+      return (block.places.begin + (&block - blocks.data()) * kRowsOfReading) * panels;
+    };
+    const auto panel_cells = [](const RoutedBlock& block) {
+      return block.places.size() + kRowsOfReading;
+    };
+    const std::int64_t all =
+        cells_before(blocks.back()) + std::int64_t{panels} * panel_cells(blocks.back());
+    const Shares shares(all, std::int64_t{width} * sample.inputs(),
+                        all / std::ssize(blocks) / panels, pool_->threads());
+    pool_->run(shares.tasks(), [&](int task, int thread) {
+      const Cells own = shares.of_task(task);
+      for (auto block = std::ranges::upper_bound(blocks, own.begin, {}, cells_before) - 1;
+           block != blocks.end() && cells_before(*block) < own.end; ++block) {
+        const auto panel_at = [&](std::int64_t cell) {
+          return static_cast<int>(std::clamp<std::int64_t>(
+              (cell - cells_before(*block)) / panel_cells(*block), 0, panels));
+        };
+        for_each_even_part(
+            {panel_at(own.begin), panel_at(own.end)}, kTaskColumns / width, [&](Range part) {
+              body(*block, {part.begin * width, std::min(part.end * width, columns)}, thread);
+            });
+      }
     });
   }
 

@@ -10,35 +10,33 @@
 #define HWY_TARGET_INCLUDE "compute/cpu/experts/expert_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "compute/cpu/matmul/mxfp4_tile-inl.h"
+#include "compute/cpu/matmul/mxfp4_pair_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {
 namespace {
 
 // Widened runs stay in the first-level cache, and a slice of the activations in the second.
-template <bool Pairs>
-constexpr int kRunsAtOnce = 4 / kStepWords<Pairs>;
-template <bool Pairs>
-constexpr int kSliceRuns = kMatmulSliceDepth / (kRunSteps * kStepWords<Pairs>);
+constexpr int kRunsAtOnce = 2;
+constexpr int kSliceRuns = kMatmulSliceDepth / kMxfp4Run;
 
-template <bool Pairs, int Rows = kDirectRows>
+template <int Rows = kDirectRows>
 auto direct_mxfp4_tile(int rows) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return direct_mxfp4_tile<Pairs, Rows - 1>(rows);
+    if (rows < Rows) return direct_mxfp4_tile<Rows - 1>(rows);
   }
-  return &multiply_direct<Pairs, Rows>;
+  return &multiply_direct<Rows>;
 }
 
 // Rows are shared evenly among the tiles, so none has fewer than this.
 constexpr int kFewestWidenedRows = std::min(kDirectRows + 1, (kWidenedRows + 1) / 2);
 
-template <bool Pairs, int Rows = kWidenedRows>
+template <int Rows = kWidenedRows>
 auto widened_mxfp4_tile(int rows) {
   if constexpr (Rows > kFewestWidenedRows) {
-    if (rows < Rows) return widened_mxfp4_tile<Pairs, Rows - 1>(rows);
+    if (rows < Rows) return widened_mxfp4_tile<Rows - 1>(rows);
   }
-  return &multiply_widened<Pairs, Rows>;
+  return &multiply_widened<Rows>;
 }
 
 Mxfp4Tile tile_at(Tensor in, Tensor out, int row, int word, int panel) {
@@ -57,31 +55,29 @@ void start_from_bias(const Mxfp4Matrix& matrix, int panel, Tensor out) {
 }
 
 // The tiles share the fetching of the next panel, so that memory is read evenly while they compute.
-template <bool Pairs>
 void multiply_many_rows(Tensor in, const Mxfp4Matrix& matrix, Range panels, Tensor out) {
   const int tiles = ceil_div(in.rows, kWidenedRows);
   const int short_rows = in.rows / tiles;
   const int long_tiles = in.rows % tiles;
-  const std::array multiply{widened_mxfp4_tile<Pairs>(short_rows),
-                            widened_mxfp4_tile<Pairs>(short_rows + 1)};
+  const std::array multiply{widened_mxfp4_tile(short_rows), widened_mxfp4_tile(short_rows + 1)};
   const std::size_t prefetch_step = ceil_div(kRunBytes, tiles * kRunSteps);
-  WidenedRun<Pairs> widened[kRunsAtOnce<Pairs>];
-  for (int slice = 0; slice < matrix.runs(); slice += kSliceRuns<Pairs>) {
-    const int end = std::min(slice + kSliceRuns<Pairs>, matrix.runs());
+  WidenedRun widened[kRunsAtOnce];
+  for (int slice = 0; slice < matrix.runs(); slice += kSliceRuns) {
+    const int end = std::min(slice + kSliceRuns, matrix.runs());
     for (int panel = panels.begin; panel < panels.end; ++panel) {
       if (slice == 0) start_from_bias(matrix, panel, out);
       const std::byte* const next = panel + 1 < panels.end
                                         ? matrix.panel(panel + 1)
                                         : matrix.panel(panels.begin) + (end - slice) * kRunBytes;
-      for (int run = slice; run < end; run += kRunsAtOnce<Pairs>) {
-        const int count = std::min(kRunsAtOnce<Pairs>, end - run);
+      for (int run = slice; run < end; run += kRunsAtOnce) {
+        const int count = std::min(kRunsAtOnce, end - run);
         for (int i = 0; i < count; ++i)
           widen(matrix.panel(panel) + (run + i) * kRunBytes, widened[i]);
         const std::byte* prefetch = next + run * kRunBytes;
         for (int t = 0, row = 0; t < tiles; ++t, prefetch += count * kRunSteps * prefetch_step) {
           const int extra = t < long_tiles ? 1 : 0;
-          multiply[extra](tile_at(in, out, row, run * kRunSteps * kStepWords<Pairs>, panel),
-                          widened, count, prefetch, prefetch_step);
+          multiply[extra](tile_at(in, out, row, run * kMxfp4Run, panel), widened, count, prefetch,
+                          prefetch_step);
           row += short_rows + extra;
         }
       }
@@ -89,15 +85,43 @@ void multiply_many_rows(Tensor in, const Mxfp4Matrix& matrix, Range panels, Tens
   }
 }
 
-template <bool Pairs>
 void multiply_mxfp4(Tensor in, const Mxfp4Matrix& matrix, Range panels, Tensor out) {
-  if (in.rows > kDirectRows) return multiply_many_rows<Pairs>(in, matrix, panels, out);
+  if (in.rows > kDirectRows) return multiply_many_rows(in, matrix, panels, out);
   for (int panel = panels.begin; panel < panels.end; ++panel) {
     start_from_bias(matrix, panel, out);
-    direct_mxfp4_tile<Pairs>(in.rows)(tile_at(in, out, 0, 0, panel), matrix.panel(panel),
-                                      matrix.runs());
+    direct_mxfp4_tile(in.rows)(tile_at(in, out, 0, 0, panel), matrix.panel(panel), matrix.runs());
   }
 }
+
+#if HWY_TARGET == HWY_AVX3
+template <bool Alone, int Rows = kPairTileRows>
+auto pair_tile(int rows) {
+  if constexpr (Rows > (Alone ? 1 : kPairTileRows / 2)) {
+    if (rows < Rows) return pair_tile<Alone, Rows - 1>(rows);
+  }
+  return &multiply_pairs<Rows, Alone>;
+}
+
+// A lone tile prefetches just ahead of itself. Several share the fetching of the next panel.
+void multiply_mxfp4_pairs(Tensor in, const Mxfp4Matrix& matrix, Range panels, Tensor out) {
+  constexpr std::size_t kCodesAhead = 8192;
+  const int tiles = ceil_div(in.rows, kPairTileRows);
+  const std::size_t step = round_up(ceil_div(kRunBytes, tiles), 4);
+  const std::size_t ahead = tiles > 1 ? matrix.panel_bytes() : kCodesAhead;
+  for (int panel = panels.begin; panel < panels.end; ++panel) {
+    start_from_bias(matrix, panel, out);
+    for (int t = 0; t < tiles; ++t) {
+      const Range rows = even_part(in.rows, tiles, t);
+      const auto multiply =
+          tiles > 1 ? pair_tile<false>(rows.size()) : pair_tile<true>(rows.size());
+      multiply(tile_at(in, out, rows.begin, 0, panel), matrix.panel(panel), matrix.runs(),
+               matrix.panel(panel) + ahead + t * step * matrix.runs(), step);
+    }
+  }
+}
+#else
+constexpr auto multiply_mxfp4_pairs = nullptr;
+#endif
 
 void split_pairs(const float* pairs, int count, float* even, float* odd) {
   for (int i = 0; i < count; i += kLanes) {
@@ -131,16 +155,12 @@ void add_weighted(const float* in, int count, float weight, float* to) {
   }
 }
 
-void make_pairs([[maybe_unused]] const float* in, [[maybe_unused]] int count,
-                [[maybe_unused]] float* pairs) {
-#if HWY_TARGET == HWY_AVX3
-  for (int i = 0; i < count; i += kLanes) store_pairs(load(in + i), pairs + i / 2);
-#endif
-}
-
 constexpr ExpertKernels kExpertKernels[] = {
-    {kMxfp4Layout, multiply_mxfp4<false>, nullptr, split_pairs, clamped_swiglu, add_weighted},
-    {kMxfp4Layout, multiply_mxfp4<HWY_TARGET == HWY_AVX3>, make_pairs, split_pairs, clamped_swiglu,
+    {kMxfp4Layout, multiply_mxfp4, split_pairs, clamped_swiglu, add_weighted},
+    {{kLanes, Mxfp4Lookup::kPairs},
+     multiply_mxfp4_pairs,
+     split_pairs,
+     clamped_swiglu,
      add_weighted}};
 
 }  // namespace

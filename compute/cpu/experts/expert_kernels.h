@@ -11,9 +11,8 @@ struct ExpertKernels {
   Mxfp4Layout layout;
 
   // This is MatmulKernel::multiply for MXFP4. It writes whole panels, even past the matrix's edge.
+  // With bf16 dot products, its rows are pairs.
   void (*multiply)(Tensor in, const Mxfp4Matrix& matrix, Range panels, Tensor out);
-  // If set, `multiply` takes its rows as this writes them: in bf16, two to a word.
-  void (*make_pairs)(const float* in, int count, float* pairs);
 
   // Deinterleaves `pairs` in whole vectors, even past `count`. `even` may be `pairs`.
   void (*split_pairs)(const float* pairs, int count, float* even, float* odd);

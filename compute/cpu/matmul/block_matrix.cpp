@@ -70,7 +70,7 @@ constexpr int kBlockRoundRows = 2048;
 BlockMatrix::BlockMatrix(Isa isa, const MatrixSource& source, WeightArena& arena, ThreadPool& pool)
     : CpuMatrix(source, kBlockPanel),
       add_products_(ORIEL_FOR_ISA(isa, add_block_products)),
-      weights_(arena.take(memory(isa, source).weights)),
+      weights_(arena.take(memory(isa, source).weights, source.gated)),
       bias_(source.bias.begin(), source.bias.end()) {
   expect(inputs() % 32 == 0 && !source.transposed, "a matrix of blocks has rows of whole blocks");
   std::byte* to = weights_.get();

@@ -36,14 +36,11 @@ struct PreparedRows {
   }
 };
 
-// Says how a matmul is cut into tasks. A task has at least `fewest_weights`, to repay the cost of
-// dispatch. The other two limits are approximate, and keep a slow thread from delaying the job.
+// What a kernel wants of the pieces into which a matmul is cut.
 struct TaskSizes {
-  int block_rows = 0;  // The most rows in a task.
-  std::int64_t fewest_weights = 0;
-  std::int64_t most_weights = 0;
-  // If set, the most multiply-adds in a task. Then `fewest_weights` counts multiply-adds too.
-  std::int64_t most_products = 0;
+  int block_rows = kMatmulBlockRows;  // The most rows in one call.
+  // Up to this many rows need not be prepared, since the kernel would rather do that itself.
+  int unprepared_rows = 0;
 };
 
 class CpuMatrix : public Matrix {
@@ -58,10 +55,7 @@ class CpuMatrix : public Matrix {
   }
   // Returns the first panel's weights. The other panels follow it, so a thread can prefetch them.
   [[nodiscard]] virtual std::span<const std::byte> first_panel() const = 0;
-  // The default suits a kernel that does fp32 multiply-adds.
-  [[nodiscard]] virtual TaskSizes task_sizes() const {
-    return {.block_rows = kMatmulBlockRows, .fewest_weights = 16 << 10, .most_weights = 1 << 20};
-  }
+  [[nodiscard]] virtual TaskSizes task_sizes() const { return {}; }
 
   // Returns the bytes that `prepare` writes, or 0 if the kernel reads the activations as they are.
   [[nodiscard]] virtual std::size_t prepared_bytes() const { return 0; }

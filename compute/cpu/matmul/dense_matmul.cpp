@@ -11,8 +11,13 @@ namespace {
 
 // Activations are prepared this many rows at a time, which bounds their memory.
 constexpr int kPreparedRows = 720;
-constexpr int kRowsThatCostMore = 48;
-constexpr int kOutputsThatRepayRows = 768;
+
+// A call covers at most this many outputs, so that its sums stay in a near cache.
+constexpr int kStripOutputs = 1024;
+// A kernel that packs a tall block's rows at each call needs this many outputs to repay that.
+constexpr int kOutputsThatRepayRows = 384;
+// The widest tiles take a tall block's panels in pairs, up to this many outputs.
+constexpr int kTallTileOutputs = 64;
 
 // A dense matrix has more than one section only if its stacked tensors need different kernels.
 struct DenseMatrix final : Matrix {
@@ -36,20 +41,7 @@ std::vector<MatrixSource> split_by_kernels(const MatrixSource& source) {
   });
 }
 
-// Returns how many ranges of panels each of a matmul's blocks of rows is cut into.
-int column_parts(const CpuMatrix& matrix, int rows, int blocks, const ThreadPool& pool) {
-  const TaskSizes sizes = matrix.task_sizes();
-  const std::int64_t weights = std::int64_t{matrix.outputs()} * matrix.inputs();
-  const std::int64_t work = sizes.most_products > 0 ? weights * ceil_div(rows, blocks) : weights;
-  std::int64_t wanted = weights / sizes.most_weights;
-  if (sizes.most_products > 0) wanted = std::max(wanted, work / sizes.most_products);
-  // Each task packs its rows again, or reads them from a far cache, which enough outputs must
-  // repay.
-  if (rows >= kRowsThatCostMore)
-    wanted = std::min<std::int64_t>(wanted, matrix.outputs() / kOutputsThatRepayRows);
-  const auto most = std::clamp<std::int64_t>(work / sizes.fewest_weights, 1, matrix.panels());
-  return pool.parts_for(blocks, wanted + 1, static_cast<int>(most));
-}
+Tensor rows_in(Tensor all, Range rows) { return all.slice_rows(rows.begin, rows.size()); }
 
 }  // namespace
 
@@ -88,18 +80,56 @@ void DenseMatmul::embed(const Matrix& table, DeviceSpan<const std::int32_t> ids,
   });
 }
 
+template <typename Body>
+void DenseMatmul::for_each_piece(Tensor in, const CpuMatrix& matrix, int halves, const Body& body) {
+  const TaskSizes sizes = matrix.task_sizes();
+  const std::size_t row_bytes = in.rows > sizes.unprepared_rows ? matrix.prepared_bytes() : 0;
+  const int panels = matrix.panels() / halves;
+  for_each_even_part(
+      {0, in.rows}, row_bytes > 0 ? kPreparedRows : std::max(in.rows, 1), [&](Range round) {
+        const PreparedRows prepared{prepared_.data(), row_bytes, round.size()};
+        if (row_bytes > 0) {
+          pool_.for_each_row(round.size(), 2 * std::int64_t{in.cols}, [&](int row) {
+            matrix.prepare(row_of(in, round.begin + row), prepared.row(row));
+          });
+        }
+        const bool tall = round.size() >= kTallBlockRows;
+        const int unit = tall && 2 * matrix.panel_width() <= kTallTileOutputs ? 2 : 1;
+        const int width = unit * matrix.panel_width();
+        const MatmulPlan plan(
+            {.rows = round.size(),
+             .units = ceil_div(panels, unit),
+             .unit_weights = std::int64_t{halves} * width * in.cols,
+             .fewest_units = tall && row_bytes == 0 ? kOutputsThatRepayRows / width : 0},
+            pool_.threads());
+        const std::span panel = matrix.first_panel();
+        const WeightReading next = order_.advance({panel.data(), unit * panel.size(), plan});
+        pool_.run(plan.tasks(), [&](int task, int thread) {
+          pool_.read_ahead(thread, next.first_of(thread));
+          plan.for_each_rectangle(task, [&](Range rows, Range units) {
+            for_each_even_part(units, kStripOutputs / width, [&](Range strip) {
+              for_each_even_part(rows, sizes.block_rows, [&](Range block) {
+                body(Piece{{round.begin + block.begin, round.begin + block.end},
+                           {strip.begin * unit, std::min(strip.end * unit, panels)},
+                           prepared.slice(block),
+                           scratch_.of(thread)});
+              });
+            });
+          });
+        });
+      });
+}
+
 void DenseMatmul::multiply(Tensor in, const Matrix& matrix, Tensor out) {
   expect(in.cols == matrix.inputs() && out.cols == matrix.outputs() && in.rows == out.rows,
          "a matmul's shapes agree");
   int first = 0;
   for (const auto& section : static_cast<const DenseMatrix&>(matrix).sections) {
     const Tensor columns = out.slice_cols(first, section->outputs());
-    const int rounds = section->prepared_bytes() > 0 ? ceil_div(in.rows, kPreparedRows) : 1;
-    for (int round = 0; round < rounds; ++round) {
-      const Range rows = even_part(in.rows, rounds, round);
-      multiply_round(in.slice_rows(rows.begin, rows.size()), *section,
-                     columns.slice_rows(rows.begin, rows.size()));
-    }
+    for_each_piece(in, *section, 1, [&](const Piece& piece) {
+      section->multiply(rows_in(in, piece.rows), piece.prepared, section->outputs_in(piece.panels),
+                        rows_in(columns, piece.rows), piece.scratch);
+    });
     first += section->outputs();
   }
 }
@@ -107,8 +137,10 @@ void DenseMatmul::multiply(Tensor in, const Matrix& matrix, Tensor out) {
 void DenseMatmul::multiply_by_head(Tensor in, const Matrix& matrix, int period, Tensor out) {
   const auto& sections = static_cast<const DenseMatrix&>(matrix).sections;
   const CpuMatrix& stack = *sections.front();
-  expect(sections.size() == 1 && stack.prepared_bytes() == 0 && in.cols == stack.inputs() &&
-             out.cols % stack.panel_width() == 0 && in.rows == out.rows,
+  expect(sections.size() == 1 &&
+             (stack.prepared_bytes() == 0 || stack.task_sizes().unprepared_rows > 0) &&
+             in.cols == stack.inputs() && out.cols % stack.panel_width() == 0 &&
+             in.rows == out.rows,
          "each head has whole panels of floats");
   const int tokens = in.rows / period;
   const int blocks = ceil_div(tokens, kMatmulBlockRows);
@@ -127,28 +159,31 @@ void DenseMatmul::multiply_by_head(Tensor in, const Matrix& matrix, int period, 
   });
 }
 
-void DenseMatmul::multiply_round(Tensor in, const CpuMatrix& matrix, Tensor out) {
-  if (in.rows == 0) return;
-  const PreparedRows prepared{prepared_.data(), matrix.prepared_bytes(), in.rows};
-  if (prepared.stride > 0) {
-    pool_.for_each_row(in.rows, 2 * std::int64_t{in.cols},
-                       [&](int row) { matrix.prepare(row_of(in, row), prepared.row(row)); });
-  }
-  const int blocks = ceil_div(in.rows, matrix.task_sizes().block_rows);
-  const int parts = column_parts(matrix, in.rows, blocks, pool_);
-  const int panels = matrix.panels();
-  const std::span panel = matrix.first_panel();
-  const WeightReading next = order_.advance({panel.data(), panel.size(), panels, parts});
-  pool_.run(blocks * parts, [&](int task, int thread) {
-    if (blocks == 1) pool_.read_ahead(thread, next.first_of(thread));
-    const Range rows = even_part(in.rows, blocks, task % blocks);
-    // The widest tiles take panels in pairs.
-    const int unit = blocks > 1 && panels >= 4 * parts ? 2 : 1;
-    const Range own = even_part(ceil_div(panels, unit), parts, task / blocks);
-    matrix.multiply(in.slice_rows(rows.begin, rows.size()), prepared.slice(rows),
-                    matrix.outputs_in({own.begin * unit, std::min(own.end * unit, panels)}),
-                    out.slice_rows(rows.begin, rows.size()), scratch_.of(thread));
+bool DenseMatmul::multiply_and_activate(Activation f, Tensor in, const Matrix& matrix,
+                                        Tensor product, Tensor out) {
+  const auto& sections = static_cast<const DenseMatrix&>(matrix).sections;
+  const CpuMatrix& up = *sections.front();
+  if (sections.size() > 1 || out.cols % up.panel_width() != 0 ||
+      up.panels() * up.panel_width() != up.outputs())
+    return false;
+  const bool gated = up.outputs() == 2 * out.cols;
+  expect(in.cols == up.inputs() && product.cols == up.outputs() && in.rows == out.rows &&
+             (gated || out.cols == up.outputs()),
+         "an activated matmul's shapes agree");
+  const RowKernels& kernels = row_kernels(isa_);
+  for_each_piece(in, up, gated ? 2 : 1, [&](const Piece& piece) {
+    const Range own = up.outputs_in(piece.panels);
+    for (int first = 0; first < up.outputs(); first += out.cols) {
+      up.multiply(rows_in(in, piece.rows), piece.prepared, {first + own.begin, first + own.end},
+                  rows_in(product, piece.rows), piece.scratch);
+    }
+    for (int row = piece.rows.begin; row < piece.rows.end; ++row) {
+      const float* const x = row_of(product, row) + own.begin;
+      kernels.activate(f, x, gated ? x + out.cols : nullptr, own.size(),
+                       row_of(out, row) + own.begin);
+    }
   });
+  return true;
 }
 
 }  // namespace oriel::cpu

@@ -21,13 +21,28 @@ class DenseMatmul {
              Tensor out);
   void multiply(Tensor in, const Matrix& matrix, Tensor out);
   void multiply_by_head(Tensor in, const Matrix& matrix, int period, Tensor out);
+  // Each task activates the outputs that it has just computed. If the gates and the ups are not
+  // whole panels of one kernel, it does nothing and returns false.
+  [[nodiscard]] bool multiply_and_activate(Activation f, Tensor in, const Matrix& matrix,
+                                           Tensor product, Tensor out);
 
  private:
-  void multiply_round(Tensor in, const CpuMatrix& matrix, Tensor out);
+  // One call's worth of a matmul.
+  struct Piece {
+    Range rows;
+    Range panels;
+    PreparedRows prepared;
+    float* scratch = nullptr;
+  };
+
+  // Prepares the rows, and calls body(piece) on the pool's threads. With two halves, the pieces
+  // cover the first half of the panels, and the body does the same part of the second.
+  template <typename Body>
+  void for_each_piece(Tensor in, const CpuMatrix& matrix, int halves, const Body& body);
 
   Isa isa_;
   ThreadPool& pool_;
-  WeightArena weights_;
+  WeightArena weights_{WeightArena::Readers::kByShare};
   ReadingOrder order_;
   Buffer prepared_;
   PerThread<float> scratch_;

@@ -81,9 +81,8 @@ HWY_INLINE float bound_of(const Vec* run, int bits) {
 }
 
 template <int Inputs>
-HWY_INLINE ActivationRun round_run(const Vec* run, int bits, std::byte* codes) {
+HWY_INLINE ActivationRun round_run(const Vec* run, float bound, int bits, std::byte* codes) {
   const hn::Rebind<std::int8_t, Floats> bytes;
-  const float bound = bound_of<Inputs>(run, bits);
   const Vec inverse = splat(127 / bound);
   auto both = hn::Zero(Words());  // The second half's sum times 2^16, plus the first's.
 #pragma GCC unroll 8
@@ -111,35 +110,55 @@ HWY_INLINE ActivationRun round_run(const Vec* run, int bits, std::byte* codes) {
           half_start(first) | half_start(second) << 16};
 }
 
+// Loads the run that starts at input `first`, in the section's order and basis. It adds the run's
+// products with the basis's means to `offset`.
 template <int Inputs>
-void quantize_runs(const float* in, const IntegerSection& section, std::byte* row) {
-  const IntegerShape shape = section.shape();
+HWY_INLINE void load_run(const float* in, const IntegerSection& section, int first, Vec& offset,
+                         Vec* to) {
   const std::span<const std::int32_t> order = section.order();
   const Basis& basis = section.basis();
-  const bool rotated = Inputs == kRotatedRun && shape.rotated;
-  auto* runs = reinterpret_cast<ActivationRun*>(row + shape.depth);
-  Vec offset = splat(0);
-  for (int first = 0; first < shape.depth; first += Inputs) {
-    const int count = std::min(Inputs, section.inputs() - first);
-    const float* from = in + first;
-    std::array<float, Inputs> gathered;
-    if (count < Inputs || !order.empty()) {
-      for (int i = 0; i < count; ++i) gathered[i] = order.empty() ? from[i] : in[order[first + i]];
-      std::fill(gathered.begin() + count, gathered.end(), 0.0F);
-      from = gathered.data();
-    }
-    Vec run[Inputs / kLanes];
+  const bool rotated = Inputs == kRotatedRun && section.shape().rotated;
+  const int count = std::min(Inputs, section.inputs() - first);
+  const float* from = in + first;
+  std::array<float, Inputs> gathered;
+  if (count < Inputs || !order.empty()) {
+    for (int i = 0; i < count; ++i) gathered[i] = order.empty() ? from[i] : in[order[first + i]];
+    std::fill(gathered.begin() + count, gathered.end(), 0.0F);
+    from = gathered.data();
+  }
+  Vec run[Inputs / kLanes];
 #pragma GCC unroll 8
-    for (int v = 0; v < Inputs / kLanes; ++v) {
-      const int at = first + v * kLanes;
-      run[v] = load(from + v * kLanes);
-      offset = hn::MulAdd(run[v], rotated ? load(&basis.means[at]) : splat(0), offset);
-      if (rotated) run[v] = hn::Mul(run[v], load(&basis.factors[at]));
-    }
-    if constexpr (Inputs == kRotatedRun) {
-      if (rotated) rotate_run(run);
-    }
-    *runs++ = round_run<Inputs>(run, shape.multiplied_bits(), row + first);
+  for (int v = 0; v < Inputs / kLanes; ++v) {
+    const int at = first + v * kLanes;
+    run[v] = load(from + v * kLanes);
+    offset = hn::MulAdd(run[v], basis.centred ? load(&basis.means[at]) : splat(0), offset);
+    if (rotated) run[v] = hn::Mul(run[v], load(&basis.factors[at]));
+  }
+  if constexpr (Inputs == kRotatedRun) {
+    if (rotated) rotate_run(run);
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < Inputs / kLanes; ++v) to[v] = run[v];
+}
+
+// A run's work is one long chain of dependent steps. Several runs take each stage together, so that
+// the processor can overlap their chains.
+template <int Inputs>
+void quantize_runs(const float* in, const IntegerSection& section, std::byte* row) {
+  constexpr int kTogether = 16;
+  const IntegerShape shape = section.shape();
+  const int bits = shape.multiplied_bits();
+  auto* const runs = reinterpret_cast<ActivationRun*>(row + shape.depth);
+  Vec offset = splat(0);
+  for (int first = 0; first < shape.runs(); first += kTogether) {
+    const int count = std::min(kTogether, shape.runs() - first);
+    Vec values[kTogether][Inputs / kLanes];
+    float bounds[kTogether];
+    for (int i = 0; i < count; ++i)
+      load_run<Inputs>(in, section, (first + i) * Inputs, offset, values[i]);
+    for (int i = 0; i < count; ++i) bounds[i] = bound_of<Inputs>(values[i], bits);
+    for (int i = 0; i < count; ++i)
+      runs[first + i] = round_run<Inputs>(values[i], bounds[i], bits, row + (first + i) * Inputs);
   }
   *reinterpret_cast<float*>(row + shape.offset_at()) = sum_of_lanes(offset);
 }

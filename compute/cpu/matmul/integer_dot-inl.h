@@ -53,7 +53,9 @@ struct Dot {
     if constexpr (Fused && HWY_TARGET == HWY_AVX2) {
       asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(codes.raw), "x"(x.raw));
     } else if constexpr (Fused) {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(x.raw));
+      auto raw = sum.raw;  // An operand that is part of an array would keep the array in memory.
+      asm volatile("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(codes.raw), "v"(x.raw));
+      sum = {raw};
     } else if constexpr (Wide) {
       IntVec pairs;
       asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"

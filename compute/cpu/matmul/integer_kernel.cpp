@@ -26,7 +26,9 @@ namespace {
 static_assert(kIntegerWidth <= kWidestIntegerPanel);
 
 constexpr int kCodesAhead = 4096;  // Bytes.
-constexpr int kScalesAhead = 1024;
+
+// Unpacking in each tile is nearly free on Zen, whose logic units are not those that multiply.
+int most_packed_rows() { return is_wide_zen() ? 4 * kPackedTileRows : kPackedTileRows; }
 
 using IntegerTileFunction = void (*)(const IntegerTile&);
 
@@ -53,12 +55,6 @@ IntegerTileFunction byte_tile(int rows) {
     if (rows < Rows) return byte_tile<Wide, Fused, Rows - 1>(rows);
   }
   return multiply_byte_tile<Wide, Fused, Rows>;
-}
-
-template <typename T>
-HWY_INLINE IntVec load_widened(const std::byte* from) {
-  const hn::Rebind<T, Floats> narrow;
-  return hn::PromoteTo(Ints(), hn::LoadU(narrow, reinterpret_cast<const T*>(from)));
 }
 
 HWY_INLINE Vec load_scales(const std::byte* from, int at, const IntegerShape& shape) {
@@ -202,7 +198,6 @@ void write_panel(PreparedRows in, const IntegerSection& section, int panel, Rang
     scales[v] = load(section.row_scales() + first + v * kLanes);
     bias[v] = section.bias() != nullptr ? load(section.bias() + first + v * kLanes) : splat(0);
   }
-  prefetch_far(section.row_scales() + first + 2 * kIntegerWidth, sizeof scales);
   for (int r = 0; r < in.rows; ++r) {
     const Vec offset = splat(*reinterpret_cast<const float*>(in.row(r) + offset_at));
     float* const row = static_cast<float*>(out.data) + static_cast<std::size_t>(r) * out.stride;
@@ -225,7 +220,7 @@ void multiply_integers(PreparedRows in, const IntegerSection& section, Range out
                        IntegerScratch& scratch) {
   const IntegerShape& shape = section.shape();
   const int bits = shape.format.bits;
-  const bool packed = bits < 8 && in.rows <= kPackedTileRows;
+  const bool packed = bits < 8 && in.rows <= most_packed_rows();
   const bool unpacks = bits < 8 && !packed;
   const auto unpack = unpacker_for(shape);
   const auto tile_of = [&](int rows) {
@@ -233,7 +228,7 @@ void multiply_integers(PreparedRows in, const IntegerSection& section, Range out
     const bool wide = shape.multiplied_bits() == 8;
     return wide ? byte_tile<true, Fused>(rows) : byte_tile<false, Fused>(rows);
   };
-  const int tiles = ceil_div(in.rows, kIntegerTileRows);
+  const int tiles = ceil_div(in.rows, packed ? kPackedTileRows : kIntegerTileRows);
   const int short_rows = in.rows / tiles;
   const int long_tiles = in.rows % tiles;
   const IntegerTileFunction multiply[] = {tile_of(short_rows), tile_of(short_rows + 1)};
@@ -241,23 +236,33 @@ void multiply_integers(PreparedRows in, const IntegerSection& section, Range out
   const int fitting = kIntegerSliceCodes / (kIntegerWidth * shape.run);
   const int most = unpacks || tiles > 1 ? std::min(fitting, kIntegerSliceRuns) : kIntegerSliceRuns;
   const int blocks = shape.runs() / shape.block_runs;
+  // Memory would stand idle while a lone tile's scales were widened, so it reads bytes itself.
+  const bool reads_scales = shape.rotated && in.rows <= kPackedTileRows;
   const int slice_runs =
-      shape.block_runs * ceil_div(blocks, ceil_div(blocks, most / shape.block_runs));
+      reads_scales ? shape.runs()
+                   : shape.block_runs * ceil_div(blocks, ceil_div(blocks, most / shape.block_runs));
   const int step_bytes = static_cast<int>(kStepBytes) * bits / 8;
   // A single tile that reads the panel directly prefetches just ahead of itself. Otherwise the
   // tiles split the prefetching of the next slice, so that memory is read at an even rate.
-  const int ahead =
-      kCodesAhead + (unpacks || tiles > 1 ? slice_runs * shape.run / 4 * step_bytes : 0);
+  const bool once = streams(in.rows, section.inputs(), section.outputs());
+  const int ahead = (once || (packed && in.rows > 2) ? 2 : 1) * kCodesAhead +
+                    (unpacks || tiles > 1 ? slice_runs * shape.run / 4 * step_bytes : 0);
   IntegerTile tile{.in_stride = in.stride,
                    .run_inputs = shape.run,
                    .scales = scratch.scales,
-                   .prefetch_step = static_cast<std::size_t>(ceil_div(step_bytes, tiles))};
+                   .prefetch_step = static_cast<std::size_t>(ceil_div(step_bytes, tiles)),
+                   .once = once};
   std::fill_n(scratch.sums, in.rows * kIntegerWidth, 0.0F);
   for (int panel = outputs.begin / kIntegerWidth; panel * kIntegerWidth < outputs.end; ++panel) {
+    prefetch_far(section.row_scales() + panel * kIntegerWidth, sizeof(float) * kIntegerWidth);
     for (int first = 0; first < shape.runs(); first += slice_runs) {
       const Range runs{first, std::min(first + slice_runs, shape.runs())};
       const int inputs = runs.size() * shape.run;
-      widen_any(section, panel, runs, scratch);
+      if (reads_scales) {
+        tile.byte_scales = reinterpret_cast<const std::int8_t*>(section.scales(panel, 0));
+      } else {
+        widen_any(section, panel, runs, scratch);
+      }
       tile.run_count = runs.size();
       tile.codes = section.codes(panel, first * shape.run);
       tile.prefetch = tile.codes + ahead;

@@ -64,13 +64,6 @@ std::span<const std::byte> IntegerMatrix::first_panel() const {
   return {first.codes(0, 0), first.codes(1, 0)};
 }
 
-TaskSizes IntegerMatrix::task_sizes() const {
-  return {.block_rows = kIntegerBlockRows,
-          .fewest_weights = 32 << 10,
-          .most_weights = 2 << 20,
-          .most_products = 32 << 20};
-}
-
 std::size_t IntegerMatrix::prepared_bytes() const { return in_odd_lines(row_bytes_); }
 
 void IntegerMatrix::prepare(const float* in, std::byte* row) const {

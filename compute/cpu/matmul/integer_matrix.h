@@ -20,7 +20,7 @@ class IntegerMatrix final : public CpuMatrix {
   // Only the first section's panels follow this one. They are most of the matrix, and a wrong
   // prefetch is harmless.
   [[nodiscard]] std::span<const std::byte> first_panel() const override;
-  [[nodiscard]] TaskSizes task_sizes() const override;
+  [[nodiscard]] TaskSizes task_sizes() const override { return {kIntegerBlockRows}; }
 
   [[nodiscard]] std::size_t prepared_bytes() const override;
   void prepare(const float* in, std::byte* row) const override;

@@ -114,8 +114,8 @@ IntegerSection::IntegerSection(const MatrixSource& source, int width, WeightAren
       shape_(source.parts[0].type, inputs_),
       basis_(shape_.rotated ? fit_basis(source) : Basis{}),
       order_(input_order(source.parts[0]).begin(), input_order(source.parts[0]).end()),
-      codes_(
-          arena.take(std::size_t{1} * panels() * width * (shape_.depth / 8) * shape_.format.bits)),
+      codes_(arena.take(std::size_t{1} * panels() * width * (shape_.depth / 8) * shape_.format.bits,
+                        source.gated)),
       scales_(arena.take(place_of(panels(), 0) * shape_.scale_bytes())),
       zeros_(shape_.format.symmetric ? nullptr
                                      : arena.take(place_of(panels(), 0) / shape_.zeros_in_byte())),

@@ -29,6 +29,13 @@ inline constexpr int kPackedTileRows = kLanes == 1 ? 1 : kLanes == 16 ? 5 : 2;
 inline constexpr std::size_t kVectorBytes = 4 * kLanes;
 // This is also the size of one word of a unit.
 inline constexpr std::size_t kStepBytes = 4 * kIntegerWidth;
+inline constexpr int kScalesAhead = 1024;  // How many scales ahead they are prefetched.
+
+template <typename T>
+HWY_INLINE IntVec load_widened(const void* from) {
+  const hn::Rebind<T, Floats> narrow;
+  return hn::PromoteTo(Ints(), hn::LoadU(narrow, static_cast<const T*>(from)));
+}
 
 struct IntegerTile {
   const std::byte* in = nullptr;    // The first row's codes,
@@ -37,13 +44,25 @@ struct IntegerTile {
   int run_count = 0;
   int run_inputs = 0;
   const std::byte* codes = nullptr;
-  const float* scales = nullptr;  // [run][output]
-  float* sums = nullptr;          // [row][output]
+  float* scales = nullptr;  // [run][output]
+  // If set, the tile widens each run's scales from here into the first row of `scales`.
+  const std::int8_t* byte_scales = nullptr;
+  float* sums = nullptr;  // [row][output]
   const std::byte* prefetch = nullptr;
-  std::size_t prefetch_step = 0;  // multiply_byte_tile advances `prefetch` by this each step.
+  std::size_t prefetch_step = 0;  // `prefetch` advances by this for each step.
+  bool once = false;              // Whether it prefetches Into::kL1Only.
 
   [[nodiscard]] const ActivationRun& run(int row) const {
     return *reinterpret_cast<const ActivationRun*>(runs + row * in_stride);
+  }
+
+  HWY_INLINE void widen_next_scales() {
+    if (byte_scales == nullptr) return;
+    __builtin_prefetch(byte_scales + kScalesAhead);
+    ORIEL_UNROLL
+    for (int at = 0; at < kIntegerWidth; at += kLanes)
+      store(hn::ConvertTo(Floats(), load_widened<std::int8_t>(byte_scales + at)), scales + at);
+    byte_scales += kIntegerWidth;
   }
 };
 
@@ -124,19 +143,19 @@ struct RunSums {
     }
   }
 
-  template <int Bits, CodeValues Values, int Step, int End>
+  template <int Bits, CodeValues Values, int Step, int End, Into Cache = Into::kL1>
   HWY_INLINE void add_steps(const IntegerTile& tile) {
     constexpr int kLines = ceil_div(Bits * kStepBytes, kCacheLine);
     ORIEL_UNROLL
     for (int line = kLines * Step / kUnitSteps; line < kLines * (Step + 1) / kUnitSteps; ++line) {
-      __builtin_prefetch(tile.prefetch + line * kCacheLine);
+      prefetch_line<Cache>(tile.prefetch + line * kCacheLine);
     }
     IntVec codes[kIntegerVectors];
     ORIEL_UNROLL
     for (int v = 0; v < kIntegerVectors; ++v)
       codes[v] = D::prepare(unpack_step<Bits, Values, Step>(tile.codes + v * kVectorBytes));
     add(codes, tile.in + 4 * Step, tile.in_stride);
-    if constexpr (Step + 1 < End) add_steps<Bits, Values, Step + 1, End>(tile);
+    if constexpr (Step + 1 < End) add_steps<Bits, Values, Step + 1, End, Cache>(tile);
   }
 
   // Adds the run to the fp32 sums, and moves the tile on to the next.
@@ -155,22 +174,27 @@ struct RunSums {
       }
     }
     tile.runs += sizeof(ActivationRun);
-    tile.scales += kIntegerWidth;
+    tile.scales += tile.byte_scales == nullptr ? kIntegerWidth : 0;
   }
 };
 
-// This tile is for few rows. It unpacks in registers, and prefetches as many bytes as it reads.
-template <int Bits, bool Fused, int Rows, CodeValues Values = CodeValues::kCentred>
+// This tile is for few rows. It unpacks in registers.
+template <int Bits, bool Fused, int Rows, CodeValues Values = CodeValues::kCentred,
+          Into Cache = Into::kL1>
 void multiply_packed_tile(const IntegerTile& given) {
+  if constexpr (Fused && Rows <= kStreamingRows && Cache == Into::kL1) {
+    if (given.once) return multiply_packed_tile<Bits, Fused, Rows, Values, Into::kL1Only>(given);
+  }
   IntegerTile tile = given;  // A copy can stay in registers across stores.
   for (int run = 0; run < tile.run_count; ++run) {
+    tile.widen_next_scales();
     RunSums<Dot<Values == CodeValues::kIq4, Fused>, Rows> sums(tile);
     const std::byte* const end = tile.in + tile.run_inputs;
     do {
-      sums.template add_steps<Bits, Values, 0, kUnitSteps>(tile);
+      sums.template add_steps<Bits, Values, 0, kUnitSteps, Cache>(tile);
       tile.in += kUnitInputs;
       tile.codes += Bits * kStepBytes;
-      tile.prefetch += Bits * kStepBytes;
+      tile.prefetch += kUnitSteps * tile.prefetch_step;
     } while (tile.in != end);
     sums.finish(tile);
   }
@@ -189,25 +213,27 @@ void multiply_half_unit_tile(const IntegerTile& given) {
     second.finish(tile);
     tile.in += kUnitInputs;
     tile.codes += Bits * kStepBytes;
-    tile.prefetch += Bits * kStepBytes;
+    tile.prefetch += kUnitSteps * tile.prefetch_step;
   }
 }
 
-// This tile is for codes that take a byte each.
-template <bool Wide, bool Fused, int Rows>
+// This tile is for codes that take a byte each. With few rows it will soon read what it prefetches.
+template <bool Wide, bool Fused, int Rows,
+          Into Cache = Rows <= kPackedTileRows ? Into::kL1 : Into::kL2>
 void multiply_byte_tile(const IntegerTile& given) {
+  if constexpr (Fused && Rows <= kStreamingRows && Cache == Into::kL1) {
+    if (given.once) return multiply_byte_tile<Wide, Fused, Rows, Into::kL1Only>(given);
+  }
   using D = Dot<Wide, Fused>;
   constexpr int kPrefetches = ceil_div(Wide ? kStepBytes : kStepBytes / 2, kCacheLine);
   IntegerTile tile = given;
   for (int run = 0; run < tile.run_count; ++run) {
+    if constexpr (Rows <= kPackedTileRows) tile.widen_next_scales();
     RunSums<D, Rows> sums(tile);
     const std::byte* const end = tile.in + tile.run_inputs;
     do {
       ORIEL_UNROLL
-      for (int i = 0; i < kPrefetches; ++i) {
-        // With so few rows there is only one tile, which will soon read the line, so it goes to L1.
-        __builtin_prefetch(tile.prefetch + i * kCacheLine, 0, Rows <= kPackedTileRows ? 3 : 2);
-      }
+      for (int i = 0; i < kPrefetches; ++i) prefetch_line<Cache>(tile.prefetch + i * kCacheLine);
       IntVec codes[kIntegerVectors];
       ORIEL_UNROLL
       for (int v = 0; v < kIntegerVectors; ++v)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compute/cpu/matmul/matmul_plan.h"
 #include "compute/cpu/rows/row_kernels.h"
 #include "compute/cpu/runtime/dispatch.h"
 
@@ -18,16 +19,18 @@ HWY_BEFORE_NAMESPACE();
 namespace oriel::cpu::HWY_NAMESPACE {
 namespace {
 
-// A single tile prefetches this far ahead in each of its panels, up to a limit for them all.
+// A single tile prefetches this far ahead in each of its panels, up to a limit for them all. Dot
+// products of pairs are twice as quick, and heed only that limit.
 constexpr int kPrefetchBytes = 2048;
 constexpr int kPrefetchBytesInAll = kLanes > 8 ? 8192 : 4096;
-
-// A block with at least this many rows is *tall*: it is bound by compute, not by memory.
-constexpr int kTallBlockRows = 48;
 
 // A block that has several tiles but is not tall uses slices so short that a group's weights stay
 // in the L1 cache from one tile to the next. Narrow 16-bit panels do so at the usual depth.
 constexpr int kShortSliceDepth = kPanelWidth > 16 ? 96 : kMatmulSliceDepth;
+
+// Tiles of pairs run at full speed from the second-level cache, which holds a group's slice and the
+// next.
+constexpr int kPreparedSliceDepth = 2048;
 
 // On Intel's AVX-512, widening a weight displaces a multiply-add, so a tall block widens it once.
 constexpr bool kWidensOnce = kTallPanels > 1;
@@ -79,35 +82,50 @@ void multiply_ragged_tile(TileFunction multiply, const MatmulTile& tile, int row
   }
 }
 
-// Packs the kDepthStep inputs at `from` of one of a tile's rows.
-template <Stored S>
-HWY_INLINE void pack_step(const float* from, int rows, float* to) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (S == Stored::kPair) return store_pairs(load(from), to);
-#endif
+// Calls body(from) with the kDepthStep inputs of a row that start at `input`, padded with zeros.
+template <typename Body>
+HWY_INLINE void with_step(const float* row, int input, int inputs, const Body& body) {
+  if (HWY_LIKELY(input + kDepthStep <= inputs)) return body(row + input);
+  float padded[kDepthStep] = {};
+  std::copy_n(row + input, inputs - input, padded);
+  body(padded);
+}
+
+void pack_activations(Tensor in, Range rows, Range inputs, float* to) {
   const hn::CappedTag<float, kPackedWords> words;
-  ORIEL_UNROLL
-  for (int i = 0; i < kDepthStep; i += static_cast<int>(hn::MaxLanes(words))) {
-    float* const place = to + i / kPackedWords * kPackedWords * rows + i % kPackedWords;
-    hn::StoreU(hn::LoadU(words, from + i), words, place);
+  for (int input = inputs.begin; input < inputs.end; input += kDepthStep) {
+    for (int r = 0; r < rows.size(); ++r) {
+      with_step(row_of(in, rows.begin + r), input, in.cols, [&](const float* from) HWY_ATTR {
+        ORIEL_UNROLL
+        for (int i = 0; i < kDepthStep; i += static_cast<int>(hn::MaxLanes(words))) {
+          const int place = (i / kPackedWords * rows.size() + r) * kPackedWords + i % kPackedWords;
+          hn::StoreU(hn::LoadU(words, from + i), words, to + place);
+        }
+      });
+    }
+    to += kDepthStep * rows.size();
   }
 }
 
-template <Stored S>
-void pack_activations(Tensor in, Range rows, Range inputs, float* to) {
-  for (int input = inputs.begin; input < inputs.end; input += kDepthStep) {
-    for (int r = 0; r < rows.size(); ++r) {
-      const float* const from = row_of(in, rows.begin + r) + input;
-      if (HWY_LIKELY(input + kDepthStep <= in.cols)) {
-        pack_step<S>(from, rows.size(), to + r * kPackedWords);
-      } else {
-        float padded[kDepthStep] = {};
-        std::copy_n(from, in.cols - input, padded);
-        pack_step<S>(padded, rows.size(), to + r * kPackedWords);
-      }
-    }
-    to += kDepthStep / (S == Stored::kPair ? 2 : 1) * rows.size();
+void round_to_pairs([[maybe_unused]] const float* in, [[maybe_unused]] int count,
+                    [[maybe_unused]] float* pairs) {
+#if HWY_TARGET == HWY_AVX3
+  for (int i = 0; i < count; i += kDepthStep)
+    with_step(in, i, count,
+              [&](const float* from) HWY_ATTR { store_pairs(load(from), pairs + i / 2); });
+#endif
+}
+
+// Returns the rows' pairs from the first of `inputs` on. Rows that are not prepared are rounded
+// now.
+PreparedRows pairs_of(Tensor in, PreparedRows prepared, Range inputs, float* scratch) {
+  if (prepared.stride > 0) return {prepared.data + 2 * inputs.begin, prepared.stride, in.rows};
+  const PreparedRows own{reinterpret_cast<std::byte*>(scratch), pair_bytes(inputs.size()), in.rows};
+  for (int r = 0; r < in.rows; ++r) {
+    round_to_pairs(row_of(in, r) + inputs.begin, std::min(inputs.end, in.cols) - inputs.begin,
+                   reinterpret_cast<float*>(own.row(r)));
   }
+  return own;
 }
 
 // Turns a slice of FP8 panels into fp32 ones, which the same tiles as fp32's then read.
@@ -133,17 +151,20 @@ void widen_fp8(const PackedMatrix& matrix, Range panels, Range inputs, std::size
 
 // Adds the products over `inputs` to the sums that earlier inputs left in `out`.
 template <Stored S>
-void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range inputs, Tensor out,
-                    float* scratch) {
+void multiply_slice(Tensor in, PreparedRows prepared, const PackedMatrix& matrix, Range panels,
+                    Range inputs, Tensor out, float* scratch) {
   static constexpr std::array<float, kPanelWidth> kNoBias{};
   constexpr int kWordInputs = S == Stored::kPair ? 2 : 1;
   const int depth = inputs.size() / kWordInputs;
   const bool tall = in.rows >= kTallBlockRows;
   const int tiles = ceil_div(in.rows, tall ? kTallRows : kTileRows);
-  std::array<Range, ceil_div(kMatmulBlockRows, kTallRows)> tile_rows;
+  if constexpr (S == Stored::kPair) prepared = pairs_of(in, prepared, inputs, scratch);
+  std::array<Range, ceil_div(S == Stored::kPair ? kPairedBlockRows : kMatmulBlockRows, kTallRows)>
+      tile_rows;
   for (int t = 0; t < tiles; ++t) {
     tile_rows[t] = {ceil_div(in.rows * t, tiles), ceil_div(in.rows * (t + 1), tiles)};
-    pack_activations<S>(in, tile_rows[t], inputs, scratch + tile_rows[t].begin * depth);
+    if constexpr (S != Stored::kPair)
+      pack_activations(in, tile_rows[t], inputs, scratch + tile_rows[t].begin * depth);
   }
 
   const int groups = ceil_div(panels.size(), tall ? kTallPanels : tile_panels(in.rows));
@@ -153,15 +174,17 @@ void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range i
   const bool spread = tiles == 1 && !widened;
   const std::size_t spacing = spread ? groups : 1;
   const std::size_t out_stride = out.stride;
-  MatmulTile tile{.depth = depth,
+  MatmulTile tile{.in_stride = prepared.stride / sizeof(float),
+                  .depth = depth,
                   .panel_bytes = widened ? word_bytes(S) * depth : spacing * matrix.panel_bytes(),
                   .prefetch_step = widened ? 0 : (word_bytes(S) + tiles - 1) / tiles,
-                  .widened = scratch + kMatmulPackedFloats};
+                  .widened = scratch + kMatmulPackedFloats,
+                  .once = !widened && streams(in.rows, in.cols, matrix.outputs())};
   // These are computed once, since a division for each group would slow short slices measurably.
   const int narrow = panels.size() / groups;
   const int wide_groups = panels.size() % groups;
-  const std::size_t ahead =
-      std::min(kPrefetchBytes, kPrefetchBytesInAll / ceil_div(panels.size(), groups));
+  const std::size_t ahead = std::min(S == Stored::kPair ? kPrefetchBytesInAll : kPrefetchBytes,
+                                     kPrefetchBytesInAll / ceil_div(panels.size(), groups));
   for (int g = 0, first = panels.begin; g < groups; ++g) {
     const int count = narrow + (g < wide_groups ? 1 : 0);
     if (widened) {
@@ -176,7 +199,8 @@ void multiply_slice(Tensor in, const PackedMatrix& matrix, Range panels, Range i
         out.cols - column - (count - 1) * static_cast<int>(spacing) * kPanelWidth;
     for (int t = 0; t < tiles; ++t) {
       const Range rows = tile_rows[t];
-      tile.in = scratch + rows.begin * depth;
+      tile.in = S == Stored::kPair ? reinterpret_cast<const float*>(prepared.row(rows.begin))
+                                   : scratch + rows.begin * depth;
       tile.out = {row_of(out, rows.begin) + column, out_stride, spacing * kPanelWidth};
       if (inputs.begin > 0) {
         tile.start = {tile.out.first, out_stride, tile.out.panel_stride};
@@ -211,36 +235,40 @@ auto slice_function(const PackedMatrix& matrix) {
   return matrix.type() == DType::kF16 ? multiply_slice<Stored::kF16> : multiply_slice<Stored::kF32>;
 }
 
-int deepest_slice(const PackedMatrix& matrix, int rows) {
+int deepest_slice(const PackedMatrix& matrix, int rows, bool prepared) {
   if (matrix.type() == DType::kF8) return kMatmulSliceDepth;
   if (rows <= kTileRows) return kMatmulPackedFloats / rows;
-  return (rows < kTallBlockRows ? kShortSliceDepth : kMatmulSliceDepth) * (matrix.paired() ? 2 : 1);
+  if (matrix.paired()) return prepared ? kPreparedSliceDepth : 2 * kMatmulSliceDepth;
+  return rows < kTallBlockRows ? kShortSliceDepth : kMatmulSliceDepth;
 }
 
-void multiply_in_slices(Tensor in, const PackedMatrix& matrix, Range panels, int deepest,
-                        Tensor out, float* scratch) {
+void multiply_in_slices(Tensor in, PreparedRows prepared, const PackedMatrix& matrix, Range panels,
+                        int deepest, Tensor out, float* scratch) {
   const int steps = matrix.depth() / kDepthStep;
   const int slices = ceil_div(steps, deepest / kDepthStep);
   for (int s = 0; s < slices; ++s) {
     const Range slice = even_part(steps, slices, s);
     const Range inputs{slice.begin * kDepthStep, slice.end * kDepthStep};
-    slice_function(matrix)(in, matrix, panels, inputs, out, scratch);
+    slice_function(matrix)(in, prepared, matrix, panels, inputs, out, scratch);
   }
 }
 
-void multiply(Tensor in, const PackedMatrix& matrix, Range panels, Tensor out, float* scratch) {
+void multiply(Tensor in, PreparedRows prepared, const PackedMatrix& matrix, Range panels,
+              Tensor out, float* scratch) {
   if (matrix.type() != DType::kF8 || in.rows > kTileRows) {
-    return multiply_in_slices(in, matrix, panels, deepest_slice(matrix, in.rows), out, scratch);
+    return multiply_in_slices(in, prepared, matrix, panels,
+                              deepest_slice(matrix, in.rows, prepared.stride > 0), out, scratch);
   }
   // FP8 with few rows takes one tile's panels at a time, so that memory is read in order.
   for (int first = panels.begin; first < panels.end; first += tile_panels(in.rows)) {
     const Range some{first, std::min(first + tile_panels(in.rows), panels.end)};
-    multiply_in_slices(in, matrix, some, kFp8SliceDepth, out, scratch);
+    multiply_in_slices(in, prepared, matrix, some, kFp8SliceDepth, out, scratch);
   }
 }
 
-constexpr MatmulKernel kKernels[] = {{{kLanes, kPanelWidth}, multiply},
-                                     {{kLanes, kPanelWidth, /*pairs=*/true}, multiply}};
+constexpr MatmulKernel kKernels[] = {
+    {{kLanes, kPanelWidth}, multiply},
+    {{kLanes, kPanelWidth, /*pairs=*/true}, multiply, round_to_pairs}};
 
 }  // namespace
 }  // namespace oriel::cpu::HWY_NAMESPACE

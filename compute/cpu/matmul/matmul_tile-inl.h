@@ -6,8 +6,8 @@
 //   tall block               6 x 64    6 x 16
 //
 // Depth counts 32-bit words of activations: inputs, or pairs of them where bf16 weights are paired.
-// The words are packed as [depth / 8][rows][8], so that a tile reads one stream at fixed offsets,
-// whatever their stride was.
+// Inputs are packed as [depth / 8][rows][8], so that a tile reads one stream at fixed offsets,
+// whatever their stride was. Pairs stay in the rows into which they were rounded.
 #if defined(ORIEL_COMPUTE_CPU_MATMUL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef ORIEL_COMPUTE_CPU_MATMUL_TILE_INL_H_
 #undef ORIEL_COMPUTE_CPU_MATMUL_TILE_INL_H_
@@ -56,7 +56,8 @@ struct TileSums {
 };
 
 struct MatmulTile {
-  const float* in = nullptr;  // Packed.
+  const float* in = nullptr;
+  std::size_t in_stride = 0;  // Between rows of pairs.
   int depth = 0;
   const std::byte* weights = nullptr;
   std::size_t panel_bytes = 0;  // From one of the tile's panels to the next.
@@ -65,6 +66,45 @@ struct MatmulTile {
   const std::byte* prefetch = nullptr;  // In the first of the panels to fetch.
   std::size_t prefetch_step = 0;        // For each word of depth.
   float* widened = nullptr;             // [depth][the tile's outputs].
+  bool once = false;                    // Whether it prefetches Into::kL1Only.
+};
+
+// A tile's place in its activations, which moves kPackedWords at a time.
+template <Stored S, int Rows>
+struct TileInputs {
+  const float* at;
+
+  HWY_INLINE explicit TileInputs(const MatmulTile& tile) : at(tile.in) {}
+  [[nodiscard]] HWY_INLINE const float& word(int row, int index) const {
+    return at[row * kPackedWords + index];
+  }
+  HWY_INLINE void prefetch_next_tile() const {}
+  HWY_INLINE void move_on() { advance(at, kPackedWords * Rows); }
+};
+
+// One pointer serves three rows, since an address can add the stride once or twice.
+template <int Rows>
+struct TileInputs<Stored::kPair, Rows> {
+  const char* at[ceil_div(Rows, 3)];
+  std::size_t stride;
+
+  HWY_INLINE explicit TileInputs(const MatmulTile& tile) : stride(tile.in_stride * sizeof(float)) {
+    ORIEL_UNROLL
+    for (int i = 0; i < ceil_div(Rows, 3); ++i)
+      at[i] = reinterpret_cast<const char*>(tile.in) + 3 * i * stride;
+  }
+  [[nodiscard]] HWY_INLINE const float& word(int row, int index) const {
+    return reinterpret_cast<const float*>(at[row / 3] + row % 3 * stride)[index];
+  }
+  HWY_INLINE void prefetch_next_tile() const {
+    ORIEL_UNROLL
+    for (int row = 0; row < Rows; ++row)
+      prefetch_far(reinterpret_cast<const char*>(&word(row, 0)) + Rows * stride);
+  }
+  HWY_INLINE void move_on() {
+    ORIEL_UNROLL
+    for (const char*& own : at) advance(own, kPackedWords * sizeof(float));
+  }
 };
 
 // Where a tile's weights come from, and how it fetches those of later tiles.
@@ -107,8 +147,8 @@ HWY_INLINE void load_two_vectors(const std::byte* from, Vec& first, Vec& second)
 
 // Adds one word's products. Few rows take the vectors two at a time, which spares registers.
 template <Stored S, Pass P, int Rows, int Vectors>
-HWY_INLINE void add_products(const float* in, const std::byte* weights, std::size_t panel_bytes,
-                             float* widened, Vec (&sums)[Rows][Vectors]) {
+HWY_INLINE void add_products(const TileInputs<S, Rows>& in, int word, const std::byte* weights,
+                             std::size_t panel_bytes, float* widened, Vec (&sums)[Rows][Vectors]) {
   constexpr int kAtOnce = Rows > 3 ? Vectors : 2;
   ORIEL_UNROLL
   for (int first = 0; first < Vectors; first += kAtOnce) {
@@ -130,26 +170,31 @@ HWY_INLINE void add_products(const float* in, const std::byte* weights, std::siz
     }
     ORIEL_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      add_scaled<S == Stored::kPair>(r, in[r * kPackedWords], w, sums[r] + first);
+      add_scaled<S == Stored::kPair>(r, in.word(r, word), w, sums[r] + first);
     }
   }
 }
 
-// Fetches a word's worth of each panel into the cache at `Level`.
-template <Stored S, int Panels, int Level>
+// Fetches a word's worth of each panel.
+template <Stored S, int Panels, Into Cache>
 HWY_INLINE void prefetch_word(const std::byte* from, std::size_t panel_bytes) {
   ORIEL_UNROLL
   for (int p = 0; p < Panels; ++p) {
-    __builtin_prefetch(from + p * panel_bytes, 0, 4 - Level);
-    if (word_bytes(S) > kCacheLine)
-      __builtin_prefetch(from + p * panel_bytes + kCacheLine, 0, 4 - Level);
+    prefetch_line<Cache>(from + p * panel_bytes);
+    if (word_bytes(S) > kCacheLine) prefetch_line<Cache>(from + p * panel_bytes + kCacheLine);
   }
 }
 
-template <Stored S, int Rows, int Panels, Pass P = Pass::kDirect>
+template <Stored S, int Rows, int Panels, Pass P = Pass::kDirect, Into Cache = Into::kL1>
 void multiply_tile(const MatmulTile& given) {
+  if constexpr (Rows <= kStreamingRows && Cache == Into::kL1) {
+    if (given.once) return multiply_tile<S, Rows, Panels, P, Into::kL1Only>(given);
+  }
   constexpr int kVectors = Panels * kPanelVectors;
-  constexpr int kUnroll = unrolled(P != Pass::kDirect ? kPackedWords : Rows > 4 ? 4 : 1);
+  constexpr int kUnroll =
+      unrolled(P != Pass::kDirect || (S == Stored::kPair && Rows > 4) ? kPackedWords
+               : Rows > 4                                             ? 4
+                                                                      : 1);
   MatmulTile tile = given;  // A copy can stay in registers across stores.
   Vec sums[Rows][kVectors];
   ORIEL_UNROLL
@@ -162,21 +207,22 @@ void multiply_tile(const MatmulTile& given) {
     }
   }
 
-  for (const float* const end = tile.in + tile.depth * Rows; tile.in != end;
-       advance(tile.in, kPackedWords * Rows)) {
+  TileInputs<S, Rows> in(tile);
+  for (int left = tile.depth; left > 0; left -= kPackedWords, in.move_on()) {
     if constexpr (P != Pass::kDirect) {
-      prefetch_word<P == Pass::kReuse ? Stored::kBF16 : S, Panels, 2>(tile.prefetch,
-                                                                      tile.panel_bytes);
+      in.prefetch_next_tile();
+      prefetch_word<P == Pass::kReuse ? Stored::kBF16 : S, Panels, Into::kL2>(tile.prefetch,
+                                                                              tile.panel_bytes);
       tile.prefetch += tile.prefetch_step * kPackedWords;
     }
     for (int word = 0; word < kPackedWords; word += kUnroll) {
       ORIEL_UNROLL
       for (int i = 0; i < kUnroll; ++i) {
         if constexpr (P == Pass::kDirect) {
-          prefetch_word<S, Panels, 1>(tile.prefetch, tile.panel_bytes);
+          prefetch_word<S, Panels, Cache>(tile.prefetch, tile.panel_bytes);
           tile.prefetch += tile.prefetch_step;
         }
-        add_products<S, P>(tile.in + word + i, tile.weights + i * word_bytes(S), tile.panel_bytes,
+        add_products<S, P>(in, word + i, tile.weights + i * word_bytes(S), tile.panel_bytes,
                            tile.widened + i * kVectors * kLanes, sums);
       }
       tile.weights += kUnroll * word_bytes(S);

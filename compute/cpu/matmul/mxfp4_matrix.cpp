@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "compute/cpu/experts/expert_kernels.h"
+#include "compute/cpu/matmul/matmul_kernel.h"
 #include "config/error.h"
 
 namespace oriel::cpu {
@@ -16,7 +17,13 @@ constexpr int kPackRuns = 16;
 void scatter_words(const std::byte* from, int column, Mxfp4Layout layout, std::byte* run) {
 #pragma GCC unroll 4
   for (std::ptrdiff_t unit = 0; unit < kMxfp4CodeBytes / 4; ++unit) {
-    std::memcpy(run + (unit * layout.width() + column) * 4, from + unit * 4, 4);
+    std::uint32_t codes = 0;
+    std::memcpy(&codes, from + unit * 4, 4);
+    if (layout.lookup == Mxfp4Lookup::kPairs) {
+      codes = (codes & 0xF00FF00FU) | (codes & 0x00F000F0U) << 4 | (codes & 0x0F000F00U) >> 4;
+      codes = (codes & 0xFF0000FFU) | (codes & 0x0000FF00U) << 8 | (codes & 0x00FF0000U) >> 8;
+    }
+    std::memcpy(run + (unit * layout.width() + column) * 4, &codes, 4);
   }
 }
 
@@ -38,16 +45,12 @@ void scatter_halves(const std::byte* from, int slot, Mxfp4Layout layout, std::by
   }
 }
 
-// An odd number of cache lines spreads the rows over the cache's sets.
-std::size_t pair_bytes(const ExpertKernels& kernels, int inputs) {
-  return kernels.make_pairs != nullptr ? (inputs / kMxfp4Run | 1) * std::size_t{64} : 0;
-}
-
 }  // namespace
 
 Mxfp4Matrix::Mxfp4Matrix(Isa isa, const MatrixSource& source, WeightArena& arena, ThreadPool& pool)
     : CpuMatrix(source, expert_kernels(isa).layout.width()),
       kernels_(expert_kernels(isa)),
+      round_to_pairs_(matmul_kernel(isa).round_to_pairs),
       layout_(expert_kernels(isa).layout),
       weights_(arena.take(panels() * panel_bytes())),
       bias_(static_cast<std::size_t>(panels()) * panel_width()) {
@@ -68,18 +71,20 @@ MatrixMemory Mxfp4Matrix::memory(Isa isa, const MatrixSource& source) {
   const std::size_t runs = inputs_of(source) / kMxfp4Run;
   return {runs * (kMxfp4CodeBytes + 1) *
               round_up(outputs_of(source), expert_kernels(isa).layout.width()),
-          pair_bytes(expert_kernels(isa), inputs_of(source))};
+          matmul_kernel(isa).panel.pairs ? pair_bytes(inputs_of(source)) : 0};
 }
 
-std::size_t Mxfp4Matrix::prepared_bytes() const { return pair_bytes(kernels_, inputs()); }
+std::size_t Mxfp4Matrix::prepared_bytes() const {
+  return round_to_pairs_ != nullptr ? pair_bytes(inputs()) : 0;
+}
 
 void Mxfp4Matrix::prepare(const float* in, std::byte* row) const {
-  kernels_.make_pairs(in, inputs(), reinterpret_cast<float*>(row));
+  round_to_pairs_(in, inputs(), reinterpret_cast<float*>(row));
 }
 
 void Mxfp4Matrix::multiply(Tensor in, PreparedRows prepared, Range outputs, Tensor out,
                            float* /*scratch*/) const {
-  if (kernels_.make_pairs != nullptr)
+  if (round_to_pairs_ != nullptr)
     in = {prepared.data, DType::kF32, in.rows, in.cols / 2,
           static_cast<int>(prepared.stride / sizeof(float))};
   kernels_.multiply(in, *this, panels_of(outputs), out);
@@ -102,7 +107,7 @@ void Mxfp4Matrix::pack_outputs(const HostTensor& part, int first_row, int count,
       for (int r = first; r < end; ++r) {
         std::byte* const run = panel + r * layout.run_bytes();
         const std::byte* const codes = blocks + (row + r) * kMxfp4CodeBytes;
-        if (layout.lookup == Mxfp4Lookup::kWords) {
+        if (layout.lookup != Mxfp4Lookup::kBytes) {
           scatter_words(codes, column, layout, run);
         } else {
           scatter_halves(codes, slot, layout, run);

@@ -21,6 +21,8 @@ inline constexpr int kMxfp4CodeBytes = kMxfp4Run / 2;  // Of one output's run.
 // How the kernel turns codes into numbers, which decides how one output's codes are cut into units.
 enum class Mxfp4Lookup {
   kWords,  // Units of 4 bytes, as the checkpoint has them, one for each lane.
+  kPairs,  // The same, with the even inputs' codes in a unit's low half and the odd ones' in its
+           // high.
   kBytes,  // Units of 2 bytes, ordered for the byte shuffles that work within 128 bits.
 };
 
@@ -63,6 +65,7 @@ class Mxfp4Matrix final : public CpuMatrix {
   void pack_outputs(const HostTensor& part, int first_row, int count, int output);
 
   const ExpertKernels& kernels_;
+  void (*round_to_pairs_)(const float* in, int count, float* pairs);  // Null for fp32 products.
   Mxfp4Layout layout_;
   std::shared_ptr<std::byte> weights_;
   std::vector<float> bias_;

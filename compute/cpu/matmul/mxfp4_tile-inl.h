@@ -7,9 +7,6 @@
 //
 // Both sum a run's products from zero and in order, and then add scale * sum to the output. So they
 // agree to the bit, and a scale costs one multiply-add for 32 weights.
-//
-// With Pairs, a word of activations is two bf16 numbers, and so is a word of weights (AVX-512
-// BF16).
 #if defined(ORIEL_COMPUTE_CPU_MXFP4_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef ORIEL_COMPUTE_CPU_MXFP4_TILE_INL_H_
 #undef ORIEL_COMPUTE_CPU_MXFP4_TILE_INL_H_
@@ -88,27 +85,6 @@ HWY_INLINE void look_up(const std::byte* run, int step, int first, Vec (&w)[2][2
 
 #endif
 
-template <bool Pairs>
-inline constexpr int kStepWords = Pairs ? 1 : 2;
-
-// With Pairs, w[0] gets both inputs' weights.
-template <bool Pairs>
-HWY_INLINE void look_up_words(const std::byte* run, int step, int first, Vec (&w)[2][2]) {
-  look_up(run, step, first, w);
-  ORIEL_UNROLL
-  for (int v = 0; Pairs && v < 2; ++v)
-    w[0][v] =
-        hn::Or(w[1][v], hn::BitCast(Floats(), hn::ShiftRight<16>(hn::BitCast(Words(), w[0][v]))));
-}
-
-template <bool Pairs>
-HWY_INLINE Vec add_word(Vec x, Vec weights, Vec sum) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (Pairs) return plus_product<true>(sum, weights, x);
-#endif
-  return hn::MulAdd(x, weights, sum);
-}
-
 inline constexpr std::size_t kRunBytes = kMxfp4Layout.run_bytes();
 inline constexpr std::size_t kStepBytes = kRunWidth;
 
@@ -133,13 +109,26 @@ HWY_INLINE void clear_sums(Vec (&sums)[Rows][kRunVectors]) {
 }
 
 template <int Rows>
-HWY_INLINE void add_scaled(const Vec (&sums)[Rows][kRunVectors], int vector, Vec scale,
+HWY_INLINE void add_scaled(const Vec (&sums)[Rows][kRunVectors], const Vec (&scales)[kRunVectors],
                            const Mxfp4Tile& tile) {
+  float* to = tile.out;
+  asm volatile(""
+               : "+r"(to));  // Or GCC keeps every sum's address from run to run, and spills them.
   ORIEL_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    float* const to = tile.out + r * tile.out_stride + vector * kLanes;
-    store(hn::MulAdd(sums[r][vector], scale, load(to)), to);
+  for (int r = 0; r < Rows; ++r, advance(to, tile.out_stride)) {
+    ORIEL_UNROLL
+    for (int v = 0; v < kRunVectors; ++v)
+      store(hn::MulAdd(sums[r][v], scales[v], load(to + v * kLanes)), to + v * kLanes);
   }
+}
+
+template <int Rows>
+HWY_INLINE void add_run(const Vec (&sums)[Rows][kRunVectors], const std::byte* run,
+                        const Mxfp4Tile& tile) {
+  Vec scales[kRunVectors];
+  ORIEL_UNROLL
+  for (int v = 0; v < kRunVectors; ++v) scales[v] = load_scales(run, v);
+  add_scaled(sums, scales, tile);
 }
 
 // Prefetches far ahead into the second-level cache, and near ahead into the first.
@@ -149,7 +138,7 @@ HWY_INLINE void prefetch_codes(const std::byte* reading) {
 }
 
 // Multiplies by a whole panel. Memory is the limit, so it prefetches every line.
-template <bool Pairs, int Rows>
+template <int Rows>
 void multiply_direct(Mxfp4Tile tile, const std::byte* run, int runs) {
   for (const std::byte* const end = run + runs * kRunBytes; run != end; run += kRunBytes) {
     Vec sums[Rows][kRunVectors];
@@ -157,48 +146,45 @@ void multiply_direct(Mxfp4Tile tile, const std::byte* run, int runs) {
     const std::byte* codes = run;
     for (int quarter = 0; quarter < kRunSteps / 4; ++quarter, codes += 4 * kStepBytes) {
       ORIEL_UNROLL
-      for (int step = 0; step < 4; ++step, tile.in += kStepWords<Pairs>) {
+      for (int step = 0; step < 4; ++step, tile.in += 2) {
         if (step * kStepBytes % kCacheLine == 0) prefetch_codes(codes + step * kStepBytes);
         ORIEL_UNROLL
         for (int first = 0; first < kRunVectors; first += 2) {
           Vec w[2][2];
-          look_up_words<Pairs>(codes, step, first, w);
+          look_up(codes, step, first, w);
           ORIEL_UNROLL
-          for (int n = 0; n < kStepWords<Pairs> * Rows; ++n) {
+          for (int n = 0; n < 2 * Rows; ++n) {
             const int i = n / Rows;
             const int r = n % Rows;
             const Vec x = splat(tile.in[r * tile.in_stride + i]);
-            sums[r][first] = add_word<Pairs>(x, w[i][0], sums[r][first]);
-            sums[r][first + 1] = add_word<Pairs>(x, w[i][1], sums[r][first + 1]);
+            sums[r][first] = hn::MulAdd(x, w[i][0], sums[r][first]);
+            sums[r][first + 1] = hn::MulAdd(x, w[i][1], sums[r][first + 1]);
           }
         }
       }
     }
     prefetch_codes(codes);
-    ORIEL_UNROLL
-    for (int v = 0; v < kRunVectors; ++v) add_scaled(sums, v, load_scales(run, v), tile);
+    add_run(sums, run, tile);
   }
 }
 
-template <bool Pairs>
 struct WidenedRun {
-  alignas(64) float weights[kRunSteps * kStepWords<Pairs>][kRunWidth];
+  alignas(64) float weights[kMxfp4Run][kRunWidth];
   float scales[kRunWidth];
 };
 
-template <bool Pairs>
-HWY_INLINE void widen(const std::byte* run, WidenedRun<Pairs>& to) {
+HWY_INLINE void widen(const std::byte* run, WidenedRun& to) {
   for (int quarter = 0; quarter < kRunSteps / 4; ++quarter) {
     ORIEL_UNROLL
     for (int n = 0; n < 4 * kRunVectors; n += 2) {
       const int step = n / kRunVectors;
       const int first = n % kRunVectors;
       Vec w[2][2];
-      look_up_words<Pairs>(run + quarter * 4 * kStepBytes, step, first, w);
+      look_up(run + quarter * 4 * kStepBytes, step, first, w);
       ORIEL_UNROLL
-      for (int i = 0; i < 2 * kStepWords<Pairs>; ++i) {
-        store(w[i / 2][i % 2], to.weights[(4 * quarter + step) * kStepWords<Pairs> + i / 2] +
-                                   (first + i % 2) * kLanes);
+      for (int i = 0; i < 4; ++i) {
+        store(w[i / 2][i % 2],
+              to.weights[(4 * quarter + step) * 2 + i / 2] + (first + i % 2) * kLanes);
       }
     }
   }
@@ -207,34 +193,34 @@ HWY_INLINE void widen(const std::byte* run, WidenedRun<Pairs>& to) {
 }
 
 // The loop order keeps the rows or the weight vectors in registers, whichever are fewer.
-template <bool Pairs, int Rows>
+template <int Rows>
 HWY_INLINE void add_input(const float* in, std::size_t in_stride, const float* weights,
                           Vec (&sums)[Rows][kRunVectors]) {
   ORIEL_UNROLL
   for (int n = 0; n < Rows * kRunVectors; ++n) {
     const int r = Rows < kRunVectors ? n % Rows : n / kRunVectors;
     const int v = Rows < kRunVectors ? n / Rows : n % kRunVectors;
-    sums[r][v] = add_word<Pairs>(splat(in[r * in_stride]), load(weights + v * kLanes), sums[r][v]);
+    sums[r][v] = hn::MulAdd(splat(in[r * in_stride]), load(weights + v * kLanes), sums[r][v]);
   }
 }
 
 // Multiplies by `count` runs. At each step it prefetches packed weights `prefetch_step` further on.
-template <bool Pairs, int Rows>
-void multiply_widened(const Mxfp4Tile& given, const WidenedRun<Pairs>* runs, int count,
+template <int Rows>
+void multiply_widened(const Mxfp4Tile& given, const WidenedRun* runs, int count,
                       const std::byte* prefetch, std::size_t prefetch_step) {
   Mxfp4Tile tile = given;  // A copy can stay in registers across stores.
-  constexpr int kWords = kRunSteps * kStepWords<Pairs>;
-  for (const auto* run = runs; run != runs + count; ++run, tile.in += kWords) {
+  for (const auto* run = runs; run != runs + count; ++run, tile.in += kMxfp4Run) {
     Vec sums[Rows][kRunVectors];
     clear_sums(sums);
-    for (int k = 0; k < kWords; k += kStepWords<Pairs>, prefetch += prefetch_step) {
+    for (int k = 0; k < kMxfp4Run; k += 2, prefetch += prefetch_step) {
       prefetch_far(prefetch);
-      add_input<Pairs>(tile.in + k, tile.in_stride, run->weights[k], sums);
-      if constexpr (!Pairs)
-        add_input<Pairs>(tile.in + k + 1, tile.in_stride, run->weights[k + 1], sums);
+      add_input(tile.in + k, tile.in_stride, run->weights[k], sums);
+      add_input(tile.in + k + 1, tile.in_stride, run->weights[k + 1], sums);
     }
+    Vec scales[kRunVectors];
     ORIEL_UNROLL
-    for (int v = 0; v < kRunVectors; ++v) add_scaled(sums, v, load(run->scales + v * kLanes), tile);
+    for (int v = 0; v < kRunVectors; ++v) scales[v] = load(run->scales + v * kLanes);
+    add_scaled(sums, scales, tile);
   }
 }
 

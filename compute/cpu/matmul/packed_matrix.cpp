@@ -58,7 +58,7 @@ PackedMatrix::PackedMatrix(Isa isa, const MatrixSource& source, WeightArena& are
       kernel_(matmul_kernel(isa)),
       shape_(kernel_.panel),
       type_(common_type(source)),
-      weights_(arena.take(panels() * panel_bytes())) {
+      weights_(arena.take(panels() * panel_bytes(), source.gated)) {
   if (!source.bias.empty()) {
     expect(std::ssize(source.bias) == outputs(), "a bias has one value an output");
     bias_.resize(static_cast<std::size_t>(panels()) * shape_.width);
@@ -84,12 +84,24 @@ MatrixMemory PackedMatrix::memory(Isa isa, const MatrixSource& source) {
   const int inputs = inputs_of(source);
   const std::size_t scales = type == DType::kF8 ? ceil_div(inputs, scale_run_of(source)) : 0;
   return {(size_of(type) * round_up(inputs, kDepthStep) + sizeof(float) * scales) *
-          round_up(outputs_of(source), matmul_kernel(isa).panel.width)};
+              round_up(outputs_of(source), matmul_kernel(isa).panel.width),
+          matmul_kernel(isa).panel.pairs && type == DType::kBF16 ? pair_bytes(inputs) : 0};
 }
 
-void PackedMatrix::multiply(Tensor in, PreparedRows /*prepared*/, Range outputs, Tensor out,
+TaskSizes PackedMatrix::task_sizes() const {
+  if (!paired()) return {};
+  return {.block_rows = kPairedBlockRows, .unprepared_rows = 2};
+}
+
+std::size_t PackedMatrix::prepared_bytes() const { return paired() ? pair_bytes(inputs()) : 0; }
+
+void PackedMatrix::prepare(const float* in, std::byte* row) const {
+  kernel_.round_to_pairs(in, inputs(), reinterpret_cast<float*>(row));
+}
+
+void PackedMatrix::multiply(Tensor in, PreparedRows prepared, Range outputs, Tensor out,
                             float* scratch) const {
-  kernel_.multiply(in, *this, panels_of(outputs), out, scratch);
+  kernel_.multiply(in, prepared, *this, panels_of(outputs), out, scratch);
 }
 
 // Two vectors of bf16 are interleaved, so that one load, a shift and a mask widen both.

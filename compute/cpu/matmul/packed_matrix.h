@@ -32,6 +32,9 @@ class PackedMatrix final : public CpuMatrix {
   [[nodiscard]] std::span<const std::byte> first_panel() const override {
     return {panel(0), panel_bytes()};
   }
+  [[nodiscard]] TaskSizes task_sizes() const override;
+  [[nodiscard]] std::size_t prepared_bytes() const override;
+  void prepare(const float* in, std::byte* row) const override;
   void multiply(Tensor in, PreparedRows prepared, Range outputs, Tensor out,
                 float* scratch) const override;
   void read_row(int output, float scale, bool accumulate, float* out) const override;

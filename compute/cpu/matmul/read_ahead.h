@@ -9,24 +9,22 @@
 #include <cstdint>
 #include <span>
 
-#include "compute/cpu/runtime/thread_pool.h"
+#include "compute/cpu/matmul/matmul_plan.h"
 
 namespace oriel::cpu {
 
-// Panels that lie end to end, and are cut evenly into tasks.
+// Units of weights that lie end to end.
 struct WeightReading {
   const std::byte* weights = nullptr;
-  std::size_t panel_bytes = 0;
-  int panels = 0;
-  int tasks = 0;
+  std::size_t unit_bytes = 0;
+  MatmulPlan plan;
 
   // Returns the first bytes of the task that this thread will start with, no more than fit in the
   // second-level cache. If the task reads several streams, they are from the first.
   [[nodiscard]] std::span<const std::byte> first_of(int thread) const {
     constexpr std::size_t kMostBytes = 256 << 10;
-    if (thread >= tasks) return {};
-    const Range part = even_part(panels, tasks, thread);
-    return {weights + part.begin * panel_bytes, std::min(part.size() * panel_bytes, kMostBytes)};
+    const Range part = plan.first_units(thread);
+    return {weights + part.begin * unit_bytes, std::min(part.size() * unit_bytes, kMostBytes)};
   }
 };
 

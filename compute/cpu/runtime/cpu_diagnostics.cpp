@@ -78,7 +78,7 @@ constexpr Probe kProbes[] = {multiply_add<false>, multiply_add<HWY_TARGET == HWY
                              multiply_bytes<false>, multiply_bytes<kHasFusedDot>};
 
 // Reads `count` floats as Streams interleaved sequences, a cache line at a time. Cache is the
-// level to prefetch into, or 0 to leave that to the hardware.
+// level to prefetch into, or 0 to leave that to the hardware, or 4 to pass by the outer levels.
 template <int Streams, int Cache>
 float read_streams(const float* from, std::size_t count) {
   constexpr int kLine = 16;
@@ -106,7 +106,8 @@ using Reader = float (*)(const float*, std::size_t);
 constexpr Reader kReaders[] = {read_streams<1, 0>, read_streams<1, 1>, read_streams<1, 2>,
                                read_streams<2, 0>, read_streams<2, 1>, read_streams<2, 2>,
                                read_streams<4, 0>, read_streams<4, 1>, read_streams<4, 2>,
-                               read_streams<8, 0>, read_streams<8, 1>, read_streams<8, 2>};
+                               read_streams<8, 0>, read_streams<8, 1>, read_streams<8, 2>,
+                               read_streams<1, 4>, read_streams<2, 4>, read_streams<4, 4>};
 
 }  // namespace
 }  // namespace oriel::cpu::HWY_NAMESPACE

@@ -1,14 +1,11 @@
 #include "compute/cpu/runtime/memory.h"
 
-#include <linux/mempolicy.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
 #include <cerrno>
 #include <cstdint>
 #include <fstream>
@@ -16,14 +13,13 @@
 #include <string>
 #include <system_error>
 
-#include "compute/cpu/runtime/resources.h"
+#include "compute/cpu/runtime/numa.h"
 #include "config/error.h"
 
 namespace oriel::cpu {
 namespace {
 
 constexpr std::size_t kAlignment = 256;
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kSmallestRegion = std::size_t{16} << 20;
 constexpr std::size_t kLargestRegion = std::size_t{1} << 30;
 
@@ -50,17 +46,6 @@ Buffer map_pages(std::size_t bytes, int advice) {
   void* data = base;
   std::align(kHugePage, bytes, data, space);
   return {data, bytes, [base, mapped](void* /*data*/) { munmap(base, mapped); }};
-}
-
-// Any thread may claim any task, so weights are spread evenly over the nodes that run threads. A
-// policy that the user has set, as with numactl, is left alone.
-void interleave_over_nodes(const Buffer& region) {
-  static const std::uint64_t nodes = nodes_in_affinity_mask();
-  int policy = MPOL_DEFAULT;
-  if (std::popcount(nodes) < 2 ||
-      syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0) != 0 || policy != MPOL_DEFAULT)
-    return;
-  syscall(SYS_mbind, region.data(), region.bytes(), MPOL_INTERLEAVE, &nodes, 65, 0);
 }
 
 }  // namespace
@@ -95,18 +80,23 @@ void fit_heap_to_limits() {
 #endif
 }
 
-std::shared_ptr<std::byte> WeightArena::take(std::size_t bytes) {
+std::shared_ptr<std::byte> WeightArena::take(std::size_t bytes, bool gated) {
+  const NumaNodes* const nodes = NumaNodes::in_use();
   bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
   std::shared_ptr<Buffer> region = region_.lock();
   if (!region || used_ + bytes > region->bytes()) {
     // Regions grow with the model, so that a small one fits under a limit on the address space.
     const std::size_t size = std::clamp(taken_ / 4, kSmallestRegion, kLargestRegion);
     region = std::make_shared<Buffer>(map_pages(std::max(bytes, size), MADV_HUGEPAGE));
-    interleave_over_nodes(*region);
+    if (nodes != nullptr) nodes->interleave({region->data(), region->bytes()});
     region_ = region;
     used_ = 0;
   }
   std::byte* const piece = region->data() + used_;
+  if (nodes != nullptr && readers_ == Readers::kByShare) {
+    const std::size_t part = gated ? bytes / 2 : bytes;
+    for (std::size_t first = 0; first < bytes; first += part) nodes->divide({piece + first, part});
+  }
   used_ += bytes;
   taken_ += bytes;
   return {region, piece};

@@ -8,6 +8,8 @@
 
 namespace oriel::cpu {
 
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 // Uses huge pages for a large buffer if the system offers them, so the buffer should be filled from
 // its start and not sparsely. Throws Error if the system refuses.
 Buffer allocate_host(std::size_t bytes);
@@ -26,9 +28,17 @@ void fit_heap_to_limits();
 // zeroed, and a region of it is returned to the system when the last piece of that region goes.
 class WeightArena {
  public:
-  [[nodiscard]] std::shared_ptr<std::byte> take(std::size_t bytes);
+  // Whether any thread may read any part of a piece, or each reads its own share at every step.
+  // That decides the NUMA node of each part.
+  enum class Readers { kAny, kByShare };
+
+  explicit WeightArena(Readers readers = Readers::kAny) : readers_(readers) {}
+
+  // A thread has a share of each half of a gated matrix.
+  [[nodiscard]] std::shared_ptr<std::byte> take(std::size_t bytes, bool gated = false);
 
  private:
+  Readers readers_;
   std::weak_ptr<Buffer> region_;
   std::size_t used_ = 0;   // The bytes taken from that region.
   std::size_t taken_ = 0;  // The bytes taken from all regions.

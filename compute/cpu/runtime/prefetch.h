@@ -14,4 +14,16 @@ inline constexpr std::size_t kCacheLine = 64;
   }
 }
 
+// Where a kernel prefetches to. The values are __builtin_prefetch's.
+enum class Into {
+  kL1Only,  // The line passes by the other levels, since it will be read once.
+  kL2 = 2,
+  kL1 = 3,
+};
+
+template <Into Cache>
+[[gnu::always_inline]] inline void prefetch_line(const void* from) {
+  __builtin_prefetch(from, 0, static_cast<int>(Cache));
+}
+
 }  // namespace oriel::cpu

@@ -123,23 +123,6 @@ std::optional<double> cpu_quota(const std::string& root) {
   return tightest;
 }
 
-std::uint64_t nodes_in_affinity_mask(const std::string& root) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 0;
-  std::uint64_t nodes = 0;
-  for (int node = 0; node < 64; ++node) {
-    const std::string folder = root + "/sys/devices/system/node/node" + std::to_string(node);
-    for (int cpu = 0;
-         cpu < CPU_SETSIZE && access(folder.c_str(), F_OK) == 0 && (nodes >> node & 1) == 0;
-         ++cpu) {
-      if (CPU_ISSET(cpu, &allowed) &&
-          access((folder + "/cpu" + std::to_string(cpu)).c_str(), F_OK) == 0)
-        nodes |= std::uint64_t{1} << node;
-    }
-  }
-  return nodes;
-}
-
 int usable_threads(const std::string& root) {
   const double cores = physical_cores_in_affinity_mask(root);
   const double allowed = std::min(cores, cpu_quota(root).value_or(cores));

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -15,9 +14,6 @@ std::optional<double> cpu_quota(const std::string& root = "");
 // Threads that can run at once without being throttled: at least 1, and at most one for each
 // physical core in the affinity mask, since two on one core share its FMA units.
 int usable_threads(const std::string& root = "");
-
-// A bit for each NUMA node, of the first 64, that has a processor in the affinity mask.
-std::uint64_t nodes_in_affinity_mask(const std::string& root = "");
 
 // Bytes that can be mapped and made resident without swapping or meeting a limit, once `untouched`
 // bytes that are mapped already have become resident too.

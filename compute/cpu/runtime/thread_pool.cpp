@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <numeric>
 #include <string>
 #include <system_error>
 
+#include "compute/cpu/runtime/numa.h"
 #include "compute/cpu/runtime/prefetch.h"
 #include "config/error.h"
 
@@ -21,6 +21,8 @@ using Clock = std::chrono::steady_clock;
 // outlasts the gap between two steps, it sleeps.
 constexpr auto kSpinFor = std::chrono::microseconds(20);
 constexpr auto kYieldFor = std::chrono::microseconds(1000);
+// A pause of this length is not one within a step.
+constexpr auto kQuietBeforeChore = std::chrono::milliseconds(20);
 
 // Below this many elements, handing work to another core costs more than it saves.
 constexpr std::int64_t kElementsPerTask = 8192;
@@ -43,8 +45,9 @@ void fetch_some(std::span<const std::byte>& ahead) {
 
 }  // namespace
 
-template <typename Ready>
-void ThreadPool::WaitingRoom::wait_until(const Ready& ready, std::span<const std::byte>& ahead) {
+template <typename Ready, typename Chore>
+void ThreadPool::WaitingRoom::wait_until(const Ready& ready, std::span<const std::byte>& ahead,
+                                         const Chore& chore) {
   if (ready()) return;
   const Clock::time_point start = Clock::now();
   for (Clock::duration waited{}; waited < kYieldFor; waited = Clock::now() - start) {
@@ -56,19 +59,22 @@ void ThreadPool::WaitingRoom::wait_until(const Ready& ready, std::span<const std
   }
   std::unique_lock lock(mutex_);
   ++sleepers_;
-  woken_.wait(lock, ready);
+  if (!woken_.wait_for(lock, kQuietBeforeChore, ready)) {
+    lock.unlock();
+    while (!ready() && chore()) continue;
+    lock.lock();
+    woken_.wait(lock, ready);
+  }
   --sleepers_;
 }
 
-void ThreadPool::WaitingRoom::wake(int count) {
-  const int sleepers = sleepers_;
-  if (sleepers == 0) return;
+void ThreadPool::WaitingRoom::wake() {
+  if (sleepers_ == 0) return;
   // A thread that has counted itself holds the mutex until it is really asleep.
   {
     const std::lock_guard lock(mutex_);
   }
-  if (count >= sleepers) return woken_.notify_all();
-  for (int i = 0; i < count; ++i) woken_.notify_one();
+  woken_.notify_all();
 }
 
 ThreadPool::ThreadPool(int threads) {
@@ -93,7 +99,7 @@ ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
   stopping_ = true;
-  idle_workers_.wake(kMaxThreads);
+  idle_workers_.wake();
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -102,48 +108,72 @@ int ThreadPool::tasks_for(int rows, std::int64_t cost) const {
   return static_cast<int>(std::min<std::int64_t>({worthwhile, rows, kTasksPerThread * threads()}));
 }
 
-int ThreadPool::parts_for(int blocks, std::int64_t wanted, int most) const {
-  const auto fewest = static_cast<int>(std::min<std::int64_t>(wanted, most));
-  return std::min(round_up(fewest, threads() / std::gcd(threads(), blocks)), most);
+void ThreadPool::set_idle_chore(std::function<bool()> chore) {
+  const std::lock_guard lock(chore_mutex_);
+  chore_ = std::move(chore);
+}
+
+bool ThreadPool::do_chore() {
+  const std::lock_guard lock(chore_mutex_);
+  return chore_ && chore_();
 }
 
 void ThreadPool::run_job(const Job& job) {
   if (rehearse) return rehearse(job.tasks, [&](int task) { job.call(job.context, task, 0); });
+  const Deal deal{all_dealt_ + 1, job.tasks};
+  all_dealt_ += job.tasks;
+  first_ticket_.store(0, std::memory_order_relaxed);
   job_ = job;
-  ++jobs_;
-  unfinished_.store(job.tasks, std::memory_order_relaxed);
-  unclaimed_ = job.tasks;
-  idle_workers_.wake(job.tasks - 1);
-  claim_tasks(0);
-  caller_.wait_until([this] { return unfinished_ == 0; }, seats_[0].ahead);
+  dealt_.store(deal.tasks, std::memory_order_release);
+  first_ticket_ = deal.first_ticket;
+  idle_workers_.wake();
+  run_tasks(deal, 0, /*steals=*/true);
+  const auto all_finished = [this] {
+    std::uint64_t finished = 0;
+    for (const Seat& seat : seats_) finished += seat.finished;
+    return finished == all_dealt_;
+  };
+  caller_.wait_until(all_finished, seats_[0].ahead, [] { return false; });
 }
 
-// The first claims, one for each thread, may take any of the first tasks, and prefer the thread's
-// own number. There are as many of those tasks as claims, so one is always free.
-int ThreadPool::take_task(int claim, int thread) {
-  const int first_tasks = std::min(job_.tasks, threads());
-  if (claim >= first_tasks) return claim;
-  for (int task = thread % first_tasks;; task = (task + 1) % first_tasks) {
-    if (seats_[task].taken_in.exchange(jobs_, std::memory_order_relaxed) != jobs_) return task;
-  }
-}
-
-void ThreadPool::claim_tasks(int thread) {
+// Claims and runs what is left of one seat's tasks.
+void ThreadPool::run_seat(Deal deal, int seat, int thread) {
+  const std::uint64_t end = deal.first_ticket + ceil_div(deal.tasks - seat, threads());
+  std::atomic<std::uint64_t>& ticket = seats_[seat].ticket;
   int finished = 0;
-  while (unclaimed_.load(std::memory_order_relaxed) > 0) {
-    const int claim = unclaimed_.fetch_sub(1);
-    if (claim <= 0) break;
-    job_.call(job_.context, take_task(job_.tasks - claim, thread), thread);
+  for (std::uint64_t seen = 0; (seen = ticket.load(std::memory_order_relaxed)) < end;) {
+    const std::uint64_t claim = std::max(seen, deal.first_ticket);
+    if (!ticket.compare_exchange_weak(seen, claim + 1, std::memory_order_relaxed)) continue;
+    job_.call(job_.context, seat + static_cast<int>(claim - deal.first_ticket) * threads(), thread);
     ++finished;
   }
-  if (finished > 0 && unfinished_.fetch_sub(finished) == finished) caller_.wake(1);
+  if (finished == 0) return;
+  seats_[thread].finished += finished;
+  caller_.wake();
+}
+
+// A thread steals from its neighbours first, since their tasks and their memory are nearest.
+void ThreadPool::run_tasks(Deal deal, int thread, bool steals) {
+  for (int i = 0; i < (steals ? threads() : 1); ++i) {
+    const int offset = i % 2 == 1 ? (i + 1) / 2 : threads() - i / 2;
+    const int seat = (thread + offset) % threads();
+    if (seat < deal.tasks) run_seat(deal, seat, thread);
+  }
 }
 
 void ThreadPool::work(int thread) {
   pthread_setname_np(pthread_self(), "oriel-compute");
-  while (!stopping_) {
-    idle_workers_.wait_until([this] { return unclaimed_ > 0 || stopping_; }, seats_[thread].ahead);
-    claim_tasks(thread);
+  // The caller is left free, and the system moves it to the core that no worker may take.
+  if (const NumaNodes* const nodes = NumaNodes::in_use())
+    nodes->confine_this_thread(thread, threads());
+  for (std::uint64_t last = 0; !stopping_;) {
+    idle_workers_.wait_until([&] { return first_ticket_ > last || stopping_; },
+                             seats_[thread].ahead, [&] { return thread == 1 && do_chore(); });
+    const Deal deal{first_ticket_, dealt_};
+    if (deal.first_ticket == 0 || deal.first_ticket != first_ticket_) continue;
+    last = deal.first_ticket;
+    // With a task each, only an absent thread's is worth stealing, and the caller sees to that.
+    run_tasks(deal, thread, /*steals=*/deal.tasks > threads());
   }
 }
 

@@ -1,5 +1,8 @@
-// Runs the tasks of one job on a fixed set of threads, the caller's among them. Tasks are claimed,
-// not assigned, so a job never waits for a thread that the system has not scheduled.
+// Runs the tasks of one job on a fixed set of threads, the caller's among them.
+//
+// Tasks are dealt to the threads in turn. A thread claims its own first and then steals the
+// others', so a job never waits for a thread that the system has not scheduled. No counter is
+// shared by all: a thread that steals nothing writes only to its own cache lines.
 #pragma once
 
 #include <atomic>
@@ -30,6 +33,16 @@ constexpr Range even_part(int count, int parts, int part) {
           static_cast<int>(std::int64_t{count} * (part + 1) / parts)};
 }
 
+// Calls body(part) for the fewest even parts of the range that each have at most `most`.
+template <typename Body>
+void for_each_even_part(Range all, int most, const Body& body) {
+  const int parts = ceil_div(all.size(), most);
+  for (int i = 0; i < parts; ++i) {
+    const Range part = even_part(all.size(), parts, i);
+    body(Range{all.begin + part.begin, all.begin + part.end});
+  }
+}
+
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 1024;
@@ -41,10 +54,9 @@ class ThreadPool {
 
   [[nodiscard]] int threads() const { return static_cast<int>(seats_.size()); }
 
-  // Calls body(task, thread) for each task in [0, tasks), and returns when all are done. A thread
-  // starts with the task of its own number if that is still free, and the rest start in order.
-  // `thread` is below threads(), for indexing scratch memory. `body` must not throw. One job runs
-  // at a time.
+  // Calls body(task, thread) for each task in [0, tasks), and returns when all are done. Thread t
+  // has the first claim on tasks t, t + threads() and so on, which start in that order. `thread` is
+  // below threads(), for indexing scratch memory. `body` must not throw. One job runs at a time.
   template <typename Body>
   void run(int tasks, const Body& body) {
     if (tasks <= 1 || workers_.empty()) {
@@ -66,9 +78,9 @@ class ThreadPool {
     });
   }
 
-  // Returns how many parts to cut each of `blocks` equal blocks of work into. It rounds `wanted` up
-  // so that every thread gets the same number of tasks, but never returns more than `most`.
-  [[nodiscard]] int parts_for(int blocks, std::int64_t wanted, int most) const;
+  // While the pool has no jobs, one worker calls `chore` until it returns false, and again after
+  // the next job. Each call should be short. The chore that this replaces is not running on return.
+  void set_idle_chore(std::function<bool()> chore);
 
   // For tools/bench/schedule_model.cpp. If set, it runs each job's tasks itself.
   static inline std::function<void(int tasks, const std::function<void(int task)>& run)> rehearse;
@@ -77,9 +89,19 @@ class ThreadPool {
   void read_ahead(int thread, std::span<const std::byte> bytes) { seats_[thread].ahead = bytes; }
 
  private:
-  struct alignas(64) Seat {
-    std::atomic<std::uint64_t> taken_in = 0;  // The last job whose task of this number was taken.
-    std::span<const std::byte> ahead;
+  struct Seat {
+    // The next task to claim is this far beyond the job's first ticket, or the first if it is
+    // short.
+    alignas(64) std::atomic<std::uint64_t> ticket = 0;
+    alignas(64) std::atomic<std::uint64_t> finished = 0;  // Tasks that this thread has ever run.
+    alignas(64) std::span<const std::byte> ahead;
+  };
+
+  // Each job's tickets are above all earlier ones, so a late thread can claim nothing of an old
+  // job.
+  struct Deal {
+    std::uint64_t first_ticket = 0;
+    int tasks = 0;
   };
 
   struct Job {
@@ -91,10 +113,10 @@ class ThreadPool {
   // Where threads wait for a condition on atomics: spinning at first, then asleep.
   class WaitingRoom {
    public:
-    template <typename Ready>
-    void wait_until(const Ready& ready, std::span<const std::byte>& ahead);
+    template <typename Ready, typename Chore>
+    void wait_until(const Ready& ready, std::span<const std::byte>& ahead, const Chore& chore);
     // Call this after making the condition true. It costs one load if no thread is asleep.
-    void wake(int count);
+    void wake();
 
    private:
     std::atomic<int> sleepers_ = 0;
@@ -104,17 +126,21 @@ class ThreadPool {
 
   [[nodiscard]] int tasks_for(int rows, std::int64_t cost) const;
   void run_job(const Job& job);
-  [[nodiscard]] int take_task(int claim, int thread);
-  void claim_tasks(int thread);
+  void run_seat(Deal deal, int seat, int thread);
+  void run_tasks(Deal deal, int thread, bool steals);
+  [[nodiscard]] bool do_chore();
   void work(int thread);
   void stop();
 
-  // A thread reads job_ only while it holds a claim, which keeps the job from ending.
-  alignas(64) std::atomic<int> unclaimed_ = 0;
+  // The first ticket is 0 while a deal is being written. A thread reads job_ only while it holds a
+  // claim, which keeps the job from ending.
+  alignas(64) std::atomic<std::uint64_t> first_ticket_ = 0;
+  std::atomic<int> dealt_ = 0;
   std::atomic<bool> stopping_ = false;
   Job job_;
-  std::uint64_t jobs_ = 0;
-  alignas(64) std::atomic<int> unfinished_ = 0;
+  alignas(64) std::uint64_t all_dealt_ = 0;
+  std::mutex chore_mutex_;
+  std::function<bool()> chore_;
   alignas(64) WaitingRoom idle_workers_;
   WaitingRoom caller_;
   std::vector<Seat> seats_;

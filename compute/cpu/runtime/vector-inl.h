@@ -35,6 +35,22 @@ inline constexpr int kRegisters =
     HWY_TARGET == HWY_AVX3 || HWY_TARGET == ORIEL_NEON_TARGET ? 32 : 16;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
+// Whether this is AVX-512 on AMD's Zen, where two choices differ from those that suit Intel's.
+inline bool is_wide_zen() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
+
+// Whether a matmul should prefetch its weights as read once, which on Zen 5 reads a tenth faster.
+// More rows gain nothing, and a model with narrow matrices may fit in a server's last-level caches.
+inline constexpr int kStreamingRows = HWY_TARGET == HWY_AVX3 ? 2 : 0;
+inline bool streams(int rows, int inputs, int outputs) {
+  return rows <= kStreamingRows && std::min(inputs, outputs) >= 1024 && is_wide_zen();
+}
+
 HWY_INLINE Vec splat(float x) { return hn::Set(Floats(), x); }
 HWY_INLINE Vec load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
