@@ -50,15 +50,15 @@ class CpuAttention final : public PagedAttention {
       const AttentionShape& shape = layer.shape;
       expect(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0, "KV heads divide the heads");
       if (!shape.is_delay) head_size = std::max(head_size, shape.head_size);
-      const std::size_t runs = most_runs(shape, limits);
-      tasks = std::max(tasks,
-                       static_cast<std::size_t>(limits.max_tokens) * shape.heads / kMinTaskQueries +
-                           runs * shape.kv_heads);
+      const std::size_t queries =
+          static_cast<std::size_t>(limits.max_tokens) * shape.heads / shape.kv_heads;
+      tasks = std::max(tasks, queries / kMinTaskQueries + most_runs(shape, limits));
       if (shape.is_index && !index_) index_.emplace(isa, *threads_, pages_, scratch_, limits);
     }
     scratch_ = {threads_->threads(), flash_.scratch_bytes(head_size)};
     tokens_.reserve(limits.max_tokens);
     tasks_.reserve(tasks);
+    unfinished_.resize(static_cast<std::size_t>(kTasksPerThread) * threads_->threads());
   }
 
   void begin_step(const StepPlan& plan, int padded_rows) override {
@@ -84,8 +84,9 @@ class CpuAttention final : public PagedAttention {
     store_tokens(layer, place, qkv, rotary);
     if (layer.only_stores) return;
     plan_tasks(layer, place, qkv, out);
-    threads_->run(share_long_tasks(),
-                  [&](int piece, int thread) { run_piece(piece, scratch_.of(thread)); });
+    const int heads = place.shape.kv_heads;
+    threads_->run(share_long_tasks(heads),
+                  [&](int piece, int thread) { run_piece(piece, heads, scratch_.of(thread)); });
   }
 
   void choose_keys(const AttentionLayer& layer, const IndexInputs& in) override {
@@ -116,13 +117,15 @@ class CpuAttention final : public PagedAttention {
   }
 
  private:
-  // Threads claim pieces. A task is one piece, or if it is shared, one for each of its segments.
+  // One FlashTask for each KV head. Threads claim *pieces*: a head's whole task or, if the task is
+  // shared, one of its segments.
   struct Task {
     FlashTask flash;
-    std::int64_t cost = 0;
+    std::int64_t cost = 0;  // For one head.
     int first_piece = 0;
-    float* partials = nullptr;  // Set if the task is shared.
-    int unfinished = 0;         // Its pieces. The thread that ends the last one merges them.
+    // If the task is shared, these are [head][segment][query], and each head's unfinished pieces.
+    float* partials = nullptr;
+    int* unfinished = nullptr;
   };
 
   void check_rows(const Chunk& chunk) const {
@@ -209,9 +212,7 @@ class CpuAttention final : public PagedAttention {
         task.queries = {first, std::min(first + size, queries)};
         const std::int64_t cost =
             std::int64_t{task.queries.size()} * task.keys_of(task.queries).size();
-        for (task.kv_head = 0; task.kv_head < place.shape.kv_heads; ++task.kv_head) {
-          tasks_.push_back({task, cost});
-        }
+        tasks_.push_back({task, cost});
       }
     };
     const Sparsity& sparsity = place.shape.sparsity;
@@ -235,29 +236,30 @@ class CpuAttention final : public PagedAttention {
       });
       row += chunk.size();
     }
-    if (!std::ranges::is_sorted(tasks_, std::greater(), &Task::cost))
-      std::ranges::sort(tasks_, std::greater(), &Task::cost);
+    std::ranges::sort(tasks_, std::greater(), &Task::cost);
   }
 
   // Returns the number of pieces.
-  int share_long_tasks() {
+  int share_long_tasks(int heads) {
     std::int64_t total = 0;
-    for (const Task& task : tasks_) total += task.cost;
+    for (const Task& task : tasks_) total += task.cost * heads;
     const int threads = threads_->threads();
     DeviceSpan<float> room = partials_.as<float>();
+    int* counts = unfinished_.data();
     int pieces = 0;
     bool may_share = threads > 1;
     for (Task& task : tasks_) {
       const int segments = task.flash.segments().size();
-      const std::size_t floats = segments * segment_floats(task.flash);
+      const std::size_t floats = segment_floats(task.flash) * segments * heads;
       may_share = may_share && segments > 1 && floats <= room.size &&
                   task.cost * kTasksPerThread * threads > total;
       task.first_piece = pieces;
-      pieces += may_share ? segments : 1;
+      pieces += heads * (may_share ? segments : 1);
       if (!may_share) continue;
       task.partials = room.data;
       room = room.subspan(floats, room.size - floats);
-      task.unfinished = segments;
+      task.unfinished = counts;
+      counts = std::fill_n(counts, heads, segments);
     }
     return pieces;
   }
@@ -266,13 +268,18 @@ class CpuAttention final : public PagedAttention {
     return static_cast<std::size_t>(task.queries.size()) * partial_floats(task.slabs.value_size);
   }
 
-  void run_piece(int piece, std::byte* scratch) {
-    Task& task = std::ranges::upper_bound(tasks_, piece, {}, &Task::first_piece)[-1];
-    if (task.partials == nullptr) return flash_.attend(task.flash, scratch);
-    const int index = piece - task.first_piece;
-    flash_.attend_segment(task.flash, task.flash.segments().begin + index,
-                          task.partials + index * segment_floats(task.flash), scratch);
-    if (--std::atomic_ref(task.unfinished) == 0) flash_.merge(task.flash, task.partials);
+  // The thread that ends a shared task's last piece merges them all.
+  void run_piece(int piece, int heads, std::byte* scratch) const {
+    const Task& task = std::ranges::upper_bound(tasks_, piece, {}, &Task::first_piece)[-1];
+    FlashTask own = task.flash;
+    own.kv_head = (piece - task.first_piece) % heads;
+    if (task.partials == nullptr) return flash_.attend(own, scratch);
+    const int index = (piece - task.first_piece) / heads;
+    const Range segments = own.segments();
+    float* const partials = task.partials + segment_floats(own) * segments.size() * own.kv_head;
+    flash_.attend_segment(own, segments.begin + index, partials + index * segment_floats(own),
+                          scratch);
+    if (--std::atomic_ref(task.unfinished[own.kv_head]) == 0) flash_.merge(own, partials);
   }
 
   std::shared_ptr<ThreadPool> threads_;
@@ -288,6 +295,7 @@ class CpuAttention final : public PagedAttention {
   std::span<const Chunk> chunks_;
   std::vector<StepToken> tokens_;  // By row of the batch.
   std::vector<Task> tasks_;
+  std::vector<int> unfinished_;  // No more tasks than this can each be long enough to share.
 };
 
 }  // namespace
