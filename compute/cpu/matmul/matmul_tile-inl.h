@@ -78,7 +78,6 @@ struct TileInputs {
   [[nodiscard]] HWY_INLINE const float& word(int row, int index) const {
     return at[row * kPackedWords + index];
   }
-  HWY_INLINE void prefetch_next_tile() const {}
   HWY_INLINE void move_on() { advance(at, kPackedWords * Rows); }
 };
 
@@ -96,14 +95,10 @@ struct TileInputs<Stored::kPair, Rows> {
   [[nodiscard]] HWY_INLINE const float& word(int row, int index) const {
     return reinterpret_cast<const float*>(at[row / 3] + row % 3 * stride)[index];
   }
-  HWY_INLINE void prefetch_next_tile() const {
-    ORIEL_UNROLL
-    for (int row = 0; row < Rows; ++row)
-      prefetch_far(reinterpret_cast<const char*>(&word(row, 0)) + Rows * stride);
-  }
   HWY_INLINE void move_on() {
     ORIEL_UNROLL
     for (const char*& own : at) advance(own, kPackedWords * sizeof(float));
+    asm("" : "+r"(stride));  // Or GCC computes each word's offset before the loop, and spills them.
   }
 };
 
@@ -210,7 +205,6 @@ void multiply_tile(const MatmulTile& given) {
   TileInputs<S, Rows> in(tile);
   for (int left = tile.depth; left > 0; left -= kPackedWords, in.move_on()) {
     if constexpr (P != Pass::kDirect) {
-      in.prefetch_next_tile();
       prefetch_word<P == Pass::kReuse ? Stored::kBF16 : S, Panels, Into::kL2>(tile.prefetch,
                                                                               tile.panel_bytes);
       tile.prefetch += tile.prefetch_step * kPackedWords;
