@@ -121,7 +121,8 @@ class Operations {
   // With n = out.cols: out = f(in[:, :n]) * in[:, n:] if `in` has 2n columns, else out = f(in).
   virtual void activate(Activation f, Tensor in, Tensor out) = 0;
 
-  // Runs matmul into `product`, then activate into `out`. A device that fuses them skips `product`.
+  // Runs matmul into `product`, then activate into `out`. A device that fuses them may skip
+  // `product`, and so `out` must not overlap `in`.
   virtual void activated_matmul(Activation f, Tensor in, const Matrix& matrix, Tensor product,
                                 Tensor out) {
     matmul(in, matrix, product);

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "attention/cpu/pool_residence.h"
 #include "compute/cpu/runtime/resources.h"
 
 namespace oriel {
@@ -23,9 +24,14 @@ LoadedModel::LoadedModel(const ServeOptions& options, LocatedCheckpoint located)
   engine_.emplace(plan_.settings, device_model_->runner(), device_model_->encoders());
 }
 
-// The CPU's pool and activations become resident only as they are used.
+// The CPU's pool and activations become resident only as they are used, but for one step's pages.
 std::size_t LoadedModel::spare_memory() const {
-  return cpu::available_memory("", on_gpu() ? 0 : plan_.memory.cache + plan_.needs.activations);
+  if (on_gpu()) return cpu::available_memory();
+  const std::size_t ready =
+      cpu::PoolResidence::headroom_for(plan_.layout, plan_.settings.max_prefill_length);
+  return cpu::available_memory("", plan_.memory.cache -
+                                       std::min<std::size_t>(ready, plan_.memory.cache) +
+                                       plan_.needs.activations);
 }
 
 std::string LoadedModel::describe() const {

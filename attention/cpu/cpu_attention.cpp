@@ -64,7 +64,8 @@ class CpuAttention final : public PagedAttention {
   void begin_step(const StepPlan& plan, int padded_rows) override {
     expect(padded_rows == 0, "only a GPU pads a step");
     expect(std::ssize(plan.chunks) <= limits_.max_chunks, "a step's chunks are within the limit");
-    residence_.prepare_for(plan.mapped_blocks);
+    // An encoder maps its whole pool at load, in a plan with no chunks.
+    if (!plan.chunks.empty()) residence_.prepare_for(plan.mapped_blocks);
     pages_.apply(plan);
     chunks_ = plan.chunks;
     tokens_.clear();
@@ -147,7 +148,8 @@ class CpuAttention final : public PagedAttention {
   void store_tokens(const AttentionLayer& layer, const LayerPlace& place, Tensor qkv,
                     Tensor rotary) {
     if (qkv.rows == 0) return;
-    const int runs = ceil_div(qkv.rows, kKeyTile);
+    const int runs = std::clamp(threads_->threads() / place.shape.kv_heads,
+                                ceil_div(qkv.rows, kKeyTile), qkv.rows);
     const int parts = std::min(ceil_div(threads_->threads(), runs), place.shape.kv_heads);
     const std::int64_t cost =
         std::int64_t{kStoreCost} * ceil_div(qkv.rows, runs) * qkv.cols / parts;
@@ -295,7 +297,7 @@ class CpuAttention final : public PagedAttention {
   std::span<const Chunk> chunks_;
   std::vector<StepToken> tokens_;  // By row of the batch.
   std::vector<Task> tasks_;
-  std::vector<int> unfinished_;  // No more tasks than this can each be long enough to share.
+  std::vector<int> unfinished_;  // No more heads' tasks than this can be long enough to share.
 };
 
 }  // namespace

@@ -13,15 +13,22 @@ constexpr std::size_t kMostHeadroom = std::size_t{128} << 20;
 
 }  // namespace
 
-PoolResidence::PoolResidence(ThreadPool& threads, const PoolLayout& layout, std::byte* pool,
-                             int tokens)
-    : threads_(threads), pool_(pool, layout.pool_bytes()), block_bytes_(layout.block_bytes) {
+std::size_t PoolResidence::headroom_for(const PoolLayout& layout, int tokens) {
+  std::size_t bytes = 0;
   for (const Group& group : layout.cache.groups) {
     const int pages =
         group.kind == GroupKind::kState ? 1 : ceil_div(tokens, layout.cache.page_size);
-    headroom_ += block_bytes_ * group.blocks_per_page * pages;
+    bytes += layout.block_bytes * group.blocks_per_page * pages;
   }
-  headroom_ = std::min({headroom_, kMostHeadroom, pool_.size()});
+  return std::min({bytes, kMostHeadroom, layout.pool_bytes()});
+}
+
+PoolResidence::PoolResidence(ThreadPool& threads, const PoolLayout& layout, std::byte* pool,
+                             int tokens)
+    : threads_(threads),
+      pool_(pool, layout.pool_bytes()),
+      block_bytes_(layout.block_bytes),
+      headroom_(headroom_for(layout, tokens)) {
   extend_to(headroom_);
 }
 

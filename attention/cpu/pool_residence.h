@@ -16,7 +16,9 @@ namespace oriel::cpu {
 
 class PoolResidence {
  public:
-  // It keeps room for this many tokens ready.
+  // Returns the bytes that are kept ready, from the start, for steps of this many tokens.
+  static std::size_t headroom_for(const PoolLayout& layout, int tokens);
+
   PoolResidence(ThreadPool& threads, const PoolLayout& layout, std::byte* pool, int tokens);
   ~PoolResidence() { threads_.set_idle_chore({}); }
   PoolResidence(const PoolResidence&) = delete;
@@ -31,7 +33,7 @@ class PoolResidence {
   ThreadPool& threads_;
   std::span<std::byte> pool_;
   std::size_t block_bytes_;
-  std::size_t headroom_ = 0;
+  std::size_t headroom_;
   std::size_t used_ = 0;
   std::size_t resident_ = 0;  // While there is a chore, only the chore touches this.
 };

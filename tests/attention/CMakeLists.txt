@@ -1,4 +1,4 @@
-oriel_test(cpu_attention SOURCES cpu_attention_test.cpp cpu_layers_test.cpp pool_layout_test.cpp
+oriel_test(cpu_attention SOURCES cpu_attention_test.cpp cpu_layers_test.cpp pool_residence_test.cpp pool_layout_test.cpp
            USES oriel_attention_cpu oriel_layer_checks)
 
 # A program of its own, since it replaces malloc, which ThreadSanitizer cannot bear.

@@ -101,8 +101,9 @@ TEST_CASE("a matmul's tasks cover each output of each row once, and its threads 
   const int threads = GENERATE(1, 2, 7, 64);
   const int rows = GENERATE(1, 8, 47, 200, 512);
   const int units = GENERATE(1, 32, 97);
-  CAPTURE(threads, rows, units);
-  const MatmulPlan plan({rows, units, 64 * 2048}, threads);
+  const int fewest_units = GENERATE(0, 6);
+  CAPTURE(threads, rows, units, fewest_units);
+  const MatmulPlan plan({rows, units, 64 * 2048, fewest_units}, threads);
   std::vector<int> visits(static_cast<std::size_t>(rows) * units);
   std::vector<int> work(threads);
   for (int task = 0; task < plan.tasks(); ++task) {

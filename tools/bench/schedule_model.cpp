@@ -28,7 +28,8 @@ namespace {
 constexpr double kLineSeconds = 120e-9;
 constexpr int kLinesAtOnce = 8;
 
-// A worker reads the deal, claims and reports, and the caller reads two lines of each worker.
+// A worker reads the deal, claims and reports, and the caller reads two lines of each worker. The
+// workers' own attempts to steal are taken to overlap that.
 double barrier_seconds(int workers) {
   return kLineSeconds * (3 + cpu::ceil_div(2 * workers, kLinesAtOnce));
 }

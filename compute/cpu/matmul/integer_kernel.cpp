@@ -242,9 +242,9 @@ void multiply_integers(PreparedRows in, const IntegerSection& section, Range out
       reads_scales ? shape.runs()
                    : shape.block_runs * ceil_div(blocks, ceil_div(blocks, most / shape.block_runs));
   const int step_bytes = static_cast<int>(kStepBytes) * bits / 8;
+  const bool once = streams(in.rows, section.inputs(), section.outputs());
   // A single tile that reads the panel directly prefetches just ahead of itself. Otherwise the
   // tiles split the prefetching of the next slice, so that memory is read at an even rate.
-  const bool once = streams(in.rows, section.inputs(), section.outputs());
   const int ahead = (once || (packed && in.rows > 2) ? 2 : 1) * kCodesAhead +
                     (unpacks || tiles > 1 ? slice_runs * shape.run / 4 * step_bytes : 0);
   IntegerTile tile{.in_stride = in.stride,

@@ -116,11 +116,13 @@ IntegerSection::IntegerSection(const MatrixSource& source, int width, WeightAren
       order_(input_order(source.parts[0]).begin(), input_order(source.parts[0]).end()),
       codes_(arena.take(std::size_t{1} * panels() * width * (shape_.depth / 8) * shape_.format.bits,
                         source.gated)),
-      scales_(arena.take(place_of(panels(), 0) * shape_.scale_bytes())),
-      zeros_(shape_.format.symmetric ? nullptr
-                                     : arena.take(place_of(panels(), 0) / shape_.zeros_in_byte())),
+      scales_(arena.take(place_of(panels(), 0) * shape_.scale_bytes(), source.gated)),
+      zeros_(shape_.format.symmetric
+                 ? nullptr
+                 : arena.take(place_of(panels(), 0) / shape_.zeros_in_byte(), source.gated)),
       block_scales_(shape_.has_factors() ? arena.take(place_of(panels(), 0) / shape_.block_runs *
-                                                      shape_.scales_in_block() * 2)
+                                                          shape_.scales_in_block() * 2,
+                                                      source.gated)
                                          : nullptr),
       row_scales_(static_cast<std::size_t>(panels()) * width, 1) {
   expect(order_.empty() || std::ssize(order_) == inputs_, "an order has each input");

@@ -1,5 +1,5 @@
-// A block of rows is cut into slices of depth, each of which is packed and then multiplied by one
-// group of panels after another, a register tile at a time.
+// A block of rows is cut into slices of depth, each of which is multiplied by one group of panels
+// after another, a register tile at a time. A slice in fp32 is packed first.
 #include "compute/cpu/matmul/matmul_kernel.h"
 
 #include <algorithm>

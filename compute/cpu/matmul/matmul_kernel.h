@@ -28,7 +28,7 @@ struct MatmulKernel {
   PanelShape panel;
 
   // Computes the columns of `out` that `panels` hold. `in` has at most kMatmulBlockRows rows,
-  // unless they are prepared.
+  // or kPairedBlockRows if they are prepared.
   void (*multiply)(Tensor in, PreparedRows prepared, const PackedMatrix& matrix, Range panels,
                    Tensor out, float* scratch);
   // Rounds a row to bf16. It is null unless weights are paired.

@@ -68,7 +68,7 @@ void multiply_pairs(const Mxfp4Tile& given, const std::byte* run, int runs,
       add_pair_step<4>(codes, table, tile.in + 1, tile.in_stride, sums);
       add_pair_step<8>(codes, table, tile.in + 2, tile.in_stride, sums);
       add_pair_step<12>(codes, table, tile.in + 3, tile.in_stride, sums);
-      advance(codes, 4 * kStepBytes);
+      HWY_NAMESPACE::advance(codes, 4 * kStepBytes);
       advance(tile.in, 4);
       prefetch += Alone ? 4 * kCacheLine : prefetch_step / 4;
     }

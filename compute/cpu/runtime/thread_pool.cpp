@@ -24,6 +24,11 @@ constexpr auto kYieldFor = std::chrono::microseconds(1000);
 // A pause of this length is not one within a step.
 constexpr auto kQuietBeforeChore = std::chrono::milliseconds(20);
 
+// After work that was quicker than this, a worker tries to steal only from a few neighbours. If all
+// read every seat, that would take longer than the work.
+constexpr auto kShortWork = std::chrono::microseconds(50);
+constexpr int kNeighbours = 8;
+
 // Below this many elements, handing work to another core costs more than it saves.
 constexpr std::int64_t kElementsPerTask = 8192;
 constexpr int kTasksPerThread = 4;
@@ -58,23 +63,23 @@ void ThreadPool::WaitingRoom::wait_until(const Ready& ready, std::span<const std
     if (waited > kSpinFor) std::this_thread::yield();
   }
   std::unique_lock lock(mutex_);
-  ++sleepers_;
+  asleep_ = true;
   if (!woken_.wait_for(lock, kQuietBeforeChore, ready)) {
     lock.unlock();
     while (!ready() && chore()) continue;
     lock.lock();
     woken_.wait(lock, ready);
   }
-  --sleepers_;
+  asleep_ = false;
 }
 
 void ThreadPool::WaitingRoom::wake() {
-  if (sleepers_ == 0) return;
-  // A thread that has counted itself holds the mutex until it is really asleep.
+  if (!asleep_) return;
+  // A thread that has said so holds the mutex until it is really asleep.
   {
     const std::lock_guard lock(mutex_);
   }
-  woken_.notify_all();
+  woken_.notify_one();
 }
 
 ThreadPool::ThreadPool(int threads) {
@@ -99,7 +104,7 @@ ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
   stopping_ = true;
-  idle_workers_.wake();
+  for (Seat& seat : seats_) seat.room.wake();
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -109,11 +114,14 @@ int ThreadPool::tasks_for(int rows, std::int64_t cost) const {
 }
 
 void ThreadPool::set_idle_chore(std::function<bool()> chore) {
+  changing_chore_ = true;
   const std::lock_guard lock(chore_mutex_);
   chore_ = std::move(chore);
+  changing_chore_ = false;
 }
 
 bool ThreadPool::do_chore() {
+  if (changing_chore_) return false;
   const std::lock_guard lock(chore_mutex_);
   return chore_ && chore_();
 }
@@ -126,14 +134,15 @@ void ThreadPool::run_job(const Job& job) {
   job_ = job;
   dealt_.store(deal.tasks, std::memory_order_release);
   first_ticket_ = deal.first_ticket;
-  idle_workers_.wake();
-  run_tasks(deal, 0, /*steals=*/true);
+  for (int thread = 1; thread < std::min(threads(), deal.tasks); ++thread)
+    seats_[thread].room.wake();
+  run_tasks(deal, 0);
   const auto all_finished = [this] {
     std::uint64_t finished = 0;
     for (const Seat& seat : seats_) finished += seat.finished;
     return finished == all_dealt_;
   };
-  caller_.wait_until(all_finished, seats_[0].ahead, [] { return false; });
+  seats_[0].room.wait_until(all_finished, seats_[0].ahead, [] { return false; });
 }
 
 // Claims and runs what is left of one seat's tasks.
@@ -149,12 +158,16 @@ void ThreadPool::run_seat(Deal deal, int seat, int thread) {
   }
   if (finished == 0) return;
   seats_[thread].finished += finished;
-  caller_.wake();
+  seats_[0].room.wake();
 }
 
-// A thread steals from its neighbours first, since their tasks and their memory are nearest.
-void ThreadPool::run_tasks(Deal deal, int thread, bool steals) {
-  for (int i = 0; i < (steals ? threads() : 1); ++i) {
+// A thread steals from its neighbours first, since their memory is nearest. The caller tries every
+// seat, so an absent thread's tasks are always run. With a task each, only it steals.
+void ThreadPool::run_tasks(Deal deal, int thread) {
+  if (thread > 0 && deal.tasks <= threads()) return run_seat(deal, thread, thread);
+  const Clock::time_point start = Clock::now();
+  for (int i = 0; i < threads(); ++i) {
+    if (thread > 0 && i == kNeighbours + 1 && Clock::now() - start < kShortWork) return;
     const int offset = i % 2 == 1 ? (i + 1) / 2 : threads() - i / 2;
     const int seat = (thread + offset) % threads();
     if (seat < deal.tasks) run_seat(deal, seat, thread);
@@ -163,17 +176,17 @@ void ThreadPool::run_tasks(Deal deal, int thread, bool steals) {
 
 void ThreadPool::work(int thread) {
   pthread_setname_np(pthread_self(), "oriel-compute");
-  // The caller is left free, and the system moves it to the core that no worker may take.
+  // The caller is not confined, since it has other work, and its share is small.
   if (const NumaNodes* const nodes = NumaNodes::in_use())
     nodes->confine_this_thread(thread, threads());
+  Seat& seat = seats_[thread];
   for (std::uint64_t last = 0; !stopping_;) {
-    idle_workers_.wait_until([&] { return first_ticket_ > last || stopping_; },
-                             seats_[thread].ahead, [&] { return thread == 1 && do_chore(); });
+    seat.room.wait_until([&] { return (first_ticket_ > last && dealt_ > thread) || stopping_; },
+                         seat.ahead, [&] { return thread == 1 && do_chore(); });
     const Deal deal{first_ticket_, dealt_};
     if (deal.first_ticket == 0 || deal.first_ticket != first_ticket_) continue;
     last = deal.first_ticket;
-    // With a task each, only an absent thread's is worth stealing, and the caller sees to that.
-    run_tasks(deal, thread, /*steals=*/deal.tasks > threads());
+    if (thread < deal.tasks) run_tasks(deal, thread);
   }
 }
 

@@ -89,12 +89,27 @@ class ThreadPool {
   void read_ahead(int thread, std::span<const std::byte> bytes) { seats_[thread].ahead = bytes; }
 
  private:
+  // Where one thread waits for a condition on atomics: spinning at first, then asleep.
+  class WaitingRoom {
+   public:
+    template <typename Ready, typename Chore>
+    void wait_until(const Ready& ready, std::span<const std::byte>& ahead, const Chore& chore);
+    // Call this after making the condition true. It costs one load if the thread is awake.
+    void wake();
+
+   private:
+    std::atomic<bool> asleep_ = false;
+    std::mutex mutex_;
+    std::condition_variable woken_;
+  };
+
   struct Seat {
     // The next task to claim is this far beyond the job's first ticket, or the first if it is
     // short.
     alignas(64) std::atomic<std::uint64_t> ticket = 0;
     alignas(64) std::atomic<std::uint64_t> finished = 0;  // Tasks that this thread has ever run.
     alignas(64) std::span<const std::byte> ahead;
+    alignas(64) WaitingRoom room;
   };
 
   // Each job's tickets are above all earlier ones, so a late thread can claim nothing of an old
@@ -110,24 +125,10 @@ class ThreadPool {
     void (*call)(const void* context, int task, int thread) noexcept = nullptr;
   };
 
-  // Where threads wait for a condition on atomics: spinning at first, then asleep.
-  class WaitingRoom {
-   public:
-    template <typename Ready, typename Chore>
-    void wait_until(const Ready& ready, std::span<const std::byte>& ahead, const Chore& chore);
-    // Call this after making the condition true. It costs one load if no thread is asleep.
-    void wake();
-
-   private:
-    std::atomic<int> sleepers_ = 0;
-    std::mutex mutex_;
-    std::condition_variable woken_;
-  };
-
   [[nodiscard]] int tasks_for(int rows, std::int64_t cost) const;
   void run_job(const Job& job);
   void run_seat(Deal deal, int seat, int thread);
-  void run_tasks(Deal deal, int thread, bool steals);
+  void run_tasks(Deal deal, int thread);
   [[nodiscard]] bool do_chore();
   void work(int thread);
   void stop();
@@ -139,11 +140,10 @@ class ThreadPool {
   std::atomic<bool> stopping_ = false;
   Job job_;
   alignas(64) std::uint64_t all_dealt_ = 0;
+  std::atomic<bool> changing_chore_ = false;  // The worker then leaves the mutex alone.
   std::mutex chore_mutex_;
   std::function<bool()> chore_;
-  alignas(64) WaitingRoom idle_workers_;
-  WaitingRoom caller_;
-  std::vector<Seat> seats_;
+  alignas(64) std::vector<Seat> seats_;
   std::vector<std::thread> workers_;
 };
 
