@@ -45,7 +45,7 @@ class Shares {
   // In multiply-adds, the least work that repays using another thread, and cutting off another
   // task.
   static constexpr std::int64_t kLeastShare = 80 << 10;
-  static constexpr std::int64_t kLeastTask = 512 << 10;
+  static constexpr std::int64_t kLeastTask = 4 << 20;
 
   std::int64_t cells_ = 0;
   int shares_ = 0;
