@@ -19,6 +19,7 @@ ModelDescription bare_model() { return {.embedding = {kTable.data(), DType::kBF1
 TEST_CASE("on the CPU, integer weights bring memory in which their inputs are rounded") {
   const Backend backend = open_cpu_backend(1);
   ModelDescription model = bare_model();
+  model.embedding.type = DType::kF16;  // Some processors round their inputs for bf16 too.
   const Footprint plain = footprint_of(model, *backend.device, 10);
   model.embedding.type = {DType::kBF16, rotated_format(8)};
   const Footprint quantised = footprint_of(model, *backend.device, 10);
