@@ -36,8 +36,8 @@ void PoolResidence::prepare_for(std::span<const BlockId> blocks) {
   if (blocks.empty()) return;
   const std::size_t end = (raw(std::ranges::max(blocks)) + std::size_t{1}) * block_bytes_;
   if (end <= used_) return;
+  threads_.set_idle_chore({});  // The chore reads both sizes, so it must end before they change.
   used_ = std::min(end, pool_.size());
-  threads_.set_idle_chore({});
   extend_to(used_);
   threads_.set_idle_chore([this] {
     if (resident_ >= std::min(used_ + headroom_, pool_.size())) return false;
