@@ -304,8 +304,8 @@ class CpuExperts final : public Experts {
   ExpertsShape shape_;
   int round_rows_;
   ExpertRoutes routes_;
-  Buffer
-      outer_;  // Each sorted routed token's input, unless that is prepared, and later its output.
+  // Each sorted routed token's input, unless that is prepared, and later its output.
+  Buffer outer_;
   Buffer inner_;  // Each sorted routed token's activations.
   PerThread<float> scratch_;
   std::size_t prepared_stride_;

@@ -17,7 +17,7 @@ namespace oriel::cpu {
 namespace {
 
 // A range grows and shrinks by whole huge pages, so that none is ever split.
-constexpr std::size_t kRangeUnit = std::size_t{2} << 20;
+constexpr std::size_t kRangeUnit = kHugePage;
 
 constexpr std::size_t in_whole_units(std::size_t bytes) {
   return (bytes + kRangeUnit - 1) / kRangeUnit * kRangeUnit;

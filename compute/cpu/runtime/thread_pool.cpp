@@ -21,7 +21,7 @@ using Clock = std::chrono::steady_clock;
 // outlasts the gap between two steps, it sleeps.
 constexpr auto kSpinFor = std::chrono::microseconds(20);
 constexpr auto kYieldFor = std::chrono::microseconds(1000);
-// A pause of this length is not one within a step.
+// The idle chore waits for a pause this long, which is longer than those within a step.
 constexpr auto kQuietBeforeChore = std::chrono::milliseconds(20);
 
 // After work that was quicker than this, a worker tries to steal only from a few neighbours. If all
@@ -75,7 +75,7 @@ void ThreadPool::WaitingRoom::wait_until(const Ready& ready, std::span<const std
 
 void ThreadPool::WaitingRoom::wake() {
   if (!asleep_) return;
-  // A thread that has said so holds the mutex until it is really asleep.
+  // A thread that has set asleep_ holds the mutex until it is really asleep.
   {
     const std::lock_guard lock(mutex_);
   }

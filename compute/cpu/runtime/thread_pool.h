@@ -104,8 +104,7 @@ class ThreadPool {
   };
 
   struct Seat {
-    // The next task to claim is this far beyond the job's first ticket, or the first if it is
-    // short.
+    // This minus the job's first ticket counts the seat's claimed tasks. A lower value means none.
     alignas(64) std::atomic<std::uint64_t> ticket = 0;
     alignas(64) std::atomic<std::uint64_t> finished = 0;  // Tasks that this thread has ever run.
     alignas(64) std::span<const std::byte> ahead;
